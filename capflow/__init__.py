@@ -1,0 +1,1 @@
+"""Makes an image-caption dataset ready for training, and keeps it so."""

@@ -1,0 +1,1 @@
+"""Caption files of every form, read into one columnar table."""

@@ -1,0 +1,1 @@
+"""The flattened COCO index: flattening, queries and drawing."""

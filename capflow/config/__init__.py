@@ -1,0 +1,1 @@
+"""A dataset's settings, and `capflow.toml`, where they are kept."""

@@ -1,0 +1,53 @@
+"""Values that settings are made of, written the same way on the command line and in `capflow.toml`."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from capflow.errors import UsageError
+
+TOKENIZERS = ("words", "neuraltalk2", "whitespace", "chars")
+STANDARD_SPLITS = ("train", "val", "test")
+MAX_LABEL_LENGTH = 4096
+# A split's name becomes a file name and a Dagster partition key.
+SPLIT_NAME = re.compile(r"\w[\w-]{0,63}")
+
+_SPLIT_ALIASES = {"dev": "val", "valid": "val", "validation": "val"}
+
+
+def canonical_split(name: str) -> str:
+    """`Train` is `train`; `dev`, `valid` and `validation` are `val`."""
+    name = name.strip().lower()
+    return _SPLIT_ALIASES.get(name, name)
+
+
+class Source(NamedTuple):
+    """An input file or folder, and the split that it is given for, if any."""
+
+    path: Path
+    split: str | None = None
+
+    @classmethod
+    def parse(cls, text: str, base: Path = Path()) -> "Source":
+        """Read `PATH` or `SPLIT=PATH`. A file that really has such a name is taken as a path."""
+        name, equals, path = text.partition("=")
+        if equals and SPLIT_NAME.fullmatch(name) and not (base / text).exists():
+            return cls(base / Path(path).expanduser(), canonical_split(name))
+        return cls(base / Path(text).expanduser())
+
+
+class VocabSpec(NamedTuple):
+    """`bpe:N` is at most N merges; `word:N` is the words seen more than N times."""
+
+    kind: Literal["bpe", "word"]
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> "VocabSpec":
+        match = re.fullmatch(r"\s*(bpe|word)\s*:\s*([0-9]{1,9})\s*", text.lower())
+        if not match:
+            raise UsageError(f"vocab is {text!r}; use bpe:N (N merges) or word:N (words seen more than N times)")
+        return cls("bpe" if match[1] == "bpe" else "word", int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.number}"

@@ -1,0 +1,24 @@
+"""Faults that the user can mend. The command line shows these without a traceback."""
+
+from collections.abc import Iterable
+
+from capflow.findings import Finding, format_findings
+
+
+class CapflowError(Exception):
+    """The base of every error that capflow raises on purpose."""
+
+
+class UsageError(CapflowError, ValueError):
+    """A wrong argument or setting."""
+
+
+class DataError(CapflowError, ValueError):
+    """Faults in the data, given as one sentence or as findings."""
+
+    def __init__(self, fault: str | Finding | Iterable[Finding]) -> None:
+        self.findings: list[Finding] = []
+        if not isinstance(fault, str):
+            self.findings = [fault] if isinstance(fault, Finding) else list(fault)
+            fault = format_findings(self.findings)
+        super().__init__(fault)

@@ -1,0 +1,79 @@
+"""Reading users' files, and writing ours so that a kill never leaves half of one."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import webencodings
+
+from capflow.errors import DataError, UsageError
+from capflow.findings import error
+
+
+def decode_text(data: bytes, source: Path, encoding: str | None = None) -> str:
+    """A byte-order mark settles the encoding; without one it is `encoding`, or UTF-8."""
+    try:
+        text: str = webencodings.decode(data, encoding or "utf-8", errors="strict")[0]
+    except LookupError:
+        raise UsageError(f"unknown encoding {encoding!r}; use a name such as utf-8, cp1252, latin1 or gbk") from None
+    except UnicodeDecodeError as fault:
+        message = (
+            f"byte 0x{fault.object[fault.start]:02x} at offset {fault.start} is not {encoding or fault.encoding} text; "
+            "save the file as UTF-8, or name its encoding with --encoding (for example cp1252)"
+        )
+        line = fault.object.count(b"\n", 0, fault.start) + 1
+        raise DataError(error("bad-encoding", message, file=source, line=line)) from None
+    return text
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read `path` into a finding."""
+    try:
+        yield
+    except OSError as fault:
+        message = f"cannot be read ({fault.strerror or fault}); check the path and its permissions"
+        raise DataError(error("unreadable-file", message, file=path)) from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    with reading(path):
+        data = path.read_bytes()
+    return decode_text(data, path, encoding)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` in one step, if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield scratch
+        flush_to_disk(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Share a file that never changes. Some file systems (FAT, many network mounts) have no hard links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copy2(source, target)

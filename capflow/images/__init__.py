@@ -1,0 +1,1 @@
+"""Decoding, the picture store, duplicates and map files."""

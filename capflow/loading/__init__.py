@@ -1,0 +1,1 @@
+"""What training code reads: datasets, sampling and loaders."""

@@ -1,0 +1,1 @@
+"""The stages of a build and what each depends on. Nothing here knows of Dagster."""

@@ -1,0 +1,1 @@
+"""Stand-ins for ImageCaptioning.pytorch's preparation scripts."""

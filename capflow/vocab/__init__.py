@@ -1,0 +1,1 @@
+"""Vocabularies, label encoding and the label file."""
