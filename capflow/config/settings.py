@@ -1,0 +1,183 @@
+"""Every setting, its default and what it may be."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from capflow.config.shares import DEFAULT_SHARES, Shares
+from capflow.config.values import MAX_LABEL_LENGTH, SPLIT_NAME, Source, VocabSpec, canonical_split
+from capflow.errors import UsageError
+
+MAX_IMAGE_SIZE = 4096
+
+Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
+ExportFormat = Literal["coco", "karpathy", "parquet", "webdataset", "neuraltalk2", "scst"]
+
+
+class MapFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    path: str
+    classes: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    root: str | None = None
+    check_images: bool = True
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The contents of `capflow.toml`. Paths are as written there."""
+
+    name: str = "dataset"
+    captions: list[str] = []
+    images: list[str] = []
+    annotations: list[str] = []
+    maps: list[MapFile] = []
+
+    image_column: str | None = None
+    caption_columns: list[str] = []
+    encoding: str | None = None
+    tokenizer: Tokenizer = "words"
+    skip_bad: bool = False
+
+    image_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_IMAGE_SIZE)] = 256
+    image_fit: Literal["squeeze", "crop"] = "squeeze"
+
+    split: str | None = None
+    split_lists: list[str] = []
+    split_method: Literal["shuffled", "linear"] = "shuffled"
+    seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
+    group_by: str | None = None
+    stratify_by: str | None = None
+    restval: str = "train"
+    leaks: Literal["warn", "block", "drop"] = "warn"
+
+    vocab: str = "bpe:10000"
+    learn_from: Literal["train", "all"] = "train"
+    vocab_from: str | None = None
+    extend_vocab: bool = False
+    max_length: Annotated[int, msgspec.Meta(ge=1, le=MAX_LABEL_LENGTH)] = 16
+
+    exports: list[ExportFormat] = []
+    schedule: str | None = None
+    timezone: str = "UTC"
+    watch: bool = False
+    workers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
+    dask: str | None = None
+
+    @property
+    def shares(self) -> Shares:
+        return Shares.parse(self.split or DEFAULT_SHARES)
+
+    @property
+    def vocab_spec(self) -> VocabSpec:
+        return VocabSpec.parse(self.vocab)
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        picked: dict[str, Any] = msgspec.to_builtins({name: getattr(self, name) for name in names})
+        return picked
+
+    def for_data(self) -> dict[str, Any]:
+        """The settings that shape a version, without those on when and where a build runs."""
+        operational = {"name", "maps", "exports", "schedule", "timezone", "watch", "workers", "dask"}
+        return self.pick(*(name for name in self.__struct_fields__ if name not in operational))
+
+    def split_pins(self) -> dict[str, Any]:
+        """Splits carry over for as long as these stay the same."""
+        listed = sorted({Source.parse(text).split or "" for text in self.split_lists})
+        chosen = self.pick("split_method", "seed", "group_by", "stratify_by")
+        return {"split": str(self.shares), "split_lists": listed, **chosen}
+
+    def vocab_pins(self) -> dict[str, Any]:
+        """Token ids carry over for as long as these stay the same."""
+        if self.vocab_from:
+            return self.pick("vocab_from", "tokenizer")
+        pins = {"vocab": str(self.vocab_spec), **self.pick("learn_from", "tokenizer")}
+        return pins | (self.split_pins() | self.pick("restval") if self.learn_from == "train" else {})
+
+
+def resolve(text: str, folder: Path) -> Path:
+    """The absolute form of a path from the settings of `folder`. Links are kept, as people repoint them."""
+    return Path(os.path.normpath(folder / Path(text).expanduser()))
+
+
+def sources(texts: list[str], folder: Path) -> list[Source]:
+    parsed = (Source.parse(text, folder) for text in texts)
+    return [Source(Path(os.path.normpath(source.path)), source.split) for source in parsed]
+
+
+def asset_name(text: str) -> str:
+    """`text` as Dagster allows it in a name."""
+    return re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_") or "dataset"
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    """Check `values` key by key, so that one message names every fault."""
+    types = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+    parsed, faults = {}, []
+    for key, value in values.items():
+        if key not in types:
+            close = difflib.get_close_matches(key, types, n=1)
+            hint = f"did you mean {close[0]}? " if close else ""
+            faults.append(f"unknown key {key!r}; {hint}The keys are {', '.join(types)}")
+            continue
+        kind = msgspec.inspect.type_info(types[key])
+        try:
+            parsed[key] = msgspec.convert(_as_meant(key, value, kind), types[key], strict=False)
+        except msgspec.ValidationError:
+            faults.append(f"{key} is {value!r}; it must be {_allowed(kind)}")
+    if faults:
+        raise UsageError("\n".join(faults))
+    settings = Settings(**parsed)
+    _check_meaning(settings)
+    return settings
+
+
+def _as_meant(key: str, value: Any, kind: msgspec.inspect.Type) -> Any:
+    """Accept the other natural spellings: one value for a list, a table for NAME=VALUE pairs, any letter case."""
+    if isinstance(value, dict) and key in {"captions", "images", "annotations", "split_lists", "split"}:
+        pairs = [f"{name}={item}" for name, item in value.items()]
+        return ",".join(pairs) if key == "split" else pairs
+    if isinstance(kind, msgspec.inspect.ListType):
+        items = value if isinstance(value, list) else [value]
+        return [_as_meant("", item, kind.item_type) for item in items]
+    if not isinstance(value, str):
+        return value
+    if isinstance(kind, msgspec.inspect.StructType):
+        return {"path": value}
+    if isinstance(kind, msgspec.inspect.LiteralType):
+        return value.strip().lower()
+    return canonical_split(value) if key == "restval" else value
+
+
+def _allowed(kind: msgspec.inspect.Type) -> str:
+    match kind:
+        case msgspec.inspect.UnionType(types=(first, *_)):
+            return _allowed(first)
+        case msgspec.inspect.ListType(item_type=item):
+            return f"a list, each item {_allowed(item)}"
+        case msgspec.inspect.LiteralType(values=choices):
+            return f"one of {', '.join(map(str, choices))}"
+        case msgspec.inspect.IntType(ge=lowest, le=highest):
+            return f"a whole number from {lowest}" + (f" to {highest}" if highest else "")
+        case msgspec.inspect.BoolType():
+            return "true or false"
+        case msgspec.inspect.StructType(fields=fields):
+            return "a table of " + ", ".join(f"{field.name} ({_allowed(field.type)})" for field in fields)
+    return "text in quotes"
+
+
+def _check_meaning(settings: Settings) -> None:
+    VocabSpec.parse(settings.vocab)
+    Shares.parse(settings.split or DEFAULT_SHARES)
+    if not settings.captions:
+        raise UsageError('captions is missing; name at least one caption file, as in captions = ["captions.json"]')
+    if not re.fullmatch(r"[A-Za-z0-9_]+", settings.name):
+        suggestion = asset_name(settings.name)
+        raise UsageError(f"name is {settings.name!r}; use only letters, digits and underscores, as in {suggestion}")
+    if not SPLIT_NAME.fullmatch(settings.restval):
+        raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
+    for text in settings.split_lists:
+        if not Source.parse(text).split:
+            raise UsageError(f"the split list {text!r} names no split; write it as train={text}")

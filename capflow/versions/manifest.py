@@ -1,0 +1,88 @@
+"""`manifest.json`: what a published version holds, and what it was made from."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capflow.errors import DataError
+from capflow.findings import Finding
+
+MANIFEST_NAME = "manifest.json"
+FORMAT = 1
+
+
+class FileRecord(msgspec.Struct, frozen=True):
+    sha256: str
+    size: int
+
+
+class Counts(msgspec.Struct, frozen=True):
+    images: int
+    captions: int
+    splits: dict[str, int]
+    dropped_images: int
+    dropped_captions: int
+    cut_captions: int
+    tokens: int
+    unknown_tokens: int
+
+
+class Pins(msgspec.Struct, frozen=True):
+    """What the next build compares with, to tell whether splits and token ids carry over."""
+
+    splits: dict[str, Any]
+    vocab: dict[str, Any]
+    supplied_splits_replaced: bool
+    imported_vocab: str | None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    version: int
+    created: str
+    counts: Counts
+    vocab_fingerprint: str
+    vocab_size: int
+    settings: dict[str, Any]
+    pins: Pins
+    inputs: dict[str, str]
+    stages: dict[str, str]
+    files: dict[str, FileRecord]
+    dropped: list[Finding]
+
+    def has_same_data(self, other: "Manifest") -> bool:
+        """Findings are left out: they also tell how a version differs from the one before it."""
+
+        def essence(manifest: Manifest) -> object:
+            files = {name: record for name, record in manifest.files.items() if name != "findings.json"}
+            return files, manifest.settings, manifest.inputs
+
+        return essence(self) == essence(other)
+
+
+class _FormatOnly(msgspec.Struct):
+    format: int
+
+
+def read_manifest(version_folder: Path) -> Manifest:
+    path = version_folder / MANIFEST_NAME
+    try:
+        data = path.read_bytes()
+        if (found := msgspec.json.decode(data, type=_FormatOnly).format) > FORMAT:
+            raise DataError(
+                f"{version_folder} has format {found}, from a newer capflow; this one reads up to {FORMAT}. "
+                "Upgrade capflow to open it."
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as fault:
+        raise DataError(f"{path} is damaged ({fault}); restore it from a copy, or remove {version_folder}") from None
+
+
+def write_manifest(version_folder: Path, manifest: Manifest) -> None:
+    (version_folder / MANIFEST_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+
+def read_findings(version_folder: Path) -> list[Finding]:
+    return msgspec.json.decode((version_folder / "findings.json").read_bytes(), type=list[Finding])
