@@ -1,0 +1,74 @@
+"""The label HDF5 file that ImageCaptioning.pytorch and neuraltalk2 read."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.errors import DataError
+from capflow.files import reading
+from capflow.findings import error
+from capflow.vocab.labels import Labels
+
+FORMAT = 1
+
+
+def write_label_file(path: Path, labels: Labels, caption_offsets: NDArray[np.int64], fingerprint: str | None) -> None:
+    """Without a fingerprint the file has no attributes, like the original scripts' files."""
+    datasets = {
+        "labels": labels.rows,
+        "label_start_ix": caption_offsets[:-1] + 1,
+        "label_end_ix": caption_offsets[1:],
+        "label_length": labels.lengths,
+    }
+    with h5py.File(path, "w", locking=False) as file:
+        for name, values in datasets.items():
+            file.create_dataset(name, data=np.asarray(values, "<u4"), track_times=False)
+        if fingerprint:
+            file.attrs["capflow_format"] = FORMAT
+            file.attrs["vocab_fingerprint"] = fingerprint
+
+
+class LabelFile:
+    """Image `i` owns `rows[starts[i]:ends[i]]`, counted from 0. No HDF5 handle stays open, and it pickles as a path."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        with reading(path):
+            path.open("rb").close()
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                if file.attrs.get("capflow_format", FORMAT) > FORMAT:
+                    raise self._fault("was written by a newer capflow; upgrade it")
+                self.fingerprint: str | None = file.attrs.get("vocab_fingerprint")
+                self.rows = self._array(file, "labels", 2)
+                self.starts: NDArray[np.int64] = self._array(file, "label_start_ix", 1).astype(np.int64) - 1
+                self.ends: NDArray[np.int64] = self._array(file, "label_end_ix", 1).astype(np.int64)
+                self._lengths = self._array(file, "label_length", 1) if "label_length" in file else None
+        except (OSError, KeyError, RuntimeError) as fault:
+            raise self._fault(f"is not a whole HDF5 file ({fault}); copy or build it again") from None
+        if len(self.starts) != len(self.ends):
+            raise self._fault("has label_start_ix and label_end_ix of different lengths; build it again")
+
+    def __reduce__(self) -> tuple[type["LabelFile"], tuple[Path]]:
+        return LabelFile, (self.path,)
+
+    @cached_property
+    def lengths(self) -> NDArray[Any]:
+        """As stored. The original loaders never read them, so a file may leave them out."""
+        return np.count_nonzero(self.rows, axis=1) if self._lengths is None else self._lengths
+
+    def _array(self, file: h5py.File, name: str, dimensions: int) -> NDArray[Any]:
+        dataset = file.get(name)
+        if not isinstance(dataset, h5py.Dataset) or dataset.ndim != dimensions or dataset.dtype.kind not in "iu":
+            raise self._fault(f"has no {dimensions}-dimensional integer dataset {name!r}; give a label file")
+        offset = dataset.id.get_offset()
+        if offset is None or not dataset.size:
+            return np.asarray(dataset[()])
+        return np.asarray(np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape))
+
+    def _fault(self, message: str) -> DataError:
+        return DataError(error("bad-label-file", message, file=self.path))

@@ -1,0 +1,77 @@
+"""Captions as rows of token ids. Each distinct word is spelled once; the rest is gathering."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from capflow.captions.tokens import Tokens
+from capflow.vocab.symbols import CONTINUED
+from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.words import Replacement, blocks, sums_per_caption, uses_per_word
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One entry per caption, except in `token_counts`. Only `rows` and `lengths` are cut to the maximum length."""
+
+    rows: NDArray[np.uint32]
+    lengths: NDArray[np.uint32]
+    full_lengths: NDArray[np.int64]
+    unknown_counts: NDArray[np.int64]
+    cut_mid_word: NDArray[np.bool_]
+    split_words: NDArray[np.int64]
+    """How many of the caption's words had a piece without an id, which was broken into smaller known ones."""
+    token_counts: NDArray[np.int64]
+    """Uses per id; place 0 is unused."""
+
+
+def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
+    entries = vocab._speller.entries(tokens)
+    uses = uses_per_word(entries)
+    spelling, broken = _spell(vocab, entries, uses)
+    rows = np.empty((len(tokens), max_length), np.uint32)
+    full_lengths, unknown_counts, split_words = np.zeros((3, len(tokens)), np.int64)
+    token_counts = np.zeros(len(vocab) + 1, np.int64)
+    np.add.at(token_counts, spelling.ids, np.repeat(uses, spelling.lengths))
+    unk_id = vocab.unk_id
+    any_broken = broken.any()
+    for captions, block in blocks(entries):
+        whole = spelling.apply_to_block(block)
+        full_lengths[captions] = whole.lengths
+        _fill_rows(rows[captions], whole)
+        if unk_id and token_counts[unk_id]:
+            unknown_counts[captions] = np.diff(np.flatnonzero(whole.ids == unk_id).searchsorted(whole.offsets))
+        if any_broken:
+            split_words[captions] = sums_per_caption(block, broken)
+    continues = np.array([vocab.codes is not None and token.endswith(CONTINUED) for token in spelling.words])
+    cut_mid_word = (full_lengths > max_length) & continues[rows[:, -1]]
+    lengths = np.minimum(full_lengths, max_length).astype(np.uint32)
+    return Labels(rows, lengths, full_lengths, unknown_counts, cut_mid_word, split_words, token_counts)
+
+
+def encode_whole(vocab: Vocabulary, tokens: Tokens) -> Tokens:
+    """The captions uncut. `ids` are the vocabulary's own, so `words` has a filler at place 0."""
+    entries = vocab._speller.entries(tokens)
+    return _spell(vocab, entries, uses_per_word(entries))[0].apply(entries)
+
+
+def _spell(vocab: Vocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Replacement, NDArray[np.int8]]:
+    """The ids of each word that is used, and a 1 for each that had to be broken further."""
+    used = np.flatnonzero(uses)
+    spellings = vocab._speller.spell([entries.words[word] for word in used.tolist()])
+    runs: list[list[int]] = [[]] * len(uses)
+    for word, ids in zip(used.tolist(), spellings.ids, strict=True):
+        runs[word] = ids
+    broken = np.zeros(len(uses), np.int8)
+    broken[used[spellings.broken]] = 1
+    return Replacement(runs, ["", *vocab.tokens]), broken
+
+
+def _fill_rows(rows: NDArray[np.uint32], whole: Tokens) -> None:
+    """Copy a row's width of ids from each caption's start, and blank what belongs to the captions after it."""
+    width = rows.shape[1]
+    windows = sliding_window_view(np.concatenate([whole.ids.view(np.uint32), np.zeros(width, np.uint32)]), width)
+    own = np.arange(width, dtype=np.int32) < whole.lengths.astype(np.int32)[:, None]
+    np.multiply(windows[whole.offsets[:-1]], own, out=rows)

@@ -1,0 +1,81 @@
+"""Saving a vocabulary, and loading one of ours or the one in an original script's info JSON."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from capflow.captions.tokenizers import TOKENIZER_VERSION
+from capflow.errors import DataError
+from capflow.files import read_text
+from capflow.findings import error
+from capflow.vocab.codes import Codes
+from capflow.vocab.vocabulary import Vocabulary
+
+FORMAT = 1
+
+
+class _Stored(msgspec.Struct):
+    """The fields of `vocab.json`, then those of an info JSON."""
+
+    format: int = FORMAT
+    tokenizer: str | None = None
+    tokenizer_version: int | None = None
+    tokens: list[str] | None = None
+    codes: str | None = None
+    ix_to_word: dict[str, str] | None = None
+    bpe: str | None = None
+
+
+def save_vocabulary(vocab: Vocabulary, path: Path) -> None:
+    stored = {
+        "format": FORMAT,
+        "tokenizer": vocab.tokenizer,
+        "tokenizer_version": vocab.tokenizer_version,
+        "fingerprint": vocab.fingerprint,
+        "tokens": vocab.tokens,
+        "codes": vocab.codes,
+    }
+    path.write_bytes(json.dumps(stored, ensure_ascii=False).encode() + b"\n")
+
+
+def load_vocabulary(path: Path, tokenizer: str = "words") -> Vocabulary:
+    """Read `vocab.json` or an info JSON. The latter names no tokeniser, so it gets `tokenizer`."""
+    text = read_text(path)
+    try:
+        return _vocabulary_in(text, tokenizer)
+    except DataError as fault:
+        raise DataError(error("bad-vocabulary", str(fault), file=path)) from None
+
+
+def _vocabulary_in(text: str, tokenizer: str) -> Vocabulary:
+    remedy = "give a dataset's vocab.json, or an info JSON that has ix_to_word"
+    try:
+        stored = msgspec.json.decode(text, type=_Stored)
+    except (msgspec.DecodeError, RecursionError) as fault:
+        raise DataError(f"not a vocabulary ({fault}); {remedy}") from None
+    if stored.ix_to_word:
+        codes = None if stored.bpe is None else str(Codes.parse(stored.bpe))
+        return Vocabulary(_in_id_order(stored.ix_to_word), codes, tokenizer)
+    if stored.format > FORMAT:
+        raise DataError(f"written in vocabulary format {stored.format}, and this capflow reads {FORMAT}; upgrade it")
+    if not stored.tokens or stored.tokenizer is None:
+        raise DataError(f"holds no vocabulary; {remedy}")
+    if (stored.tokenizer, stored.tokenizer_version) not in TOKENIZER_VERSION.items():
+        raise DataError(
+            f"made with version {stored.tokenizer_version} of the tokeniser {stored.tokenizer!r}, "
+            "which this capflow lacks; upgrade it"
+        )
+    return Vocabulary(stored.tokens, stored.codes, stored.tokenizer)
+
+
+def _in_id_order(ix_to_word: dict[str, str]) -> list[str]:
+    if "0" in ix_to_word:
+        raise DataError('ix_to_word has the id "0", which is kept for padding; number the words from "1"')
+    try:
+        return [ix_to_word[str(number)] for number in range(1, len(ix_to_word) + 1)]
+    except KeyError as missing:
+        raise DataError(
+            f'ix_to_word has {len(ix_to_word):,} entries but no id "{missing.args[0]}"; '
+            'its keys must run from "1" without a gap'
+        ) from None

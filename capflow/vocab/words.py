@@ -1,0 +1,105 @@
+"""Work on the words of all captions at once: counting them, and replacing each by a run of others."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.captions.tokens import Tokens, offsets_of, run_positions
+
+# Blocks of about this many tokens keep temporary arrays in the processor's cache.
+BLOCK_TOKENS = 1 << 16
+
+_WHITESPACE = re.compile(r"\s")
+
+
+def blocks(tokens: Tokens) -> Iterator[tuple[slice, Tokens]]:
+    """Consecutive runs of captions, each with its place in the whole."""
+    step = max(1, BLOCK_TOKENS * len(tokens) // max(1, len(tokens.ids)))
+    for start in range(0, len(tokens), step):
+        offsets = tokens.offsets[start : start + step + 1]
+        block = Tokens(tokens.words, tokens.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+        yield slice(start, start + len(block)), block
+
+
+def uses_per_word(tokens: Tokens) -> NDArray[np.int64]:
+    uses = np.zeros(len(tokens.words), np.int64)
+    np.add.at(uses, tokens.ids, 1)
+    return uses
+
+
+def count_words(tokens: Tokens) -> dict[str, int]:
+    """How often each word is used, in order of first appearance."""
+    first_use = np.full(len(tokens.words), len(tokens.ids))
+    for start in range(0, len(tokens.ids), BLOCK_TOKENS):
+        ids = tokens.ids[start : start + BLOCK_TOKENS]
+        np.minimum.at(first_use, ids, np.arange(start, start + len(ids)))
+    uses = uses_per_word(tokens)
+    order = np.argsort(first_use)[: np.count_nonzero(uses)]
+    return dict(zip([tokens.words[word] for word in order.tolist()], uses[order].tolist(), strict=True))
+
+
+def sums_per_caption(tokens: Tokens, per_word: NDArray[np.integer]) -> NDArray[np.int64]:
+    return np.diff(offsets_of(per_word.take(tokens.ids))[tokens.offsets])
+
+
+class Replacement:
+    """Word `w` is to become `runs[w]`, a run of positions in `words`."""
+
+    def __init__(self, runs: Sequence[Sequence[int]], words: list[str]) -> None:
+        self.words = words
+        self.lengths = np.fromiter(map(len, runs), np.int64, len(runs))
+        self.ids = np.fromiter(chain.from_iterable(runs), np.int32)
+        self._starts = offsets_of(self.lengths)
+
+    @classmethod
+    def of_texts(cls, runs: Sequence[Sequence[str]]) -> "Replacement":
+        numbers: dict[str, int] = {}
+        numbered = [[numbers.setdefault(word, len(numbers)) for word in run] for run in runs]
+        return cls(numbered, list(numbers))
+
+    def apply_to_block(self, block: Tokens) -> Tokens:
+        old = block.ids.astype(np.intp)
+        lengths = self.lengths.take(old)
+        ids = self.ids.take(run_positions(self._starts.take(old), lengths))
+        return Tokens(self.words, ids, offsets_of(lengths)[block.offsets])
+
+    def apply(self, tokens: Tokens) -> Tokens:
+        parts = [self.apply_to_block(block) for _, block in blocks(tokens)] or [tokens]
+        ids = np.concatenate([part.ids for part in parts])
+        return Tokens(self.words, ids, offsets_of(np.concatenate([part.lengths for part in parts])))
+
+
+def split_as_subword_nmt(tokens: Tokens) -> Tokens:
+    """The words that subword-nmt's learner would read in these captions; segmenting uses the same ones.
+
+    Spaces and line ends part words, and empty words vanish. Other white space, such as a tab, stays in its word.
+    """
+    if all(tokens.words) and not _WHITESPACE.search("".join(tokens.words)):
+        return tokens
+    runs = [
+        [word for line in token.splitlines(keepends=True) for word in line.strip("\r\n ").split(" ") if word]
+        for token in tokens.words
+    ]
+    return Replacement.of_texts(runs).apply(tokens)
+
+
+def join_padded_captions(words: Tokens) -> Tokens:
+    """Make one entry, its words followed by spaces, of each caption that starts or ends in white space.
+
+    The original script trims each caption after segmenting it, so such a caption cannot be cut word by word.
+    """
+    if not _WHITESPACE.search("".join(words.words)):
+        return words
+    opens = np.array([word[0].isspace() for word in words.words])
+    closes = np.array([word[-1].isspace() for word in words.words])
+    lengths = words.lengths
+    filled = np.flatnonzero(lengths)
+    padded = filled[opens[words.ids[words.offsets[filled]]] | closes[words.ids[words.offsets[filled + 1] - 1]]]
+    joined = Tokens.from_lists([" ".join(words[caption]) + " "] for caption in padded)
+    ids = words.ids.copy()
+    ids[words.offsets[padded]] = joined.ids + len(words.words)
+    lengths[padded] = 1
+    return Tokens(words.words + joined.words, ids[run_positions(words.offsets[:-1], lengths)], offsets_of(lengths))
