@@ -1,0 +1,150 @@
+"""The n-gram document frequencies that CIDEr needs in self-critical training, as the trainer's two pickles."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.captions.table import CaptionTable
+from capflow.captions.tokens import Tokens
+from capflow.files import replacing
+from capflow.vocab.labels import encode_whole
+from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.words import Replacement
+
+END_WORD = "<eos>"
+LONGEST = 4
+# Unpickling is quickest in batches, as the pickle module itself writes them.
+ITEMS_PER_BATCH = 4096
+
+
+class Frequencies(NamedTuple):
+    """The distinct n-grams of one length, a row each, and how many images have each."""
+
+    ngrams: NDArray[np.int32]
+    images: NDArray[np.int64]
+
+
+def ngram_paths(prefix: Path | str) -> tuple[Path, Path]:
+    return Path(f"{prefix}-words.p"), Path(f"{prefix}-idxs.p")
+
+
+def write_ngrams(vocab: Vocabulary, table: CaptionTable, split: str, prefix: Path | str) -> int:
+    """Write `<prefix>-words.p` and `<prefix>-idxs.p`, and return the number of images counted.
+
+    `train` includes `restval`, and `all` is every image.
+    """
+    wanted = {"train", "restval"} if split == "train" else {split}
+    chosen = np.array([split == "all" or name in wanted for name in table.images["split"].to_pylist()], np.bool_)
+    owners = np.repeat(np.arange(chosen.sum(), dtype=np.int32), table.caption_counts[chosen])
+    captions = _with_end_token(vocab, table.tokens.select(np.repeat(chosen, table.caption_counts)))
+    image_count = int(chosen.sum())
+
+    of_ids = of_words = list(_frequencies(captions, owners))
+    # The scorer splits text at white space, so for it an empty token is none, and one with a space in it is two.
+    runs = [word.split() for word in captions.words]
+    words = captions.words
+    if any(run != [word] for run, word in zip(runs, words, strict=True)):
+        respaced = Replacement.of_texts(runs).apply(captions)
+        words, of_words = respaced.words, list(_frequencies(respaced, owners))
+
+    words_path, ids_path = ngram_paths(prefix)
+    with replacing(words_path) as words_scratch, replacing(ids_path) as ids_scratch:
+        _write_pickle(words_scratch, of_words, words, image_count)
+        _write_pickle(ids_scratch, of_ids, [str(number) for number in range(len(captions.words))], image_count)
+    return image_count
+
+
+def _with_end_token(vocab: Vocabulary, tokens: Tokens) -> Tokens:
+    """Whole captions as ids, each closed by 0. As in the original script, a literal `<eos>` is 0 too."""
+    whole = encode_whole(Vocabulary([*vocab.tokens, END_WORD], vocab.codes), tokens)
+    ids = np.insert(whole.ids, whole.offsets[1:], 0)
+    ids[ids > len(vocab)] = 0
+    return Tokens([END_WORD, *vocab.tokens], ids, whole.offsets + np.arange(len(whole.offsets)))
+
+
+def _frequencies(captions: Tokens, owners: NDArray[np.int32]) -> Iterator[Frequencies]:
+    """Each length builds on the last: an n-gram is the number of its first n - 1 tokens, and one more token."""
+    ids, size = captions.ids, len(captions.words)
+    owner_at = np.repeat(owners, captions.lengths)
+    closes = np.zeros(len(ids), np.bool_)
+    closes[captions.offsets[1:] - 1] = True
+    # Where each occurrence ends, and which n-gram of the last length it continues.
+    places, prefixes = np.arange(len(ids)), np.zeros(len(ids), np.int64)
+    ngrams = np.empty((1, 0), np.int32)
+    for _ in range(LONGEST if len(ids) else 0):
+        prefixes *= size
+        prefixes += ids.take(places)
+        keys, places = _sorted_together(prefixes, places)
+        new_ngram = _differs_from_last(keys)
+        new_image = new_ngram | _differs_from_last(owner_at.take(places))
+        earlier, last = np.divmod(keys[new_ngram], size)
+        ngrams = np.column_stack([ngrams[earlier], last.astype(np.int32)])
+        yield Frequencies(ngrams, np.diff(np.flatnonzero(new_ngram[new_image]), append=np.count_nonzero(new_image)))
+        goes_on = ~closes.take(places)
+        prefixes, places = np.cumsum(new_ngram)[goes_on] - 1, places[goes_on] + 1
+
+
+def _sorted_together(keys: NDArray[np.int64], places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """By key, then place. Sorting the two packed into one number is ten times quicker, where they fit."""
+    bits = int(places.max(initial=0)).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.lexsort((places, keys))
+        return keys[order], places[order]
+    keys <<= bits
+    keys |= places
+    keys.sort()
+    np.bitwise_and(keys, (1 << bits) - 1, out=places)
+    keys >>= bits
+    return keys, places
+
+
+def _differs_from_last(values: NDArray[np.integer]) -> NDArray[np.bool_]:
+    differs = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs
+
+
+def _write_pickle(path: Path, frequencies: list[Frequencies], names: Sequence[str], image_count: int) -> None:
+    """Protocol 2 for `{"document_frequency": defaultdict(float, {n-gram: count}), "ref_len": image_count}`.
+
+    Making millions of tuples only to pickle them would take far longer than counting them. So each name goes into
+    the pickle's memo once, after which every item is a record of fixed size that NumPy can fill.
+    """
+    with path.open("wb") as file:
+        file.write(pickle.PROTO + b"\2")
+        file.writelines(_text(name) + pickle.LONG_BINPUT + _uint(slot) + pickle.POP for slot, name in enumerate(names))
+        file.write(pickle.EMPTY_DICT + _text("document_frequency"))
+        file.write(pickle.GLOBAL + b"collections\ndefaultdict\n" + pickle.GLOBAL + b"__builtin__\nfloat\n")
+        file.write(pickle.TUPLE1 + pickle.REDUCE)
+        for of_one_length in frequencies:
+            _write_items(file, of_one_length)
+        file.write(pickle.SETITEM + _text("ref_len") + pickle.BININT + _uint(image_count) + pickle.SETITEM)
+        file.write(pickle.STOP)
+
+
+def _write_items(file: BinaryIO, frequencies: Frequencies) -> None:
+    name = np.dtype([("get", "S1"), ("slot", "<u4")])
+    length = frequencies.ngrams.shape[1]
+    item = np.dtype([("mark", "S1"), ("names", name, (length,)), ("tuple", "S1"), ("float", "S1"), ("count", ">f8")])
+    batch = np.empty(ITEMS_PER_BATCH, item)
+    batch["mark"], batch["tuple"], batch["float"] = pickle.MARK, pickle.TUPLE, pickle.BINFLOAT
+    batch["names"]["get"] = pickle.LONG_BINGET
+    for start in range(0, len(frequencies.images), ITEMS_PER_BATCH):
+        counts = frequencies.images[start : start + ITEMS_PER_BATCH]
+        items = batch[: len(counts)]
+        items["names"]["slot"] = frequencies.ngrams[start : start + ITEMS_PER_BATCH]
+        items["count"] = counts
+        file.write(pickle.MARK + items.tobytes() + pickle.SETITEMS)
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode()
+    return pickle.BINUNICODE + _uint(len(encoded)) + encoded
+
+
+def _uint(number: int) -> bytes:
+    return number.to_bytes(4, "little")
