@@ -1,0 +1,121 @@
+"""Finding identical and near-duplicate pictures without comparing every pair.
+
+Hashes propose pairs, thumbnails confirm them, and linked pictures form a group that may not drift far.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.images.index import column
+from capflow.images.perceptual import THUMBNAIL_BYTES
+
+Positions = NDArray[np.intp]
+
+MAX_DIFFERENT_BITS = 5
+# Hashes that differ in at most five bits agree on at least two of seven blocks. Bit 7, the mean, is in none.
+_BITS = [bit for bit in range(64) if bit != 7]
+_BLOCKS = [sum(1 << bit for bit in _BITS[start :: MAX_DIFFERENT_BITS + 2]) for start in range(MAX_DIFFERENT_BITS + 2)]
+_MASKS = [np.uint64(one | other) for one, other in combinations(_BLOCKS, 2)]
+# Plain pictures crowd into few hashes. There each meets only this many of the nearest in brightness.
+_NEIGHBOURS = 24
+_ROWS_AT_ONCE = 2048
+
+
+def duplicate_groups(index: pa.Table) -> NDArray[np.int64]:
+    """For each row, the first row of its group. Rows that are not `ok` stand alone; row order changes no group."""
+    groups = np.arange(index.num_rows, dtype=np.int64)
+    rows = np.flatnonzero(column(index, "ok"))
+    if not len(rows):
+        return groups
+    _, first, file_of = np.unique(column(index, "sha256")[rows], return_index=True, return_inverse=True)
+    looks = _Looks(index, rows[first])
+    links = [pair[:, looks.alike(pair[0], pair[1])] for pair in _close_hashes(looks)]
+    leaders = _leaders(looks, np.concatenate([np.empty((2, 0), np.intp), *links], axis=1))[file_of]
+    first_rows = np.full(len(first), index.num_rows)
+    np.minimum.at(first_rows, leaders, rows)
+    groups[rows] = first_rows[leaders]
+    return groups
+
+
+class _Looks:
+    """The hashes and thumbnails of distinct files. The thumbnails stay where they are, usually in a mapped file."""
+
+    def __init__(self, index: pa.Table, rows: Positions) -> None:
+        self.hashes: NDArray[np.uint64] = column(index, "perceptual_hash")[rows]
+        self._rows = rows
+        self._thumbnails = column(index, "thumbnail").view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
+        self.brightness = self._thumbnails.sum(axis=1, dtype=np.int32)[rows]
+        # Faint pictures, such as pages of text, differ faintly; so the tolerance grows with contrast.
+        self._tolerance = (3 + np.ptp(self._thumbnails, axis=1) // 24)[rows].astype(np.int32)
+
+    def alike(self, these: Positions, those: Positions, slack: int = 1) -> NDArray[np.bool_]:
+        """Whether no cell of two thumbnails differs, in any colour, by more than `slack` times their tolerance."""
+        tolerance = slack * np.maximum(self._tolerance[these], self._tolerance[those])
+        alike: NDArray[np.bool_] = abs(self.brightness[these] - self.brightness[those]) <= tolerance * THUMBNAIL_BYTES
+        hopeful = np.flatnonzero(alike)
+        for start in range(0, len(hopeful), _ROWS_AT_ONCE):
+            some = hopeful[start : start + _ROWS_AT_ONCE]
+            one, other = self._thumbnails[self._rows[these[some]]], self._thumbnails[self._rows[those[some]]]
+            alike[some] = (np.maximum(one, other) - np.minimum(one, other)).max(axis=1) <= tolerance[some]
+        return alike
+
+
+def _close_hashes(looks: _Looks) -> Iterator[Positions]:
+    """Pairs (2, n) of close hashes: sort by each two blocks, and look at neighbours that share them."""
+    by_brightness = np.argsort(looks.brightness, kind="stable")
+    hashes = looks.hashes[by_brightness]
+    for mask in _MASKS:
+        order = _stable_order(hashes, mask)
+        ordered = hashes[order]
+        starts = np.arange(len(order) - 1)
+        for step in range(1, _NEIGHBOURS + 1):
+            starts = starts[: np.searchsorted(starts, len(order) - step)]
+            difference = ordered[starts] ^ ordered[starts + step]
+            together = (difference & mask) == 0
+            close = together & (np.bitwise_count(difference) <= MAX_DIFFERENT_BITS)
+            yield by_brightness[order[np.stack([starts[close], starts[close] + step])]]
+            starts = starts[together]
+
+
+def _stable_order(hashes: NDArray[np.uint64], mask: np.uint64) -> Positions:
+    return np.argsort(hashes & mask, kind="stable")
+
+
+def _leaders(looks: _Looks, links: Positions) -> Positions:
+    """For each file, the file that leads its group.
+
+    Following links alone would join a slow fade or a whole video into one group. So a member must also be
+    within twice the tolerance of the leader, as two copies of one original are.
+    """
+    leaders = _components(len(looks.hashes), links)
+    followers = np.flatnonzero(leaders != np.arange(len(leaders)))
+    drifted = followers[~looks.alike(followers, leaders[followers], slack=2)]
+    free = np.isin(leaders, leaders[drifted])
+    links = links[:, free[links[0]]]
+    sources, targets = np.concatenate([links, links[::-1]], axis=1)
+    targets = targets[np.argsort(sources)]
+    bounds = np.concatenate([[0], np.bincount(sources, minlength=len(leaders)).cumsum()])
+    for leader in np.flatnonzero(free):
+        reached = np.array([leader] if free[leader] else [], np.intp)
+        while len(reached):
+            leaders[reached], free[reached] = leader, False
+            near = np.unique(np.concatenate([targets[bounds[file] : bounds[file + 1]] for file in reached]))
+            near = near[free[near]]
+            reached = near[looks.alike(near, np.full_like(near, leader), slack=2)]
+    return leaders
+
+
+def _components(count: int, links: Positions) -> Positions:
+    """For each file, the lowest file that a path of links leads to."""
+    roots = np.arange(count)
+    while links.size:
+        np.minimum.at(roots, links.max(axis=0), links.min(axis=0))
+        while (roots != (higher := roots[roots])).any():
+            roots = higher
+        links = roots[links]
+        links = links[:, links[0] != links[1]]
+    return roots

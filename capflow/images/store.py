@@ -1,0 +1,55 @@
+"""Reading decoded pictures from the shards of a store."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from capflow.errors import DataError, UsageError
+from capflow.images.index import INDEX_NAME, column, read_index
+from capflow.images.shards import map_shard
+
+
+class PictureStore:
+    """Every shard is mapped on opening, so the store outlives its folder and forked workers share its pages."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self._folder = Path(folder).resolve()
+        index, header = read_index(self._folder / INDEX_NAME)
+        self.index: pa.Table = index
+        self.size: int = header.recipe.size
+        self._shard_of, self._row_of = column(index, "shard"), column(index, "row")
+        needed = np.zeros(len(header.shards) + 1, np.int32)
+        np.maximum.at(needed, self._shard_of, self._row_of + 1)
+        self._shards = [self._map(name, rows) for name, rows in zip(header.shards, needed, strict=False)]
+
+    def __len__(self) -> int:
+        return len(self._row_of)
+
+    def __reduce__(self) -> tuple[type["PictureStore"], tuple[Path]]:
+        return PictureStore, (self._folder,)
+
+    def read(self, positions: ArrayLike) -> NDArray[np.uint8]:
+        """A new (B, 3, S, S) RGB array, made with one copy of each picture."""
+        if not self.size:
+            raise UsageError("this dataset stores no pixels; build it with an --image-size above 0")
+        wanted = np.asarray(positions, np.intp)
+        shards, rows = self._shard_of[wanted].tolist(), self._row_of[wanted].tolist()
+        if -1 in shards:
+            raise DataError(f"picture {wanted[shards.index(-1)]} of {self._folder} was faulty, and is not stored")
+        batch = np.empty((len(rows), 3, self.size, self.size), np.uint8)
+        for slot, (shard, row) in enumerate(zip(shards, rows, strict=True)):
+            batch[slot] = self._shards[shard][row]
+        return batch
+
+    def _map(self, name: str, rows: int) -> NDArray[np.uint8]:
+        path = self._folder / name
+        try:
+            pictures = map_shard(path, self.size)
+            if len(pictures) >= rows:
+                return pictures
+        except (FileNotFoundError, ValueError):
+            pass
+        raise DataError(f"{path} is missing or cut short; copy it again, or rebuild the dataset")
