@@ -1,0 +1,128 @@
+"""A dataset as Python code sees it."""
+
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.errors import UsageError
+from capflow.loading.contents import Contents
+from capflow.loading.legacy import open_pair
+from capflow.loading.loader import Loader
+from capflow.loading.published import PublishedContents
+from capflow.loading.torch_adapter import TorchDataset
+from capflow.versions.folder import find_version
+from capflow.vocab.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from capflow.coco.api import COCO
+
+
+def open_dataset(folder: str | os.PathLike[str], version: int | None = None) -> "Dataset":
+    """Open the newest version in `folder`, or the one given. Later builds do not change what it holds."""
+    return Dataset(PublishedContents(find_version(folder, version)))
+
+
+def open_legacy(json_file: str | os.PathLike[str], h5_file: str | os.PathLike[str]) -> "Dataset":
+    """Open an info JSON and its label HDF5, as neuraltalk2's or ImageCaptioning.pytorch's scripts write them."""
+    return Dataset(open_pair(json_file, h5_file))
+
+
+class Dataset:
+    """One version of a dataset, from `capflow.open` or `capflow.open_legacy`. It pickles as its path."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    def __reduce__(self) -> tuple[type["Dataset"], tuple[Contents]]:
+        return Dataset, (self._contents,)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name} {len(positions):,}" for name, positions in self.splits.items())
+        return f"<Dataset {self.folder or self._contents.labels.path}: {sizes}>"
+
+    @property
+    def version(self) -> int | None:
+        """None for legacy files."""
+        return self._contents.version
+
+    @property
+    def folder(self) -> Path | None:
+        """The version's own folder, with `info.json` and `labels.h5`. None for legacy files."""
+        return self._contents.folder
+
+    @property
+    def vocab(self) -> Vocabulary:
+        return self._contents.vocab
+
+    @property
+    def splits(self) -> dict[str, NDArray[np.int64]]:
+        """Each split's images, as rows of `images`."""
+        return dict(self._contents.splits)
+
+    @cached_property
+    def images(self) -> "pd.DataFrame":
+        """A row per image: `id`, `file_path`, `split`, `width`, `height`, `caption_count` and more."""
+        frame: pd.DataFrame = self._contents.image_table().to_pandas()
+        return frame
+
+    @cached_property
+    def captions(self) -> "pd.DataFrame":
+        """A row per caption, in image order: `id`, `image_id`, `text` and `label_row`."""
+        frame: pd.DataFrame = self._contents.caption_table().to_pandas()
+        return frame
+
+    def coco(self, kind: str = "captions") -> "COCO":
+        """The captions, or one kind of annotation such as `instances` or `keypoints`, with pycocotools' methods."""
+        if kind == "captions":
+            return self._caption_index
+        kinds = self._contents.annotations()
+        if kind not in kinds:
+            known = ", ".join(map(repr, dict.fromkeys(["captions", *kinds])))
+            raise UsageError(f"there are no {kind!r} annotations, only {known}; add their file with --annotations")
+        return kinds[kind]
+
+    def loader(
+        self,
+        split: str = "train",
+        batch_size: int = 64,
+        captions_per_image: int = 5,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> Loader:
+        """Batches of `batch_size` images for each of `world_size` ranks, which must all use the same `seed`."""
+        return Loader(
+            self._contents,
+            split,
+            batch_size=batch_size,
+            captions_per_image=captions_per_image,
+            shuffle=shuffle,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+        )
+
+    def torch_dataset(self, split: str = "train", captions_per_image: int = 5, seed: int = 0) -> TorchDataset:
+        """A map-style dataset of dicts with `image`, `tokens`, `lengths` and `id`."""
+        return TorchDataset(self._contents, split, captions_per_image, seed)
+
+    @cached_property
+    def _caption_index(self) -> "COCO":
+        from capflow.coco.caption_index import caption_index
+
+        return caption_index(partial(coco_tables, self._contents))
+
+
+def coco_tables(contents: Contents) -> tuple["pa.Table", "pa.Table"]:
+    """Images and captions under COCO's field names."""
+    images = contents.image_table().select(["id", "file_path", "width", "height", "split"])
+    captions = contents.caption_table()
+    return images.rename_columns({"file_path": "file_name"}), captions.rename_columns({"text": "caption"})

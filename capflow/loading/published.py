@@ -1,0 +1,113 @@
+"""The contents of a published version."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.captions.table import FIELD_PREFIX, CaptionTable
+from capflow.errors import DataError
+from capflow.images.store import PictureStore
+from capflow.loading.contents import Contents, read_only
+from capflow.versions.manifest import read_manifest
+from capflow.vocab.label_file import LabelFile
+from capflow.vocab.storage import load_vocabulary
+
+if TYPE_CHECKING:
+    from capflow.coco.api import COCO
+
+
+class PublishedContents(Contents):
+    """Every file is read or mapped here and now, so that removing the version later takes nothing from a reader."""
+
+    folder: Path
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise DataError(f"{folder} is gone; keep a version (capflow clean --keep N) while workers still open it")
+        self.folder = folder
+        self.manifest = read_manifest(folder)
+        self.version = self.manifest.version
+        self.vocab = load_vocabulary(folder / "vocab.json")
+        self.labels = LabelFile(folder / "labels.h5")
+        self._check_pair(folder / "vocab.json", self.manifest.counts.images)
+        if self.vocab.fingerprint != self.manifest.vocab_fingerprint:
+            raise self._mismatch("was made with another vocabulary than manifest.json names")
+        self._check_sizes()
+        self.table = CaptionTable.load(folder)
+        names = self.manifest.counts.splits
+        self.splits = {name: read_only(np.load(folder / "splits" / f"{name}.npy")) for name in names}
+        self.store = PictureStore(folder / "pictures") if (folder / "pictures").is_dir() else None
+        self._annotations = self._open_annotations()
+
+    def __reduce__(self) -> tuple[type["PublishedContents"], tuple[Path]]:
+        return PublishedContents, (self.folder,)
+
+    @cached_property
+    def ids(self) -> NDArray[Any]:
+        column = self.table.images["id"]
+        return np.asarray(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
+
+    @cached_property
+    def picture_rows(self) -> NDArray[np.int64]:
+        return np.asarray(self.table.images["picture"])
+
+    def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]:
+        column = self.table.images["file_path"]
+        return [column[position].as_py() for position in positions.tolist()]
+
+    def pictures(self, positions: NDArray[np.int64]) -> NDArray[np.uint8] | None:
+        return self.store.read(self.picture_rows[positions]) if self.store and self.store.size else None
+
+    def image_table(self) -> pa.Table:
+        """Sizes are those of the pictures as shown, where these were read; a source's own fields keep their names."""
+        images = self.table.images
+        columns = {name: images[name] for name in ("id", "file_path", "split", "partition", "width", "height")}
+        columns |= {name: images[name] for name in ("caption_count", "source_id", "root")}
+        if self.store:
+            index = self.store.index.select(["width", "height", "sha256"]).take(images["picture"])
+            columns |= {name: index[name] for name in index.column_names}
+            columns["duplicate_group"] = images["duplicate_group"]
+        for name in images.column_names:
+            if name.startswith(FIELD_PREFIX):
+                plain = name.removeprefix(FIELD_PREFIX)
+                columns[name if plain in columns else plain] = images[name]
+        return pa.table(columns)
+
+    def caption_table(self) -> pa.Table:
+        captions = self.table.captions
+        image_ids = self.table.images["id"].take(
+            np.repeat(np.arange(len(self.table.images)), self.table.caption_counts)
+        )
+        rows = np.arange(len(captions))
+        return pa.table({"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows})
+
+    def fingerprint(self, split: str) -> str:
+        names = ("labels.h5", "images.arrow", "pictures/index.arrow", f"splits/{split}.npy")
+        digests = [self.manifest.files[name].sha256 for name in names if name in self.manifest.files]
+        return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+    def annotations(self) -> dict[str, "COCO"]:
+        return self._annotations
+
+    def _open_annotations(self) -> dict[str, "COCO"]:
+        folder = self.folder / "annotations"
+        if not folder.is_dir():
+            return {}
+        from capflow.coco.merging import flattened_kinds, open_flattened
+
+        return {kind: open_flattened(folder, kind) for kind in flattened_kinds(folder)}
+
+    def _check_sizes(self) -> None:
+        """Catches a copy that stopped half-way, without reading the files as `capflow verify` does."""
+        for name, record in self.manifest.files.items():
+            path = self.folder / name
+            if not path.is_file() or path.stat().st_size != record.size:
+                raise DataError(
+                    f"{path} is missing, or is not the file that was published; copy the version again "
+                    "(`capflow verify` lists every damaged file)"
+                )
