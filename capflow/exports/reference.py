@@ -30,7 +30,7 @@ _COCO_LICENSES = [
     ("http://www.usa.gov/copyright.shtml", "United States Government Work"),
 ]
 # COCO 2017 is the 2014 pictures and captions, split anew.
-_COCO_PATH = re.compile(r"(?:(?:train|val)2014/COCO_(?:train|val)2014_|(?:train|val)2017/)([0-9]{12})\.jpg")
+_COCO_PATH = re.compile(r"(?:.*/)?(?:COCO_(?:train|val)2014_|(?:train|val)2017/)([0-9]{12})\.jpg")
 
 
 def write_reference(table: CaptionTable, path: Path) -> int:
@@ -56,7 +56,7 @@ def write_reference(table: CaptionTable, path: Path) -> int:
 
 
 def _is_coco(table: CaptionTable) -> bool:
-    """Whether every image has the folder, name and id that COCO gave it."""
+    """Whether every image has the name and id that COCO gave it."""
     return all(
         (match := _COCO_PATH.fullmatch(path or "")) and int(match[1]) == image_id
         for path, image_id in zip(table.images["file_path"].to_pylist(), table.images["id"].to_pylist(), strict=True)

@@ -1,0 +1,78 @@
+"""ImageCaptioning.pytorch's four preparation scripts, with their flags and defaults."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capflow.config.values import MAX_LABEL_LENGTH, VocabSpec
+from capflow.findings import printable
+
+InputJson = Annotated[Path, typer.Option("--input_json", help="Karpathy JSON, or any captions that `build` reads.")]
+InfoJson = Annotated[Path, typer.Option("--output_json", help="The info JSON to write.")]
+LabelPrefix = Annotated[str, typer.Option("--output_h5", help="The labels go to this name plus _label.h5.")]
+ImagesRoot = Annotated[str, typer.Option("--images_root", help="Read each image's width and height under this folder.")]
+MaxLength = Annotated[int, typer.Option("--max_length", min=1, max=MAX_LABEL_LENGTH, help="Tokens per label row.")]
+
+
+def prepro_bpe(
+    input_json: InputJson,
+    output_json: InfoJson = Path("data.json"),
+    output_h5: LabelPrefix = "data",
+    images_root: ImagesRoot = "",
+    max_length: MaxLength = 16,
+    symbol_count: Annotated[int, typer.Option("--symbol_count", help="The most merges to learn.")] = 10000,
+) -> None:
+    """Write BPE labels and the info JSON, as build_bpe_subword_nmt.py does."""
+    from capflow.prepro.commands import make_labels
+
+    _show(make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("bpe", symbol_count)))
+
+
+def prepro_labels(
+    input_json: InputJson,
+    output_json: InfoJson = Path("data.json"),
+    output_h5: LabelPrefix = "data",
+    images_root: ImagesRoot = "",
+    max_length: MaxLength = 16,
+    threshold: Annotated[int, typer.Option("--word_count_threshold", help="Keep words seen more often than this.")] = 5,
+) -> None:
+    """Write word labels and the info JSON, as prepro_labels.py does."""
+    from capflow.prepro.commands import make_labels
+
+    _show(make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("word", threshold)))
+
+
+def prepro_ngrams(
+    input_json: InputJson = Path("data/dataset_coco.json"),
+    dict_json: Annotated[Path, typer.Option("--dict_json", help="The info JSON that goes with the labels.")] = Path(
+        "data/cocotalk.json"
+    ),
+    output_pkl: Annotated[
+        str, typer.Option("--output_pkl", help="The pickles go to this name plus -words.p and -idxs.p.")
+    ] = "data/coco-all",
+    split: Annotated[str, typer.Option("--split", help="A split, or all. train includes restval.")] = "all",
+) -> None:
+    """Write the n-gram pickles for self-critical training, as prepro_ngrams.py does."""
+    from capflow.prepro.commands import make_ngrams
+
+    _show(make_ngrams(input_json, dict_json, output_pkl, split))
+
+
+def prepro_reference(
+    input_json: InputJson,
+    unread: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    output_json: Annotated[Path, typer.Option("--output_json", help="The reference JSON to write.")] = Path(
+        "data.json"
+    ),
+) -> None:
+    """Write the reference captions for scoring, as prepro_reference_json.py does."""
+    from capflow.prepro.commands import make_reference
+
+    if unread:
+        typer.echo(printable(f"warning: only {input_json} is read, as in the original script"), err=True)
+    _show(make_reference([input_json, *(unread or [])], output_json))
+
+
+def _show(lines: list[str]) -> None:
+    typer.echo("\n".join(map(printable, lines)))

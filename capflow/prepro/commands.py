@@ -1,0 +1,74 @@
+"""The work of the four original commands. Each returns a summary for the terminal."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from capflow.captions.table import CaptionTable
+from capflow.config.values import VocabSpec
+from capflow.errors import UsageError
+from capflow.exports.ngrams import ngram_paths, write_ngrams
+from capflow.exports.reference import write_reference
+from capflow.files import flush_to_disk, replacing
+from capflow.prepro.inputs import header_sizes, read_input, require_captions
+from capflow.prepro.outputs import refuse_clashes, writing
+from capflow.vocab.info import write_info
+from capflow.vocab.label_file import write_label_file
+from capflow.vocab.labels import encode_labels
+from capflow.vocab.learning import learn_vocabulary
+from capflow.vocab.storage import load_vocabulary
+
+
+def make_labels(
+    source: Path, info_path: Path, label_prefix: str, images_root: str, max_length: int, spec: VocabSpec
+) -> list[str]:
+    label_path = Path(f"{label_prefix}_label.h5")
+    refuse_clashes([info_path, label_path], [source])
+    table = read_input(source)
+    vocab = learn_vocabulary(table.tokens, spec, "words", always_unk=False)
+    labels = encode_labels(vocab, table.tokens, max_length)
+    require_captions(table, labels.lengths, source)
+    images = table.images.select(["split", "file_path", "id"])
+    if images_root:
+        sizes = header_sizes(table, Path(images_root))
+        images = images.append_column("width", sizes["width"]).append_column("height", sizes["height"])
+    with writing([info_path, label_path]), replacing(info_path) as info, replacing(label_path) as label_file:
+        write_info(info, vocab, images)
+        write_label_file(label_file, labels, table.caption_offsets, None)
+        # A full disk may show only on flushing, and must do so before either file takes its place.
+        flush_to_disk(info)
+    unknown = labels.unknown_counts.sum() / labels.full_lengths.sum()
+    return [
+        f"{len(images):,} images ({_split_sizes(table)}), {len(labels.rows):,} captions",
+        f"{len(vocab):,} tokens in the vocabulary; {unknown:.2%} of uses are UNK",
+        f"{np.count_nonzero(labels.full_lengths > max_length):,} captions cut at {max_length} tokens"
+        + ("" if vocab.codes is None else f", {labels.cut_mid_word.sum():,} of them inside a word"),
+        f"wrote {info_path} and {label_path}",
+    ]
+
+
+def make_ngrams(source: Path, vocab_path: Path, prefix: str, split: str) -> list[str]:
+    outputs = ngram_paths(prefix)
+    refuse_clashes(outputs, [source, vocab_path])
+    vocab = load_vocabulary(vocab_path)
+    table = read_input(source)
+    present = set(table.images["split"].to_pylist())
+    if split not in {"all", *present} and not (split == "train" and "restval" in present):
+        raise UsageError(f"no image has the split {split!r}; use all, or one of: {_split_sizes(table)}")
+    with writing(outputs):
+        count = write_ngrams(vocab, table, split, prefix)
+    return [f"counted the n-grams of {count:,} images", f"wrote {outputs[0]} and {outputs[1]}"]
+
+
+def make_reference(sources: list[Path], path: Path) -> list[str]:
+    """Like the original, this takes several sources and reads the first."""
+    refuse_clashes([path], sources)
+    table = read_input(sources[0])
+    with writing([path]):
+        count = write_reference(table, path)
+    return [f"{count:,} of {len(table.images):,} images are outside train ({_split_sizes(table)})", f"wrote {path}"]
+
+
+def _split_sizes(table: CaptionTable) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in Counter(table.images["split"].to_pylist()).most_common(8))

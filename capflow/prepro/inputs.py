@@ -1,0 +1,71 @@
+"""What the original commands read: captions as they stand in the file, and pictures' stated sizes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.captions.reading import read_verbatim
+from capflow.captions.table import CaptionTable
+from capflow.config.shares import DEFAULT_SHARES, Shares
+from capflow.errors import DataError
+from capflow.findings import Finding, error
+from capflow.splits.placing import shuffled_order
+
+
+def read_input(path: Path) -> CaptionTable:
+    """Images without a split get the default shares, by their names alone, so that all the commands agree."""
+    table = read_verbatim(path)
+    if not len(table.images):
+        raise DataError(error("no-captions", "holds no images; give a file of captions", file=path))
+    if not table.images["split"].null_count:
+        return table
+    splits = np.array(table.images["split"].to_pylist(), object)
+    open_places = np.flatnonzero(table.images["split"].is_null())
+    order = shuffled_order(table.images["key"].take(open_places).to_pylist(), seed=0)
+    sizes = Shares.parse(DEFAULT_SHARES).sizes(len(order))
+    splits[open_places[order]] = np.repeat(list(sizes), list(sizes.values())).tolist()
+    place = table.images.column_names.index("split")
+    return replace(table, images=table.images.set_column(place, "split", pa.array(splits, pa.string())))
+
+
+def require_captions(table: CaptionTable, label_lengths: NDArray[np.integer], path: Path) -> None:
+    """The trainer cannot use an image without captions, or a caption without tokens."""
+    remedy = "or use `capflow build --skip-bad`, which leaves it out"
+    findings = []
+    for image in np.flatnonzero(table.caption_counts == 0):
+        message = f"{_name(table, image)} has no captions; add one, remove the image, {remedy}"
+        findings.append(error("no-captions", message, file=path, where=f"images[{image}]"))
+    for caption in np.flatnonzero(label_lengths == 0):
+        image = np.searchsorted(table.caption_offsets, caption, side="right") - 1
+        where = f"images[{image}].sentences[{caption - table.caption_offsets[image]}]"
+        message = f"{_name(table, image)} has an empty caption; fill it in, remove it, {remedy}"
+        findings.append(error("empty-caption", message, file=path, where=where))
+    if findings:
+        raise DataError(findings)
+
+
+def header_sizes(table: CaptionTable, root: Path) -> pa.Table:
+    """`width` and `height` as each picture's header states them, ignoring EXIF orientation as the originals do."""
+    from PIL import Image
+
+    sizes: list[tuple[int, int]] = []
+    findings: list[Finding] = []
+    for image, file_path in enumerate(table.images["file_path"].to_pylist()):
+        path = root / (file_path or "")
+        try:
+            with Image.open(path) as picture:
+                sizes.append(picture.size)
+        except (OSError, ValueError, Image.DecompressionBombError) as fault:
+            cause = getattr(fault, "strerror", None) or fault
+            message = f"the picture of {_name(table, image)} cannot be read ({cause}); check it and --images_root"
+            findings.append(error("unreadable-image", message, file=path))
+    if findings:
+        raise DataError(findings)
+    return pa.table(list(zip(*sizes, strict=True)), names=["width", "height"])
+
+
+def _name(table: CaptionTable, image: int | np.integer) -> str:
+    return f"image {table.images['id'][int(image)]}"

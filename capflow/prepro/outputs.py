@@ -1,0 +1,33 @@
+"""Guarding the files that a command is told to write."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from capflow.errors import DataError, UsageError
+from capflow.findings import error
+
+
+def refuse_clashes(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Find out before any work, and before one of two outputs is replaced, that the other cannot be."""
+    taken = {path.resolve(): "is an input, which is never changed" for path in inputs}
+    for path in outputs:
+        fault = "is a folder" if path.is_dir() else taken.get(path.resolve())
+        if path.exists() and not path.is_file():
+            fault = fault or "is not an ordinary file"
+        if fault:
+            raise UsageError(f"the output {path} {fault}; give another file name")
+        taken[path.resolve()] = "is named twice"
+
+
+@contextmanager
+def writing(outputs: Sequence[Path]) -> Iterator[None]:
+    """Make the outputs' folders, and turn a failure to write into a finding."""
+    try:
+        for path in outputs:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as fault:
+        names = " and ".join(map(str, outputs))
+        message = f"cannot write {names} ({fault.strerror or fault}); check the folder, its permissions and free space"
+        raise DataError(error("unwritable-file", message)) from None
