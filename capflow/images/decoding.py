@@ -153,11 +153,11 @@ def _unidentified(data: bytes) -> PictureError:
     if not data:
         reason = "is empty; copy or download it again"
     elif data.startswith(b"version https://git-lfs"):
-        reason = "is a Git LFS pointer, not the picture; run git lfs pull"
+        reason = "is only a Git LFS pointer; run git lfs pull"
     elif data[4:11] in (b"ftyphei", b"ftypmif"):
         reason = "is HEIC, which is not supported; convert it to JPEG"
     elif data[:100].lstrip().startswith(b"<"):
-        reason = "is a web page or SVG, not a picture; download it again, or convert it to PNG"
+        reason = "is a web page or SVG; download it again, or convert it to PNG"
     else:
-        reason = "is not a picture in a supported format; convert it to JPEG, PNG, WebP, GIF, TIFF or BMP"
+        reason = "is in no supported format; convert it to JPEG, PNG, WebP, GIF, TIFF or BMP"
     return PictureError("not-an-image", reason)
