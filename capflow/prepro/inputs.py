@@ -9,26 +9,22 @@ from numpy.typing import NDArray
 
 from capflow.captions.reading import read_verbatim
 from capflow.captions.table import CaptionTable
-from capflow.config.shares import DEFAULT_SHARES, Shares
 from capflow.errors import DataError
 from capflow.findings import Finding, error
-from capflow.splits.placing import shuffled_order
 
 
 def read_input(path: Path) -> CaptionTable:
-    """Images without a split get the default shares, by their names alone, so that all the commands agree."""
+    """Images without a split get the one that a first `capflow build` would give them, so all commands agree."""
     table = read_verbatim(path)
     if not len(table.images):
         raise DataError(error("no-captions", "holds no images; give a file of captions", file=path))
     if not table.images["split"].null_count:
         return table
-    splits = np.array(table.images["split"].to_pylist(), object)
-    open_places = np.flatnonzero(table.images["split"].is_null())
-    order = shuffled_order(table.images["key"].take(open_places).to_pylist(), seed=0)
-    sizes = Shares.parse(DEFAULT_SHARES).sizes(len(order))
-    splits[open_places[order]] = np.repeat(list(sizes), list(sizes.values())).tolist()
-    place = table.images.column_names.index("split")
-    return replace(table, images=table.images.set_column(place, "split", pa.array(splits, pa.string())))
+    from capflow.config.settings import Settings
+    from capflow.splits.assignment import assign_splits
+
+    splits = assign_splits(table.images, Settings()).splits
+    return replace(table, images=table.images.set_column(table.images.column_names.index("split"), "split", splits))
 
 
 def require_captions(table: CaptionTable, label_lengths: NDArray[np.integer], path: Path) -> None:

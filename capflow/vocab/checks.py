@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from capflow.captions.arrays import sliced_text, text_array, to_arrow, to_numpy
 from capflow.captions.tokens import Tokens, offsets_of
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.spelling import UNK
@@ -16,6 +17,8 @@ from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import blocks, uses_per_word
 
 SHOWN = 5
+
+_MARKS = re.compile(r"[\s@]")
 
 
 def range_faults(label_path: Path, caption_counts: NDArray[np.integer]) -> list[str]:
@@ -51,7 +54,7 @@ def decoding_faults(label_path: Path, vocab: Vocabulary, tokens: Tokens) -> list
     entries = vocab._speller.entries(tokens)
     token_texts = ["", *(_text_of(token, vocab) for token in vocab.tokens)]
     word_texts = _expected_texts(vocab, entries, token_texts)
-    tokens_column, words_column = _column(token_texts), _column(word_texts)
+    tokens_column, words_column = text_array(token_texts), text_array(word_texts)
     good = np.ones(len(tokens), np.bool_)
     for captions, block in blocks(entries):
         good[captions] = _rows_match(file.rows[captions], file.lengths[captions], tokens_column, block, words_column)
@@ -110,9 +113,6 @@ def _spells(pieces: list[str], word: str) -> bool:
     return after_unk or not rest
 
 
-_MARKS = re.compile(r"[\s@]")
-
-
 def _rows_match(
     rows: NDArray[np.uint32], lengths: NDArray[np.uint32], token_texts: pa.Array, block: Tokens, word_texts: pa.Array
 ) -> NDArray[np.bool_]:
@@ -122,30 +122,20 @@ def _rows_match(
     meant, meant_at = _joined(word_texts, block.ids, block.offsets)
     meant_ends = np.where(filled[:, -1], np.minimum(meant_at[1:], meant_at[:-1] + np.diff(read_at)), meant_at[1:])
     same = pc.equal(_spans(read, read_at, read_at[1:]), _spans(meant, meant_at, meant_ends))
-    good: NDArray[np.bool_] = np.unpackbits(np.frombuffer(same.buffers()[1], np.uint8), bitorder="little")[
-        : len(same) : 2
-    ].astype(np.bool_)
+    good: NDArray[np.bool_] = to_numpy(same)[::2]
+    # A row that promises more of a word must not stop where the word does.
+    cut, text = np.flatnonzero(meant_ends < meant_at[1:]), np.frombuffer(meant, np.uint8)
+    good[cut] &= (text[meant_ends[cut]] != ord(" ")) | (text[meant_ends[cut] - 1] == ord(" "))
     good &= lengths <= width
     good[np.flatnonzero(filled != (np.arange(width, dtype=np.uint32) < lengths[:, None])) // width] = False
     return good
-
-
-def _column(texts: list[str]) -> pa.Array:
-    encoded = [text.encode() for text in texts]
-    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    return _binary(offsets, pa.py_buffer(b"".join(encoded)))
-
-
-def _binary(offsets: NDArray[np.int64], data: pa.Buffer) -> pa.Array:
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), data])
 
 
 def _joined(
     texts: pa.Array, ids: NDArray[np.integer], offsets: NDArray[np.int64]
 ) -> tuple[pa.Buffer, NDArray[np.int64]]:
     """The texts of all `ids` in one buffer, and where each caption starts in it."""
-    indices = pa.Array.from_buffers(pa.from_numpy_dtype(ids.dtype), len(ids), [None, pa.py_buffer(ids)])
-    _, starts, data = texts.take(indices).buffers()
+    _, starts, data = texts.take(to_arrow(ids)).buffers()
     return data, np.frombuffer(starts, np.int64, len(ids) + 1)[offsets]
 
 
@@ -153,4 +143,4 @@ def _spans(data: pa.Buffer, offsets: NDArray[np.int64], ends: NDArray[np.int64])
     """Two values for each caption: its text up to `ends`, and the rest."""
     bounds = np.repeat(offsets, 2)[:-1]
     bounds[1::2] = ends
-    return _binary(bounds, data)
+    return sliced_text(data, bounds)
