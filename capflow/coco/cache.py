@@ -1,0 +1,126 @@
+"""Keeps the index of a JSON file on disk, and knows when it may be trusted.
+
+An index holds the SHA-256 of its JSON and a checksum of itself. Checking both reads both files, so a small receipt
+records the sizes, times and inodes with which they last passed. While those hold, opening reads neither.
+"""
+
+import hashlib
+import os
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from capflow.coco.building import index_file
+from capflow.coco.container import FORMAT_VERSION, SUFFIX, Container
+from capflow.errors import DataError
+from capflow.files import reading, replacing, sha256_of
+from capflow.findings import error
+
+# File times are coarse (two seconds on FAT), so a file as young as this could change again and keep them.
+SETTLING_SECONDS = 2.0
+_ORPHAN_SECONDS = 24 * 3600
+
+_Signature = tuple[int, int, int, int]
+
+
+class _Receipt(msgspec.Struct):
+    source: bytes
+    source_signature: _Signature | None
+    index_signature: _Signature
+
+
+def open_cached(source: Path, cache_dir: Path | None) -> Container:
+    with reading(source):
+        source.open("rb").close()
+    folder = cache_dir or _default_folder()
+    name = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
+    path = folder / f"{name}.v{FORMAT_VERSION}{SUFFIX}"
+    if container := _vouched_for(source, path):
+        return container
+    # Imported here because it takes longer than all the rest of a later open.
+    from filelock import FileLock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            return _vouched_for(source, path) or _checked(source, path) or _rebuilt(source, path)
+    except OSError as fault:
+        if container := _checked(source, path):
+            return container
+        message = f"cannot keep an index in {folder} ({fault.strerror}), so each open is slow; pass another cache_dir"
+        warnings.warn(message, stacklevel=4)
+    with tempfile.TemporaryFile() as file:
+        index_file(source, file)
+        return Container.of_file(file)
+
+
+def _default_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "capflow" / "coco"  # noqa: PTH111
+
+
+def _signature(status: os.stat_result) -> _Signature:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _settled_signature(source: Path) -> _Signature | None:
+    status = source.stat()
+    return _signature(status) if time.time() - status.st_ctime > SETTLING_SECONDS else None
+
+
+def _read_receipt(path: Path) -> _Receipt:
+    return msgspec.json.decode(path.with_suffix(".receipt").read_bytes(), type=_Receipt)
+
+
+def _write_receipt(source: Path, source_signature: _Signature | None, path: Path) -> None:
+    # Dated 1970, so that even a write within the same tick of the clock changes the index's time.
+    os.utime(path, (time.time(), 1))
+    receipt = _Receipt(os.fsencode(source.resolve()), source_signature, _signature(path.stat()))
+    with replacing(path.with_suffix(".receipt")) as scratch:
+        scratch.write_bytes(msgspec.json.encode(receipt))
+
+
+def _vouched_for(source: Path, path: Path) -> Container | None:
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        receipt = _read_receipt(path)
+        found = _signature(source.stat()), _signature(os.fstat(file.fileno()))
+        if found == (receipt.source_signature, receipt.index_signature):
+            return Container.of_file(file)
+    return None
+
+
+def _checked(source: Path, path: Path) -> Container | None:
+    with suppress(OSError, ValueError):
+        signature, container = _settled_signature(source), Container.at(path)
+        if container.header.source_digest == sha256_of(source) and container.is_intact():
+            with suppress(OSError):
+                _write_receipt(source, signature, path)
+            return container
+    return None
+
+
+def _rebuilt(source: Path, path: Path) -> Container:
+    _sweep(path)
+    before, settled = _signature(source.stat()), _settled_signature(source)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        index_file(source, file)
+        if _signature(source.stat())[:2] != before[:2]:
+            message = "changed while it was being read; open it again when it is complete"
+            raise DataError(error("input-changed", message, file=source))
+    _write_receipt(source, settled, path)
+    return Container.at(path)
+
+
+def _sweep(path: Path) -> None:
+    """Remove what a killed writer of `path` left, and day-old indexes whose JSON is gone."""
+    for scratch in path.parent.glob(f".{path.stem}.*.tmp"):
+        scratch.unlink(missing_ok=True)
+    for other in path.parent.glob(f"*{SUFFIX}"):
+        with suppress(OSError, ValueError):
+            is_old = time.time() - other.with_suffix(".receipt").stat().st_mtime > _ORPHAN_SECONDS
+            if is_old and not Path(os.fsdecode(_read_receipt(other).source)).exists():
+                for suffix in (SUFFIX, ".receipt", ".lock"):
+                    other.with_suffix(suffix).unlink()

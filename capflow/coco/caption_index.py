@@ -1,0 +1,44 @@
+"""A published dataset's images and captions, seen as a COCO captions file."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from capflow.coco.api import COCO, coco_over
+from capflow.coco.building import index_in_memory
+from capflow.coco.container import Container
+from capflow.coco.documents import document
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Load = Callable[[], tuple["pa.Table", "pa.Table"]]
+
+_BATCH = 4096
+
+
+def caption_index(load: Load) -> COCO:
+    """`load` gives the images and the annotations, where a null is an absent field. The result pickles as `load`."""
+    return coco_over(_index(load), partial(_index, load))
+
+
+def _index(load: Load) -> Container:
+    images, annotations = load()
+    values = {
+        "info": {},
+        "licenses": [],
+        "type": "captions",
+        "images": _runs(images),
+        "annotations": _runs(annotations),
+    }
+    return index_in_memory(document(values))
+
+
+def _runs(table: "pa.Table") -> Iterator[str]:
+    names = {f"column_{place}": name for place, name in enumerate(table.column_names)}
+    record = msgspec.defstruct("Record", [(key, object, None) for key in names], rename=names, omit_defaults=True)
+    for start in range(0, len(table), _BATCH):
+        columns = [column.to_pylist() for column in table.slice(start, _BATCH).columns]
+        yield msgspec.json.encode(list(map(record, *columns)))[1:-1].decode()

@@ -1,0 +1,180 @@
+"""Reads an index file: records by position or id, and annotations by image or category."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from capflow.coco.container import Container
+from capflow.coco.documents import Record, decode_records
+from capflow.coco.ids import Codes, Groups, Id, IdSpace
+
+# Few enough that the records of a run die young, before the garbage collector has to visit them.
+_RUN = 64
+
+
+class _Shared:
+    """An id that several annotations have. It remembers which of them a query found."""
+
+    row: int
+
+
+class _SharedInteger(_Shared, int):
+    pass
+
+
+class _SharedText(_Shared, str):
+    pass
+
+
+class Section:
+    """The images, the annotations or the categories."""
+
+    def __init__(self, container: Container, name: str) -> None:
+        self.name = name
+        self._content = container.content
+        self._offsets = container[f"{name}.text_offsets"].data
+        self.codes: Codes = container[f"{name}.id"]
+        self.by_id = _groups(container, f"{name}.id")
+        self.repeated: Codes = container[f"{name}.repeated"]
+        self.without_id: Codes = container[f"{name}.without_id"]
+        distinct = f"{name}.distinct_ids"
+        self.ids = IdSpace(json.loads(container[distinct].tobytes()) if distinct in container else None)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __iter__(self) -> Iterator[Record]:
+        for text in self._texts():
+            yield from decode_records(text)
+
+    def __contains__(self, value: Id) -> bool:
+        """Whether a record has this id."""
+        return not isinstance(value, list | dict) and self.row_of(value) is not None
+
+    def distinct_ids(self) -> list[Id]:
+        return self.ids.values(self.by_id.keys)
+
+    def runs(self) -> Iterator[str]:
+        """All records as text, for `document`."""
+        return (text.rstrip()[:-1].decode() for text in self._texts())
+
+    def _texts(self) -> Iterator[bytes]:
+        """Runs of records, each record followed by a comma."""
+        for row in range(0, len(self), _RUN):
+            yield self._content[self._offsets[row] : self._offsets[min(row + _RUN, len(self))]]
+
+    def records(self, rows: Iterable[int]) -> list[Record]:
+        content, offsets = self._content, self._offsets
+        return decode_records(b"".join([content[offsets[row] : offsets[row + 1]] for row in rows]))
+
+    def row_of(self, value: Id) -> int | None:
+        """Of records with one id the last counts, as in pycocotools, unless the id came from `ids_at`."""
+        code = self.ids.code(value)
+        if isinstance(value, _Shared) and value.row < len(self) and self.codes[value.row] == code:
+            return value.row
+        return self.by_id.last_row_of(code)
+
+    def load(self, ids: Iterable[Id]) -> list[Record]:
+        rows = []
+        for value in ids:
+            row = self.row_of(value)
+            if row is None:
+                raise KeyError(value)
+            rows.append(row)
+        return self.records(rows)
+
+    def ids_at(self, rows: Codes) -> list[Id]:
+        """Ids that `load` turns into exactly these rows, even where other rows have the same ids."""
+        codes = self.codes[rows]
+        ids = self.ids.values(codes)
+        if len(self.repeated):
+            for place in np.flatnonzero(self._last_with_same_id[rows] != rows):
+                shared = (_SharedText if isinstance(ids[place], str) else _SharedInteger)(ids[place])
+                shared.row = int(rows[place])
+                ids[place] = shared
+        return ids
+
+    @cached_property
+    def _last_with_same_id(self) -> Codes:
+        return self.by_id.last_rows_of(self.codes)
+
+
+class Reference:
+    """What the annotations say of their image, or of their category."""
+
+    def __init__(self, container: Container, target: Section) -> None:
+        self.ids = target.ids
+        self.codes: Codes = container[f"{target.name}.reference"]
+        self.groups = _groups(container, f"{target.name}.reference")
+        self.unlisted: Codes = container[f"{target.name}.unlisted"]
+
+    def rows_of(self, value: Id) -> Codes:
+        return self.groups.rows_of(self.ids.code(value))
+
+
+class Index:
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        self.images = Section(container, "images")
+        self.annotations = Section(container, "annotations")
+        self.categories = Section(container, "categories")
+        self.sections = {section.name: section for section in (self.images, self.annotations, self.categories)}
+        self.image_of = Reference(container, self.images)
+        self.category_of = Reference(container, self.categories)
+        self.areas = container["annotations.area"]
+        self.iscrowd = container["annotations.iscrowd"]
+        self.boxes = container["annotations.bbox"]
+        self.widths = container["images.width"]
+        self.heights = container["images.height"]
+
+    @property
+    def annotations_have_ids(self) -> bool:
+        """Panoptic ones have none, and are known by their positions."""
+        return len(self.annotations.without_id) > 0 or "id" in next(iter(self.annotations), {})
+
+    def members(self) -> dict[str, Any]:
+        """The file's top-level values, with a Section in the place of each list of records."""
+        texts = json.loads(self.container["members"].tobytes())
+        return {key: self.sections[key] if text is None else json.loads(text) for key, text in texts.items()}
+
+    def select(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Codes:
+        """Rows of annotations: image by image where images are named, else in file order."""
+        if len(image_ids) == 1:
+            rows = self.image_of.rows_of(image_ids[0])
+        elif image_ids:
+            rows = np.concatenate([self.image_of.rows_of(value) for value in image_ids])
+        elif len(category_ids) == 1:
+            rows, category_ids = self.category_of.rows_of(category_ids[0]), []
+        else:
+            rows = np.arange(len(self.annotations))
+        if category_ids:
+            wanted, found = self.categories.ids.codes(category_ids), self.category_of.codes[rows]
+            rows = rows[found == wanted[0] if len(wanted) == 1 else np.isin(found, np.array(wanted, np.int64))]
+        if len(area_range):
+            areas = self.areas[rows]
+            rows = rows[(areas > area_range[0]) & (areas < area_range[1])]
+        if iscrowd is not None:
+            rows = rows[self.iscrowd[rows] == iscrowd]
+        return rows
+
+    def annotations_of(self, image_id: Id) -> list[Record]:
+        return self.annotations.records(self.image_of.rows_of(image_id).tolist())
+
+    def size_of(self, image_id: Id) -> tuple[float, float]:
+        """Height and width; NaN where the file does not say."""
+        row = self.images.row_of(image_id)
+        return (math.nan, math.nan) if row is None else (self.heights[row], self.widths[row])
+
+    def images_with(self, category_id: Id) -> list[Id]:
+        """An image id for each annotation of the category."""
+        codes = self.image_of.codes[self.category_of.rows_of(category_id)]
+        ids: list[Id] = self.images.ids.column(codes).tolist()
+        return ids
+
+
+def _groups(container: Container, name: str) -> Groups:
+    return Groups(container[f"{name}.keys"], container[f"{name}.offsets"], container[f"{name}.rows"])

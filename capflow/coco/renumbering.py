@@ -1,0 +1,173 @@
+"""Settles the ids of files that are to be merged: annotation tools number every export from 0."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from capflow.captions.identity import derived_ids
+from capflow.coco.documents import Record, encode_records
+from capflow.coco.ids import Id
+from capflow.coco.index import Index
+from capflow.findings import Finding, warning
+
+_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+
+
+@dataclass
+class Part:
+    """One input file, and the ids that replace its own."""
+
+    file: Path
+    index: Index
+    key_prefix: str
+    image_ids: dict[Id, Id] = field(default_factory=dict)
+    category_ids: dict[Id, Id] = field(default_factory=dict)
+    first_annotation_id: int | None = None
+
+    @cached_property
+    def image_keys(self) -> dict[Id, str]:
+        """What each image is known by, whatever its id."""
+        images = (image for image in self.index.images if image.get("id") in self.index.images)
+        return {image["id"]: self.key_prefix + _path_or_id(image) for image in images}
+
+    @property
+    def is_unchanged(self) -> bool:
+        return not self.image_ids and not self.category_ids and self.first_annotation_id is None
+
+    def images(self) -> Iterator[Record]:
+        for image in self.index.images:
+            _replace(image, "id", self.image_ids, "source_id")
+            for name in _CATEGORY_LISTS:
+                if isinstance(image.get(name), list):
+                    image[name] = [_mapped(value, self.category_ids) for value in image[name]]
+            yield image
+
+    def categories(self) -> Iterator[Record]:
+        for category in self.index.categories:
+            _replace(category, "id", self.category_ids, "source_id")
+            yield category
+
+    def annotation_runs(self) -> Iterator[str]:
+        return self.index.annotations.runs() if self.is_unchanged else encode_records(self._annotations())
+
+    def _annotations(self) -> Iterator[Record]:
+        for position, annotation in enumerate(self.index.annotations):
+            _replace(annotation, "image_id", self.image_ids)
+            segments = annotation.get("segments_info")
+            for record in [annotation, *(segments if isinstance(segments, list) else [])]:
+                if isinstance(record, dict):
+                    _replace(record, "category_id", self.category_ids)
+            if self.first_annotation_id is not None and "id" in annotation:
+                annotation |= {"id": self.first_annotation_id + position, "source_id": annotation["id"]}
+            yield annotation
+
+
+def settle_image_ids(parts: list[Part]) -> list[Finding]:
+    """Over the files of every kind, so that an image has one id in all of them."""
+    if len(parts) < 2:
+        return []
+    findings = []
+    owners: dict[Id, tuple[str, Part]] = {}
+    for part in parts:
+        clashing = [old for old, key in part.image_keys.items() if owners.setdefault(old, (key, part))[0] != key]
+        if clashing:
+            old, (key, other) = clashing[0], owners[clashing[0]]
+            message = (
+                f"{len(clashing):,} image ids name other images in an earlier file ({old!r} is {part.image_keys[old]} "
+                f"here and {key} in {other.file.name}); ids derived from the paths replace them, and the given ones "
+                "stay as source_id"
+            )
+            findings.append(warning("image-ids-replaced", message, file=part.file))
+    if findings:
+        for part in parts:
+            derived = derived_ids(list(part.image_keys.values())).tolist()
+            part.image_ids = dict(zip(part.image_keys, derived, strict=True))
+        return findings
+    first_ids: dict[str, Id] = {}
+    for part in parts:
+        part.image_ids = {old: new for old, key in part.image_keys.items() if (new := first_ids.get(key, old)) != old}
+        first_ids = {key: old for old, key in part.image_keys.items()} | first_ids
+        if part.image_ids:
+            message = (
+                f"{len(part.image_ids):,} images have another id in an earlier file; they take that one, and the given "
+                "one stays as source_id"
+            )
+            findings.append(warning("image-ids-replaced", message, file=part.file))
+    return findings
+
+
+def keep_strays_apart(parts: list[Part]) -> None:
+    """An annotation of an image or category that its own file lacks must not attach to another file's namesake."""
+    for part in parts:
+        others = [other.index for other in parts if other is not part]
+        for reference, section, new_ids in (
+            (part.index.image_of, "images", part.image_ids),
+            (part.index.category_of, "categories", part.category_ids),
+        ):
+            strays = set(reference.ids.column(reference.codes[reference.unlisted]).tolist()) - {None}
+            # A file that lists none at all relies on the others' list.
+            if len(part.index.sections[section]):
+                taken = [old for old in strays if any(old in index.sections[section] for index in others)]
+                derived = derived_ids([f"unlisted/{part.index.container.header.source_digest}/{old}" for old in taken])
+                new_ids.update(zip(taken, derived.tolist(), strict=True))
+
+
+def settle_category_ids(parts: list[Part]) -> list[Finding]:
+    """Between files a category is its name. It keeps the id of the first file that has it, if that id is free."""
+    findings = []
+    names: dict[Id, str] = {}
+    spare = _spare_integer([value for part in parts for value in part.index.categories.distinct_ids()])
+    for part in parts:
+        earlier, ids_by_name = dict(names), {name: value for value, name in reversed(names.items())}
+        for category in part.index.categories:
+            old = new = category.get("id")
+            if old not in part.index.categories:
+                continue
+            name = str(category.get("name", old))
+            if earlier.get(old) != name:
+                new = ids_by_name.get(name, spare if old in earlier else old)
+            if new != old:
+                part.category_ids[old] = new
+            spare += new == spare
+            names[new] = name
+        if moved := {old: new for old, new in part.category_ids.items() if new in names}:
+            examples = ", ".join(f"{names[new]} {old!r} -> {new!r}" for old, new in list(moved.items())[:3])
+            message = f"{len(moved):,} categories are numbered otherwise in an earlier file, and were matched by name"
+            findings.append(warning("category-ids-replaced", f"{message} ({examples})", file=part.file))
+    return findings
+
+
+def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
+    """A file that reuses an earlier file's ids is numbered anew, after the highest id of all."""
+    findings = []
+    given = [part.index.annotations.distinct_ids() if part.index.annotations_have_ids else [] for part in parts]
+    spare = _spare_integer([value for ids in given for value in ids])
+    taken: set[Id] = set()
+    for part, ids in zip(parts, given, strict=True):
+        if taken.isdisjoint(ids):
+            taken.update(ids)
+            continue
+        part.first_annotation_id = spare
+        message = f"annotation ids are also used in an earlier file; they now count from {spare}, and stay as source_id"
+        findings.append(warning("annotation-ids-replaced", message, file=part.file))
+        spare += len(part.index.annotations)
+    return findings
+
+
+def _spare_integer(ids: list[Id]) -> int:
+    return max((value for value in ids if isinstance(value, int)), default=0) + 1
+
+
+def _path_or_id(image: Record) -> str:
+    path = image.get("file_name")
+    return path.replace("\\", "/").removeprefix("./") if path and isinstance(path, str) else str(image["id"])
+
+
+def _mapped(value: Id, new_ids: dict[Id, Id]) -> Id:
+    return value if isinstance(value, list | dict) else new_ids.get(value, value)
+
+
+def _replace(record: Record, name: str, new_ids: dict[Id, Id], keep_as: str | None = None) -> None:
+    if name in record and (new := _mapped(record[name], new_ids)) != record[name]:
+        record.update({name: new, keep_as: record[name]} if keep_as else {name: new})
