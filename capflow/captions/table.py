@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from capflow.captions.arrays import in_one_piece, text_array, to_arrow, to_numpy
 from capflow.captions.tokens import Tokens, offsets_of
 
 FIELD_PREFIX = "field:"
@@ -37,7 +38,7 @@ class CaptionTable:
 
     @cached_property
     def caption_counts(self) -> NDArray[np.int32]:
-        return np.asarray(self.images["caption_count"])
+        return to_numpy(self.images["caption_count"])
 
     @cached_property
     def caption_offsets(self) -> NDArray[np.int64]:
@@ -49,20 +50,21 @@ class CaptionTable:
         if keep.all():
             return self
         rows = np.repeat(keep, self.caption_counts)
-        return CaptionTable(self.images.filter(keep), self.captions.filter(rows), self.tokens.select(rows))
+        images, captions = self.images.filter(to_arrow(keep)), self.captions.filter(to_arrow(rows))
+        return CaptionTable(images, captions, self.tokens.select(rows))
 
     def save(self, folder: Path) -> None:
-        tokens = pa.LargeListArray.from_arrays(self.tokens.offsets, self.tokens.ids)
+        tokens = pa.LargeListArray.from_arrays(to_arrow(self.tokens.offsets), to_arrow(self.tokens.ids))
         write_table(folder / "images.arrow", self.images)
         write_table(folder / "captions.arrow", self.captions.append_column("tokens", tokens))
-        write_table(folder / "words.arrow", pa.table({"word": pa.array(self.tokens.words, pa.large_string())}))
+        write_table(folder / "words.arrow", pa.table({"word": text_array(self.tokens.words)}))
 
     @classmethod
     def load(cls, folder: Path) -> "CaptionTable":
         captions = read_table(folder / "captions.arrow")
-        lists = captions["tokens"].chunk(0)
+        lists = in_one_piece(captions["tokens"])
         words = read_table(folder / "words.arrow")["word"].to_pylist()
-        tokens = Tokens(words, np.asarray(lists.values), np.asarray(lists.offsets))
+        tokens = Tokens(words, to_numpy(lists.values), to_numpy(lists.offsets))
         return cls(read_table(folder / "images.arrow"), captions.drop_columns("tokens"), tokens)
 
 

@@ -1,10 +1,15 @@
 """Tokenised captions as columns, so that later work is done once per distinct word."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
+
+# Captions handled in one step. Scratch arrays of this size are reused; fresh memory is slow to touch.
+BATCH = 16_384
 
 
 def offsets_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
@@ -22,6 +27,12 @@ def run_positions(starts: NDArray[np.integer], lengths: NDArray[np.integer]) -> 
     return positions
 
 
+def _numbered(words: Sequence[str]) -> tuple[list[str], NDArray[np.int32]]:
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    ids = np.fromiter(map(numbers.__getitem__, words), np.int32, len(words))
+    return list(numbers), ids
+
+
 @dataclass(frozen=True)
 class Tokens:
     """Caption `i` is `[words[w] for w in ids[offsets[i]:offsets[i + 1]]]`.
@@ -36,10 +47,22 @@ class Tokens:
     @classmethod
     def from_lists(cls, captions: Iterable[Sequence[str]]) -> "Tokens":
         """The plain way in, for a few captions."""
-        numbers: dict[str, int] = {}
-        rows = [[numbers.setdefault(word, len(numbers)) for word in caption] for caption in captions]
-        ids = np.array([number for row in rows for number in row], np.int32)
-        return cls(list(numbers), ids, offsets_of(np.array([len(row) for row in rows], np.int64)))
+        rows = list(captions)
+        words, ids = _numbered(list(chain.from_iterable(rows)))
+        return cls(words, ids, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        """The captions of every part in turn. A part's `words` may hold repeats."""
+        words, numbers = _numbered([word for part in parts for word in part.words])
+        offsets = offsets_of(np.concatenate([np.zeros(0, np.int64), *(part.lengths for part in parts)]))
+        ids = np.empty(offsets[-1], np.int32)
+        first_word = first_id = 0
+        for part in parts:
+            numbers[first_word:].take(part.ids, out=ids[first_id : first_id + len(part.ids)], mode="clip")
+            first_word += len(part.words)
+            first_id += len(part.ids)
+        return cls(words, ids, offsets)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -57,3 +80,19 @@ class Tokens:
             return self
         lengths = self.lengths
         return Tokens(self.words, self.ids[np.repeat(keep, lengths)], offsets_of(lengths[keep]))
+
+    def take(self, captions: NDArray[np.integer]) -> "Tokens":
+        """The captions at the given positions, in that order."""
+        starts, lengths = self.offsets[captions], self.lengths[captions]
+        offsets = offsets_of(lengths)
+        ids = np.empty(offsets[-1], np.int32)
+        for first in range(0, len(captions), BATCH):
+            positions = run_positions(starts[first : first + BATCH], lengths[first : first + BATCH])
+            ids[offsets[first] : offsets[first] + len(positions)] = self.ids[positions]
+        return Tokens(self.words, ids, offsets)
+
+    def count_of(self, wanted: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """How many tokens of each caption are among the words where `wanted` is true."""
+        if not wanted.any():
+            return np.zeros(len(self), np.int64)
+        return np.diff(np.searchsorted(np.flatnonzero(wanted[self.ids]), self.offsets))

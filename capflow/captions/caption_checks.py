@@ -1,0 +1,151 @@
+"""Tokenising one source's captions, and finding those that are faulty or odd."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.captions.arrays import codes_of, is_given, lengths_of, text_scalar, to_arrow, to_numpy
+from capflow.captions.draft import Draft, name_of, shortened
+from capflow.captions.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
+from capflow.captions.splitting import tokenize_column
+from capflow.captions.tokenizers import tokenize
+from capflow.captions.tokens import Tokens
+from capflow.findings import Severity
+
+# Official COCO repeats a few captions in a hundred across images, and a few in ten thousand within one.
+_REPEATS_IN_IMAGE = 0.02
+_REPEATS_IN_SOURCE = 0.3
+_FEWEST_FOR_A_RATE = 20
+_DISAGREEMENT = 0.1
+_COMPARED = 1000
+
+# UTF-8 that was read as Latin-1 or cp1252 shows as a lead byte's letter followed by these.
+_TRAIL = r"[\x{80}-\x{BF}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
+_GARBLED = rf"\x{{FFFD}}|[ÂÃÅ]{_TRAIL}|â€|ðŸ|ï»¿|(?:[Ä-Û]{_TRAIL}){{2}}|(?:[à-ï]{_TRAIL}{{2}}){{2}}"
+
+
+def tokens_of(draft: Draft, tokenizer: str) -> Tokens:
+    """Supplied tokens as they are, and `tokenizer`'s for the other captions within the length limit."""
+    if draft.tokens is not None and draft.has_tokens is not None and draft.has_tokens.all():
+        return draft.tokens
+    skipped = _is_too_long(draft.texts) | (False if draft.has_tokens is None else draft.has_tokens)
+    texts = pc.if_else(to_arrow(skipped), text_scalar(None), draft.texts) if skipped.any() else draft.texts
+    made = tokenize_column(texts, tokenizer)
+    if draft.tokens is None or draft.has_tokens is None:
+        return made
+    return Tokens.concatenate([made, draft.tokens]).take(np.arange(len(made)) + len(made) * draft.has_tokens)
+
+
+def _is_too_long(texts: pa.ChunkedArray) -> NDArray[np.bool_]:
+    too_long = to_numpy(pc.binary_length(texts)) > MAX_CAPTION_LENGTH
+    return to_numpy(pc.utf8_length(texts)) > MAX_CAPTION_LENGTH if too_long.any() else too_long
+
+
+def _report(draft: Draft, captions: NDArray[np.bool_], severity: Severity, code: str, fault: str) -> None:
+    """`fault` follows the image's name, and may quote the caption as {text}."""
+    for caption in np.flatnonzero(captions).tolist():
+        text = repr(shortened(draft.texts[caption].as_py(), 60))
+        message = f"{name_of(draft.entries, draft.owners[caption])} {fault.format(text=text)}"
+        draft.findings.append(draft.caption_place(caption).finding(severity, code, message))
+
+
+def check_limits(draft: Draft, tokens: Tokens) -> NDArray[np.bool_]:
+    """Report captions that cannot be used at all, and return the others."""
+    usable = draft.owners >= 0
+    is_text = is_given(draft.texts) | (False if draft.has_tokens is None else draft.has_tokens)
+    faults = [
+        (~is_text, "non-text-caption", "has a caption that is missing or is not text; write it as a string"),
+        (
+            _is_too_long(draft.texts) | (tokens.lengths > MAX_CAPTION_LENGTH),
+            "caption-too-long",
+            f"has a caption of over {MAX_CAPTION_LENGTH:,} characters; shorten it",
+        ),
+        (
+            tokens.count_of(lengths_of(tokens.words) > MAX_WORD_LENGTH) > 0,
+            "word-too-long",
+            f"has a word of over {MAX_WORD_LENGTH:,} characters; shorten it",
+        ),
+    ]
+    for found, code, fault in faults:
+        _report(draft, usable & found, "error", code, f"{fault}, or pass --skip-bad")
+        usable &= ~found
+    return usable
+
+
+def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> NDArray[np.bool_]:
+    """Add what is wrong or odd to the draft's findings, and return which captions can be used."""
+    usable = check_limits(draft, tokens)
+    is_blank = np.array([not word.strip() for word in tokens.words], np.bool_)
+    empty = usable & (tokens.count_of(is_blank) == tokens.lengths)
+    if empty.any():
+        has_text = to_numpy(pc.match_substring_regex(draft.texts, r"\S"))
+        remedy = "fill it in, or pass --skip-bad"
+        _report(draft, empty & ~has_text, "error", "empty-caption", f"has an empty caption; {remedy}")
+        _report(draft, empty & has_text, "error", "empty-caption", f"has a caption with no tokens, {{text}}; {remedy}")
+        usable &= ~empty
+    if usable.any():
+        _check_garbling(draft, usable)
+        _check_lengths(draft, tokens, usable)
+        _check_agreement(draft, tokens, usable, tokenizer)
+    return usable
+
+
+def _check_garbling(draft: Draft, usable: NDArray[np.bool_]) -> None:
+    suspects = usable & ~to_numpy(pc.string_is_ascii(draft.texts))
+    if suspects.any():
+        suspects[suspects] = to_numpy(pc.match_substring_regex(draft.texts.filter(to_arrow(suspects)), _GARBLED))
+        fault = "has garbled characters in {text}; check --encoding, or export the captions again as UTF-8"
+        _report(draft, suspects, "warning", "garbled-text", fault)
+
+
+def _check_lengths(draft: Draft, tokens: Tokens, usable: NDArray[np.bool_]) -> None:
+    lengths = tokens.lengths
+    median = int(np.median(lengths[usable]))
+    if 2 * np.count_nonzero(lengths[usable] == 1) > np.count_nonzero(usable):
+        remedy = "for a script without spaces, use --tokenizer chars or put spaces between the words"
+        place = draft.caption_place(int(np.argmax(usable & (lengths == 1))))
+        draft.findings.append(place.finding("warning", "one-token-captions", f"most captions are one token; {remedy}"))
+    longest = max(100, 10 * median)
+    fault = f"has a caption of over {longest} tokens where {median} is usual, {{text}}; check that it is one caption"
+    _report(draft, usable & (lengths > longest), "warning", "long-caption", fault)
+    if median >= 8:
+        fault = f"has a caption of one token where {median} is usual, {{text}}; check that it is whole"
+        _report(draft, usable & (lengths == 1), "warning", "short-caption", fault)
+
+
+def _check_agreement(draft: Draft, tokens: Tokens, usable: NDArray[np.bool_], tokenizer: str) -> None:
+    """New text is encoded with `tokenizer`, so it should make of the raw text what the source did."""
+    if draft.has_tokens is None:
+        return
+    supplied = np.flatnonzero(usable & draft.has_tokens)
+    sample = supplied[:: len(supplied) // _COMPARED + 1].tolist()
+    differing = [at for at in sample if tokenize(draft.texts[at].as_py(), tokenizer) != tokens[at]]
+    if len(differing) > _DISAGREEMENT * len(sample):
+        first = differing[0]
+        theirs, ours = " ".join(tokens[first]), " ".join(tokenize(draft.texts[first].as_py(), tokenizer))
+        message = (
+            f"in about {len(differing) / len(sample):.0%} of captions the supplied tokens, which are kept, differ from "
+            f"those of the {tokenizer} tokeniser ({shortened(theirs, 60)!r} against {shortened(ours, 60)!r}); "
+            "if you will encode new text, choose a closer --tokenizer"
+        )
+        draft.findings.append(draft.caption_place(first).finding("warning", "tokens-disagree", message))
+
+
+def repeated_captions(texts: pa.Array, images: NDArray[np.integer]) -> tuple[int, str] | None:
+    """A repeated caption's position and a message, if repeats are too common to be chance."""
+    codes, distinct = codes_of(texts)
+    repeats = len(codes) - len(distinct)
+    if repeats <= _REPEATS_IN_IMAGE * len(codes):
+        return None
+    pairs = codes_of(to_arrow(images.astype(np.int64) * len(distinct) + codes))[0]
+    in_image = len(codes) - int(pairs.max()) - 1
+    if in_image > _REPEATS_IN_IMAGE * len(codes):
+        codes, fault = pairs, f"{in_image:,} of {len(codes):,} captions repeat another of the same image"
+    elif repeats >= _FEWEST_FOR_A_RATE and repeats > _REPEATS_IN_SOURCE * len(codes):
+        fault = f"{repeats:,} of {len(codes):,} captions repeat another"
+    else:
+        return None
+    # Codes count up from 0 until the first repeat.
+    first = int(np.argmax(codes != np.arange(len(codes))))
+    return first, f"{fault}, such as {shortened(texts[first].as_py(), 60)!r}; remove any that were copied by mistake"

@@ -1,0 +1,158 @@
+"""What a reader hands on: one source's records as columns, faults included, each with its place."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.captions.arrays import Column, text_array, to_arrow
+from capflow.captions.table import FIELD_PREFIX
+from capflow.captions.tokens import Tokens
+from capflow.errors import DataError
+from capflow.findings import Finding, Severity, error
+
+
+class Place(NamedTuple):
+    file: Path
+    line: int | None
+    where: str | None
+
+    def finding(self, severity: Severity, code: str, message: str) -> Finding:
+        return Finding(code, severity, str(self.file), self.line, self.where, message)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else f"{self.where} of {self.file}"
+
+
+@dataclass
+class Draft:
+    """`entries` come from `entry_table`, one for each mention of an image; the other columns have a row a caption."""
+
+    form: str
+    entries: pa.Table
+    entry_place: Callable[[int], Place]
+    owners: NDArray[np.integer]  # the caption's entry; -1 if the reader has reported that it has none
+    texts: pa.ChunkedArray  # large strings; null where the source has something else
+    caption_ids: Column
+    caption_place: Callable[[int], Place]
+    lists_images_once: bool = False
+    tokens: Tokens | None = None
+    has_tokens: NDArray[np.bool_] | None = None  # which rows of `tokens` the source supplied
+    unread_captions: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+
+def not_captions(path: Path, what: str, remedy: str = "give a file that pairs images with captions") -> DataError:
+    return DataError(error("not-captions", f"this is {what}, not a captions file; {remedy}", file=path))
+
+
+def shortened(text: object, length: int = 120) -> str:
+    """Users' text at a length that suits a message."""
+    whole = str(text)
+    return whole if len(whole) <= length else whole[: length - 3] + "..."
+
+
+def name_of(entries: pa.Table, entry: int) -> str:
+    """How a message speaks of an image."""
+    path, given_id = entries["file_path"][entry].as_py(), entries["id"][entry].as_py()
+    return shortened(path or ("a record" if given_id is None else f"image {given_id}"))
+
+
+def _plain(value: Any) -> int | str | None:
+    """A value that can name something. Spreadsheets and pandas turn 7 into 7.0."""
+    if type(value) is float and value.is_integer():
+        return int(value)
+    return value if type(value) in (int, str) and value != "" else None
+
+
+def name_array(values: Sequence[Any]) -> pa.Array:
+    """Text, with whole numbers spelled out and null for anything else."""
+    kinds = set(map(type, values))
+    if kinds <= {type(None)}:
+        return pa.nulls(len(values), pa.large_string())
+    if kinds != {str} or "" in values:
+        values = [None if name is None else str(name) for name in map(_plain, values)]
+    return text_array(values)
+
+
+def id_array(values: Sequence[Any]) -> pa.Array:
+    """int64 if every id fits, else text; null where there is no usable id."""
+    kinds = set(map(type, values))
+    if kinds <= {type(None)}:
+        return pa.nulls(len(values), pa.int64())
+    try:
+        if kinds == {int}:
+            return to_arrow(np.fromiter(values, np.int64, len(values)))
+        plain = list(map(_plain, values))
+        if str not in set(map(type, plain)):
+            given = np.array([value is not None for value in plain])
+            return to_arrow(np.array([value or 0 for value in plain], np.int64), given)
+    except OverflowError:
+        pass
+    return name_array(values)
+
+
+def alike_ids(columns: Sequence[Column]) -> list[Column]:
+    """The same ids in one type: text, if any of them is."""
+    if all(column.type == pa.int64() for column in columns):
+        return list(columns)
+    return [column.cast(pa.large_string()) for column in columns]
+
+
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
+    return pa.concat_arrays(alike_ids(parts)) if parts else pa.nulls(0, pa.int64())
+
+
+def _size_array(values: Sequence[Any]) -> pa.Array:
+    sizes = id_array(values)
+    if sizes.type != pa.int64() or sizes.null_count < len(sizes):
+        digits = pc.extract_regex(sizes.cast(pa.large_string()), r"^(?P<size>[1-9][0-9]{0,8})(?:\.0*)?$")
+        sizes = pc.struct_field(digits, "size")
+    return sizes.cast(pa.int32())
+
+
+def _field_array(values: Sequence[Any]) -> pa.Array:
+    if not set(map(type, values)) <= {str, int, type(None)}:
+        values = [v if v is None or _plain(v) is not None or v == "" else _json_text(v) for v in values]
+    return name_array(values)
+
+
+def _json_text(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def entry_table(
+    paths: Sequence[Any], ids: Sequence[Any], splits: Sequence[Any], others: Mapping[str, Sequence[Any]]
+) -> pa.Table:
+    """Values of any type as columns. `malformed` marks a path, id or split that was there but of no use."""
+    named = {"file_path": name_array(paths), "id": id_array(ids), "split": name_array(splits)}
+    malformed = np.zeros(len(paths), np.bool_)
+    for column, values in zip(named.values(), (paths, ids, splits), strict=True):
+        if column.null_count and column.null_count > values.count(None) + values.count(""):
+            malformed |= [value not in (None, "") and _plain(value) is None for value in values]
+    absent = pa.nulls(len(paths), pa.int32())
+    sizes = {name: _size_array(others[name]) if name in others else absent for name in ("width", "height")}
+    fields = {FIELD_PREFIX + name: _field_array(values) for name, values in others.items() if name not in sizes}
+    return pa.table({**named, **sizes, "malformed": to_arrow(malformed), **fields})
+
+
+def joined_entries(parts: Sequence[pa.Table]) -> pa.Table:
+    """One table over the union of the parts' columns."""
+    if not parts:
+        return entry_table([], [], [], {})
+    ids = alike_ids([part["id"] for part in parts])
+    alike = [part.set_column(1, "id", column) for part, column in zip(parts, ids, strict=True)]
+    return pa.concat_tables(alike, promote_options="default").combine_chunks()
+
+
+def with_derived_ids(ids: pa.Array, replaced: NDArray[np.bool_], derived: NDArray[np.int64]) -> pa.Array:
+    """`ids`, with `derived` in the places that `replaced` marks."""
+    if replaced.all():
+        return to_arrow(derived)
+    return pc.replace_with_mask(ids, to_arrow(replaced), to_arrow(derived).cast(ids.type)) if len(derived) else ids

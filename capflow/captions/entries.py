@@ -1,0 +1,74 @@
+"""Every mention of an image in every source, while paths, splits and keys are settled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.captions.arrays import in_one_piece, is_given, text_scalar, to_arrow, to_numpy
+from capflow.captions.draft import Draft, Place, joined_entries, name_of
+from capflow.captions.limits import MAX_NAME_BYTES
+from capflow.captions.tokens import offsets_of
+from capflow.findings import Finding, Severity
+
+
+class Entries:
+    """`usable` turns false for each entry that a check leaves out."""
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        table = joined_entries([draft.entries for draft in drafts])
+        self.table = table.set_column(0, "file_path", clean_paths(in_one_piece(table["file_path"])))
+        self.paths: pa.Array = in_one_piece(self.table["file_path"])
+        self.ids: pa.Array = in_one_piece(self.table["id"])
+        counts = np.array([len(draft.entries) for draft in drafts])
+        self.offsets = offsets_of(counts)
+        self.sources = np.repeat(np.arange(len(drafts)), counts)
+        self.is_listed_once = np.repeat([draft.lists_images_once for draft in drafts], counts)
+        self.usable = np.ones(len(table), np.bool_)
+        self.findings: list[Finding] = []
+        self._places = [draft.entry_place for draft in drafts]
+        self._check_names()
+
+    def __len__(self) -> int:
+        return len(self.usable)
+
+    def place(self, entry: int) -> Place:
+        source = self.sources[entry]
+        return self._places[source](int(entry - self.offsets[source]))
+
+    def name(self, entry: int) -> str:
+        return name_of(self.table, entry)
+
+    def report(self, entry: int, severity: Severity, code: str, fault: str) -> None:
+        """`fault` follows the image's name."""
+        self.findings.append(self.place(entry).finding(severity, code, f"{self.name(entry)} {fault}"))
+
+    def reject(self, faulty: NDArray[np.bool_], code: str, fault: str) -> None:
+        for entry in np.flatnonzero(faulty & self.usable).tolist():
+            self.report(entry, "error", code, f"{fault}, or pass --skip-bad")
+        self.usable &= ~faulty
+
+    def _check_names(self) -> None:
+        fault = "has a file name, id or split that is neither text nor a whole number; correct it"
+        self.reject(to_numpy(self.table["malformed"]), "bad-record", fault)
+        self.reject(~is_given(self.paths) & ~is_given(self.ids), "no-image", "names no image; give a file name or id")
+        for names in (self.paths, self.ids):
+            if names.type != pa.int64():
+                unfit = to_numpy(pc.match_substring_regex(names, r"[\x00-\x1f]"))
+                unfit = unfit | (to_numpy(pc.binary_length(names)) > MAX_NAME_BYTES)
+                fault = f"has a control character or over {MAX_NAME_BYTES:,} bytes in its name; correct it"
+                self.reject(unfit, "bad-record", fault)
+
+
+def clean_paths(paths: pa.Array) -> pa.Array:
+    r"""` .\photos\\a.jpg` is `photos/a.jpg`. A blank path is null."""
+    paths = pc.utf8_trim_whitespace(paths)
+    if to_numpy(pc.match_substring_regex(paths, r"\\|\./|//")).any():
+        is_address = pc.match_substring_regex(paths, "^[a-z0-9]{2,}://")
+        tidy = pc.replace_substring(paths, "\\", "/")
+        tidy = pc.replace_substring_regex(tidy, r"([^/])/(?:\.?/)+", r"\1/")
+        paths = pc.if_else(is_address, paths, pc.replace_substring_regex(tidy, r"^(?:\./)+", ""))
+    is_blank = to_numpy(pc.binary_length(paths), null=1) == 0
+    return pc.if_else(to_arrow(is_blank), text_scalar(None), paths) if is_blank.any() else paths

@@ -1,0 +1,149 @@
+"""Telling the JSON forms apart."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capflow.captions.draft import Draft, Place, not_captions
+from capflow.captions.forms.coco import read_coco
+from capflow.captions.forms.json_text import Records, batches, columns_of, decode_as, decode_each, syntax_finding
+from capflow.captions.forms.karpathy import read_karpathy
+from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name
+from capflow.captions.forms.rows import Rows, read_rows
+from capflow.captions.tokens import BATCH
+from capflow.errors import DataError
+from capflow.findings import Finding, error
+
+_PEEK = 200
+_DETECTION_FIELDS = {"bbox", "segmentation", "keypoints", "segments_info", "category_id"}
+_WHOLE_LINE_THEN_ANOTHER = re.compile(rb"\s*+(\{[^\n]{0,1000000}+)\n\s*\{")
+
+
+class _Lists(msgspec.Struct):
+    images: list[msgspec.Raw] | None = None
+    annotations: list[msgspec.Raw] | None = None
+
+
+def read_json(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft:
+    try:
+        if _WHOLE_LINE_THEN_ANOTHER.match(data) and _mostly_whole_lines(data):
+            return _read_lines(path, data, choice)
+        return _read_document(path, data, choice, tokens_only)
+    except msgspec.DecodeError as fault:
+        raise DataError(syntax_finding(path, data, fault)) from None
+    except RecursionError:
+        message = "its JSON is nested many hundreds of levels deep; export the captions as flat records"
+        raise DataError(error("too-deep", message, file=path)) from None
+
+
+def _mostly_whole_lines(data: bytes) -> bool:
+    lines = [line.strip() for line in data[: 1 << 20].split(b"\n", _PEEK)[:_PEEK] if line.strip()]
+    return 2 * sum(line.startswith(b"{") and line.endswith(b"}") for line in lines) >= len(lines)
+
+
+def _fields(records: Records) -> set[str]:
+    """The field names in a spread of the records."""
+    sample = records[:: len(records) // _PEEK + 1]
+    return {name for record in decode_each(sample, dict[str, msgspec.Raw], {}) for name in record}
+
+
+def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -> Draft:
+    lists = decode_as(data, _Lists) or _Lists()
+    image_fields, annotation_fields = _fields(lists.images or []), _fields(lists.annotations or [])
+    if lists.images and "sentences" in image_fields and not choice.captions:
+        return read_karpathy(path, lists.images, tokens_only=tokens_only)
+    if lists.images is not None and lists.annotations:
+        name = _annotation_caption_field(annotation_fields, choice)
+        if name:
+            return read_coco(path, lists.images, lists.annotations, name)
+        _refuse_detections(path, annotation_fields)
+        if not any(map(is_caption_name, image_fields)):
+            message = f"its annotations have no caption, only {sorted(annotation_fields)[:20]}"
+            raise DataError(error("unclear-columns", f"{message}; name the field with --caption-column", file=path))
+    if lists.images is not None and not lists.annotations and not choice.captions:
+        if not lists.images:
+            raise not_captions(path, "a JSON file whose `images` list is empty")
+        if "ix_to_word" in decode_as(data, dict[str, msgspec.Raw]):
+            raise not_captions(path, "a trainer's info file", "give the captions that it was made from")
+        if image_fields and not any(map(is_caption_name, image_fields)) and lists.annotations is not None:
+            raise not_captions(path, "a COCO file without annotations")
+    return _read_record_list(path, data, choice)
+
+
+def _annotation_caption_field(fields: set[str], choice: Choice) -> str | None:
+    names = (*choice.captions, "caption", *sorted(filter(is_caption_name, fields)))
+    return next((name for name in names if name in fields - {"id", "image_id"}), None)
+
+
+def _refuse_detections(path: Path, fields: set[str]) -> None:
+    if fields & _DETECTION_FIELDS:
+        what = f"a COCO file of object annotations ({', '.join(sorted(fields & _DETECTION_FIELDS))})"
+        raise not_captions(path, what, "pass it with --annotations, beside a captions file")
+
+
+def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
+    """Records at the top or under one key; else one record, or file names mapped to their captions."""
+    key, records = "", decode_as(data, list[msgspec.Raw])
+    if records is None:
+        members = decode_as(data, dict[str, msgspec.Raw]) or {}
+        if 2 * sum(map(bool, map(PICTURE_NAME.search, members))) > len(members):
+            return _read_mapping(path, members, choice)
+        lists = {name: decode_as(value, list[msgspec.Raw]) or [] for name, value in members.items()}
+        fields = {name: found for name, value in lists.items() if (found := _fields(value))}
+        keys = [name for name in fields if any(is_caption_name(f) or f in choice.captions for f in fields[name])]
+        keys = keys or [name for name in fields if name not in ("licenses", "categories")]
+        if len(keys) > 1:
+            message = f"it has several lists of records, {keys[:20]}; save each as a file of its own"
+            raise DataError(error("unclear-columns", message, file=path))
+        if keys:
+            key, records = keys[0], lists[keys[0]]
+        elif any(is_caption_name(name) or name in choice.captions for name in members):
+            records = [msgspec.Raw(data)]
+    if not records or not _fields(records):
+        raise not_captions(path, "JSON without a list of records")
+    if not choice.captions and not any(map(is_caption_name, _fields(records))):
+        _refuse_detections(path, _fields(records))
+    rows = _rows(path, "JSON records", records, lambda row: Place(path, None, f"{key}[{row}]"))
+    return read_rows(rows, choice)
+
+
+def _read_mapping(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Draft:
+    names, values = list(members), decode_each(list(members.values()), Any, None)
+    records = [value if type(value) is dict else {"caption": value} for value in values]
+    columns = {**columns_of(path, records, set()), "file_name": names}
+    rows = Rows(path, "JSON mapping", list(columns), list(columns.values()), lambda row: Place(path, None, names[row]))
+    return read_rows(rows, choice)
+
+
+def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
+    records, numbers = [], []
+    findings: list[Finding] = []
+    validate = msgspec.json.Decoder(msgspec.Raw).decode
+    for number, line in enumerate(data.split(b"\n"), 1):
+        if line.strip():
+            try:
+                records.append(validate(line))
+                numbers.append(number)
+            except msgspec.DecodeError as fault:
+                findings.append(syntax_finding(path, line, fault, number))
+    if not records:
+        raise DataError(findings)
+    rows = _rows(path, "JSON Lines", records, lambda row: Place(path, numbers[row], None))
+    rows.unread = findings
+    return read_rows(rows, choice)
+
+
+def _rows(path: Path, form: str, records: Records, place: Callable[[int], Place]) -> Rows:
+    columns: dict[str, list[Any]] = {}
+    known: set[str] = set()
+    done = 0
+    for batch in batches(records, BATCH):
+        for name, values in columns_of(path, decode_each(batch, dict[str, Any], {}), known).items():
+            columns.setdefault(name, [None] * done).extend(values)
+        done += len(batch)
+        for values in columns.values():
+            values.extend([None] * (done - len(values)))
+    return Rows(path, form, list(columns), list(columns.values()), place)

@@ -1,0 +1,67 @@
+"""Decoding JSON a batch of records at a time, so that one odd record spoils nothing else."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capflow.captions.draft import not_captions
+from capflow.captions.limits import MAX_COLUMNS
+from capflow.findings import Finding, error
+
+Records = Sequence[msgspec.Raw]
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def decode_as(data: bytes | msgspec.Raw, kind: Any) -> Any:
+    """The value, or None if it is JSON of another shape."""
+    try:
+        return _decoder(kind).decode(data)
+    except msgspec.ValidationError:
+        return None
+
+
+def decode_all(records: Records, kind: Any) -> Any:
+    """A list of every record, or None if one has another shape."""
+    return decode_as(b"[%b]" % b",".join(records), list[kind])
+
+
+def decode_each(records: Records, kind: Any, otherwise: Any) -> list[Any]:
+    """Every record, with `otherwise` in place of those that have another shape."""
+    decoded: list[Any] | None = decode_all(records, kind)
+    if decoded is None:
+        decoded = [otherwise if (one := decode_as(record, kind)) is None else one for record in records]
+    return decoded
+
+
+def batches(records: Records, size: int) -> Iterator[Records]:
+    return (records[at : at + size] for at in range(0, len(records), size))
+
+
+def columns_of(path: Path, records: Sequence[Mapping[str, Any]], known: set[str]) -> dict[str, list[Any]]:
+    """A column for every field that a record has. `known` gathers the names over a file's batches."""
+    names = dict.fromkeys(chain.from_iterable(records))
+    known.update(names)
+    if len(known) > MAX_COLUMNS:
+        raise not_captions(path, f"a list of records with over {MAX_COLUMNS:,} different fields")
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def syntax_finding(path: Path, data: bytes, fault: msgspec.DecodeError, first_line: int = 1) -> Finding:
+    position = re.search(r" \(byte (\d+)\)", str(fault))
+    at = min(int(position[1]), len(data)) if position else len(data.rstrip())
+    line_start = data.rfind(b"\n", 0, at) + 1
+    column = len(data[line_start:at].decode(errors="ignore")) + 1
+    reason = str(fault)[: position.start()].removeprefix("JSON is malformed: ") if position else "it ends too soon"
+    remedy = "write null in place of NaN" if data.startswith(b"NaN", at) else "mend it there, or export the file again"
+    message = f"not valid JSON at column {column} ({reason}); {remedy}"
+    line = first_line + data.count(b"\n", 0, at)
+    return error("unparsable", message, file=path, line=line, where=f"column {column}")

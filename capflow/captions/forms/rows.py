@@ -1,0 +1,142 @@
+"""Rows with named columns, from a table or a list of records: each mentions an image and holds some captions."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.captions.arrays import codes_of, lengths_of, take, text_array
+from capflow.captions.draft import Draft, Place, entry_table, id_array, name_array, shortened
+from capflow.captions.forms.naming import Choice, Roles, find_roles, mostly, plain_name
+from capflow.captions.limits import MAX_CAPTION_LENGTH
+from capflow.findings import Finding, warning
+
+_CAPTION_NUMBER = re.compile(r"#\d+$")
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:\.0+)?")
+_TEXT_FIELDS = ("raw", "caption", "text")
+
+
+@dataclass
+class Rows:
+    path: Path
+    form: str
+    names: list[str]
+    columns: Sequence[Sequence[Any]]
+    place: Callable[[int], Place]
+    has_header: bool = True
+    is_untyped: bool = False  # every cell is text, even a number or a list
+    unread: list[Finding] = field(default_factory=list)  # one for each row that could not be parsed
+
+
+def read_rows(rows: Rows, choice: Choice) -> Draft:
+    roles = find_roles(rows.path, rows.names, rows.columns, choice, has_header=rows.has_header)
+    absent = [None] * len(rows.columns[0])
+
+    def column(at: int | None) -> Sequence[Any]:
+        return absent if at is None else rows.columns[at]
+
+    def ids(at: int | None) -> Sequence[Any]:
+        return _typed_ids(column(at)) if rows.is_untyped and at is not None else column(at)
+
+    paths = _paths(column(roles.path), column(roles.folder))
+    image_id, caption_id = _id_columns(roles, paths, column(roles.bare_id))
+    used = {roles.path, roles.folder, image_id, caption_id, roles.split, *roles.captions}
+    others = {
+        plain_name(name) if plain_name(name) in ("width", "height") else name: rows.columns[at]
+        for at, name in enumerate(rows.names)
+        if at not in used and (any(rows.columns[at]) or not rows.is_untyped)
+    }
+    texts, counts = _captions([rows.columns[at] for at in roles.captions], rows.is_untyped)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    findings = list(rows.unread)
+    if roles.guessed:
+        name = shortened(rows.names[roles.captions[0]])
+        message = f"took the column {name!r} for the captions; confirm or change that with --caption-column"
+        findings.append(warning("guessed-column", message, file=rows.path))
+    return Draft(
+        form=rows.form,
+        entries=entry_table(paths, ids(image_id), column(roles.split), others),
+        entry_place=rows.place,
+        owners=owners,
+        texts=pa.chunked_array([text_array(texts)]),
+        caption_ids=take(id_array(ids(caption_id)), np.where(counts[owners] == 1, owners, -1)),
+        caption_place=lambda caption: rows.place(int(owners[caption])),
+        unread_captions=len(rows.unread),
+        findings=findings,
+    )
+
+
+def _paths(names: Sequence[Any], folders: Sequence[Any]) -> Sequence[Any]:
+    if mostly(lambda name: type(name) is dict, names):
+        names = [name.get("path") if type(name) is dict else name for name in names]
+    if mostly(lambda name: type(name) is str and bool(_CAPTION_NUMBER.search(name)), names):
+        names = [_CAPTION_NUMBER.sub("", name) if type(name) is str else name for name in names]
+    if any(folders):
+        pairs = zip(folders, names, strict=True)
+        names = [f"{str(folder).rstrip('/')}/{name}" if folder and name else name for folder, name in pairs]
+    return names
+
+
+def _id_columns(roles: Roles, paths: Sequence[Any], bare_ids: Sequence[Any]) -> tuple[int | None, int | None]:
+    """The columns of image ids and caption ids. A bare `id` is the image's, unless one image has several."""
+    if roles.bare_id is None:
+        return roles.image_id, roles.caption_id
+    is_the_images = roles.image_id is None
+    if is_the_images and roles.path is not None:
+        images, ids = codes_of(name_array(paths))[0], codes_of(name_array(bare_ids))[0]
+        pairs = np.unique(np.stack([images, ids])[:, (images >= 0) & (ids >= 0)], axis=1)
+        is_the_images = len(np.unique(pairs[0])) == pairs.shape[1]
+    if is_the_images:
+        return roles.bare_id, roles.caption_id
+    return roles.image_id, roles.bare_id if roles.caption_id is None else roles.caption_id
+
+
+def _typed_ids(cells: Sequence[str]) -> Sequence[Any]:
+    """Numbers, if all are written as numbers are: `007` is a name."""
+    matches = [_WHOLE_NUMBER.fullmatch(cell) for cell in cells]
+    if any(cell and not match for cell, match in zip(cells, matches, strict=True)):
+        return cells
+    return [int(match[1]) if match else None for match in matches]
+
+
+def _captions(columns: Sequence[Sequence[Any]], is_untyped: bool) -> tuple[Sequence[Any], NDArray[np.int64]]:
+    """All captions in row order, and how many each row has."""
+    if is_untyped:
+        columns = [list(map(_written_list, cells)) if mostly(_looks_like_list, cells) else cells for cells in columns]
+    if len(columns) == 1 and not {list, dict} & set(map(type, columns[0])):
+        return columns[0], np.ones(len(columns[0]), np.int64)
+    per_row = []
+    for cells in zip(*columns, strict=True):
+        # Images need not fill every caption column, but a row must fill one.
+        filled = [cell for cell in cells if cell not in (None, "")] or cells[:1]
+        per_row.append([text for cell in filled for text in (cell if type(cell) is list else [cell])])
+    return [_text_of(caption) for captions in per_row for caption in captions], lengths_of(per_row)
+
+
+def _text_of(caption: Any) -> Any:
+    if type(caption) is dict:
+        return next((caption[name] for name in _TEXT_FIELDS if name in caption), None)
+    return caption
+
+
+def _looks_like_list(cell: str) -> bool:
+    return cell.startswith(('["', "['", "[]")) and cell.endswith("]")
+
+
+def _written_list(cell: str) -> Any:
+    """A list of captions as pandas or a JSON writer leaves it in a cell."""
+    if not _looks_like_list(cell) or len(cell) > 5 * MAX_CAPTION_LENGTH:
+        return cell
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(cell, type=list[str])
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(cell)), type=list[str])
+    return cell
