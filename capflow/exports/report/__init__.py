@@ -1,0 +1,1 @@
+"""The report: one HTML file on a version that opens offline."""

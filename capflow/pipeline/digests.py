@@ -1,0 +1,96 @@
+"""Digests of inputs, remembered so that an unchanged file is not read again."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from capflow.config.file import CONFIG_NAME
+from capflow.files import reading, replacing, sha256_of
+from capflow.versions.folder import LATEST, VERSION_NAME
+
+MISSING = "missing"
+
+# A file can change again within one tick of its clock and keep its times; the coarsest clocks tick this slowly.
+_SETTLING_NS = 2 * 10**9
+
+
+def signature_of(paths: Iterable[str], base: Path) -> tuple[str, int]:
+    """A digest of the files' sizes, times and inodes, and the time of the newest change among them."""
+    digest, newest, prefix = hashlib.sha256(), 0, os.fspath(base)
+    for path in paths:
+        try:
+            stat = os.stat(os.path.join(prefix, path))  # noqa: PTH116, PTH118 - pathlib triples the time per picture
+        except (OSError, ValueError):
+            digest.update(b"missing;")
+            continue
+        newest = max(newest, stat.st_ctime_ns)
+        digest.update(
+            b"%b %d %d %d %d;" % (os.fsencode(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        )
+    return digest.hexdigest(), newest
+
+
+class _Memo(msgspec.Struct):
+    format: int = 1
+    digests: dict[str, tuple[str, str]] = {}
+
+
+class Digests:
+    def __init__(self, memo_path: Path) -> None:
+        self._path = memo_path
+        self._changed = False
+        try:
+            self._memo = msgspec.json.decode(memo_path.read_bytes(), type=_Memo)
+        except (FileNotFoundError, ValueError):
+            self._memo = _Memo()
+
+    def of(self, path: Path) -> str:
+        """A file's SHA-256 or, for a folder of captions, a digest of its names and texts."""
+        if not path.exists():
+            return MISSING
+        names = sorted(_files_below(path)) if path.is_dir() else None
+        signature, newest_change = signature_of([str(path)] if names is None else names, path)
+        remembered = self._memo.digests.get(str(path))
+        if remembered and remembered[0] == signature:
+            return remembered[1]
+        settled = time.time_ns() - newest_change > _SETTLING_NS
+        with reading(path):
+            digest = sha256_of(path) if names is None else _folder_digest(path, names)
+        if settled:
+            self._memo.digests[str(path)] = (signature, digest)
+            self._changed = True
+        return digest
+
+    def save(self) -> None:
+        if self._changed:
+            # Only time is lost where the memo cannot be kept, as for `status` on a read-only folder.
+            with suppress(OSError), replacing(self._path) as scratch:
+                scratch.write_bytes(msgspec.json.encode(self._memo))
+            self._changed = False
+
+
+def _files_below(root: Path) -> Iterator[str]:
+    """Without hidden files, and without what capflow writes where the dataset lies among its pictures."""
+    for folder, subfolders, names in os.walk(root):
+        is_dataset = CONFIG_NAME in names
+
+        def is_input(name: str, is_dataset: bool = is_dataset) -> bool:
+            ours = name in {CONFIG_NAME, LATEST, "exports", "report.html"} or VERSION_NAME.fullmatch(name)
+            return not name.startswith(".") and not (is_dataset and ours)
+
+        subfolders[:] = filter(is_input, subfolders)
+        prefix = os.path.relpath(folder, root)
+        yield from (f"{prefix}/{name}" for name in names if is_input(name))
+
+
+def _folder_digest(root: Path, names: list[str]) -> str:
+    digest = hashlib.sha256()
+    for name in names:
+        text = sha256_of(root / name) if name.lower().endswith(".txt") else ""
+        digest.update(os.fsencode(f"{name}\0{text}\0"))
+    return digest.hexdigest()

@@ -1,0 +1,103 @@
+"""The steps that look for faults in captions and pictures, shared by a build and by `capflow check`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.captions.reading import Reading, read_captions
+from capflow.config.settings import Settings, sources
+from capflow.config.values import Source
+from capflow.errors import DataError
+from capflow.findings import Finding, error
+from capflow.images.duplicates import duplicate_groups
+from capflow.images.filling import check_pictures, size_findings
+from capflow.images.locating import picture_paths
+from capflow.splits.assignment import assign_splits, supplies_every_split
+
+
+class Examination(NamedTuple):
+    images: int
+    captions: int
+    findings: list[Finding]
+
+
+def examine(folder: Path, settings: Settings, workers: int, progress: Callable[[int, int], None]) -> Examination:
+    """Go as far as a build would, on past every fault that leaves something to look at, and write nothing."""
+    reading = read_sources(folder, settings)
+    if reading.table is None:
+        return Examination(0, 0, reading.findings)
+    images, findings = reading.table.images, list(reading.findings)
+    try:
+        if settings.images:
+            paths = locate_pictures(images, sources(settings.images, folder))
+            faults, index = check_pictures(paths, workers, progress)
+            findings += picture_findings(images, index, faults, paths)
+            images = with_pictures(images, index).filter(index["ok"])
+        if len(images):
+            replace = settings.split is not None and supplies_every_split(images)
+            findings += assign_splits(images, settings, replace_supplied=replace).findings
+    except DataError as fault:
+        findings += fault.findings
+    return Examination(len(reading.table.images), len(reading.table.captions), findings)
+
+
+def read_sources(folder: Path, settings: Settings) -> Reading:
+    return read_captions(
+        sources(settings.captions, folder),
+        roots=sources(settings.images, folder),
+        split_lists=sources(settings.split_lists, folder),
+        tokenizer=settings.tokenizer,
+        image_column=settings.image_column,
+        caption_columns=settings.caption_columns,
+        encoding=settings.encoding,
+    )
+
+
+def locate_pictures(images: pa.Table, roots: Sequence[Source]) -> list[str]:
+    faults = [
+        error("missing-folder", "there is no such folder of pictures; correct --images", file=root.path)
+        for root in roots
+        if not root.path.is_dir()
+    ]
+    if nameless := images["file_path"].null_count:
+        first = images["key"].filter(images["file_path"].is_null())[0].as_py()
+        message = f"{nameless:,} images, such as {first}, have no file name; add the names, or leave out --images"
+        faults.append(error("no-file-name", message, where=first))
+    if faults:
+        raise DataError(faults)
+    return picture_paths(images, roots)
+
+
+def picture_findings(images: pa.Table, index: pa.Table, faults: dict[int, Finding], paths: list[str]) -> list[Finding]:
+    named = [msgspec.structs.replace(fault, where=images["key"][at].as_py()) for at, fault in faults.items()]
+    widths, heights = (np.asarray(images[name].fill_null(0)) for name in ("width", "height"))
+    return named + size_findings(index, widths, heights, paths)
+
+
+def with_pictures(images: pa.Table, index: pa.Table) -> pa.Table:
+    """Add what decoding found. Sizes become those of the picture as shown, which is how it is stored."""
+    for name in ("width", "height"):
+        images = images.set_column(images.column_names.index(name), name, index[name])
+    return (
+        images.append_column("picture", pa.array(np.arange(len(images))))
+        .append_column("duplicate_group", pa.array(duplicate_groups(index)))
+        .append_column("sha256", index["sha256"].cast(pa.binary()))
+    )
+
+
+def tolerated(findings: list[Finding]) -> list[Finding]:
+    """The findings as they stand under `--skip-bad`, where an error only leaves its record out."""
+    return [
+        msgspec.structs.replace(finding, severity="warning", message=f"left out: {_without_flag(finding.message)}")
+        if finding.severity == "error"
+        else finding
+        for finding in findings
+    ]
+
+
+def _without_flag(message: str) -> str:
+    return message.replace(", or pass --skip-bad", "")

@@ -1,0 +1,24 @@
+"""Building datasets for tests: the real stages, without Dagster's seconds of start-up."""
+
+import json
+import uuid
+from pathlib import Path
+
+from capflow.config.file import save_settings
+from capflow.pipeline.running import RunOptions, run_stage
+from capflow.pipeline.workspace import Workspace
+
+
+def run_stages(folder, *, fresh=False):
+    """Bring every stage up to date, and return the names of those that were built."""
+    options = RunOptions(fresh=uuid.uuid4().hex if fresh else None)
+    return [name for name in Workspace(folder).stages if not run_stage(folder, name, options).reused]
+
+
+def build(folder, *, fresh=False, **settings):
+    """Save the settings, as `capflow.toml` has them, and build."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_settings(folder, json.loads(json.dumps(settings, default=str)))
+    run_stages(folder, fresh=fresh)
+    return folder
