@@ -11,7 +11,8 @@ from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
 from capflow.findings import error
 
-PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?\s*$", re.IGNORECASE)
+EXTENSION = r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?"
+PICTURE_NAME = re.compile(rf"{EXTENSION}\s*$", re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
 _SAMPLE = 200
 

@@ -12,8 +12,12 @@ import pyarrow as pa
 
 from capflow.captions.arrays import sliced_text
 from capflow.captions.draft import Draft, not_captions
+from capflow.captions.forms.delimited import read_text_table
+from capflow.captions.forms.folder import read_folder
 from capflow.captions.forms.json_file import read_json
 from capflow.captions.forms.naming import Choice
+from capflow.captions.forms.parquet import read_parquet
+from capflow.captions.forms.workbook import read_workbook
 from capflow.captions.limits import check_expansion
 from capflow.errors import DataError
 from capflow.files import decode_text, reading

@@ -1,0 +1,129 @@
+"""Text tables with commas, tabs, semicolons or pipes, and Flickr's token files."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from capflow.captions.draft import Draft, Place, not_captions
+from capflow.captions.forms.grid import header_among, rows_of_grid, trimmed
+from capflow.captions.forms.naming import EXTENSION, PICTURE_NAME, Choice, is_picture, mostly
+from capflow.captions.forms.rows import Rows, read_rows
+from capflow.errors import DataError
+from capflow.findings import Finding, error
+
+_FORMS = {"\t": "TSV", "|": "pipe-separated table", ";": "semicolon-separated table", ",": "CSV"}
+_FLICKR_LINE = re.compile(r"([^\t,;|\"]+?#\d+)(?:[\t ]+(.*))?")
+_MAP_LINE = re.compile(r"(\S+) \d+")
+_SAMPLE = 200
+_MOST_BROKEN_QUOTES = 100
+
+
+def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    sample = [line[:2000] for line in lines[: 10 * _SAMPLE] if line.strip()][:_SAMPLE]
+    if choice.image is None and not choice.captions and mostly(_is_flickr_line, sample):
+        return read_rows(_flickr_rows(path, lines), choice)
+    if mostly(lambda line: bool((match := _MAP_LINE.fullmatch(line)) and is_picture(match[1])), sample):
+        raise not_captions(path, "a list of pictures with numbers", "for a map file, use `capflow check-map`")
+
+    if hint := re.fullmatch(r'"?sep=([\t|;,])"?[\t|;, ]*', lines[0]):
+        separator, lines[0] = hint[1], ""
+    else:
+        separator = _find_separator(path, sample, choice)
+    grid, numbers = [], []
+    unread: list[Finding] = []
+    for number, cells in _records(path, lines, separator, unread):
+        if row := trimmed(cells):
+            grid.append(row)
+            numbers.append(number)
+    if unread and not grid:
+        raise DataError(unread)
+    rows = rows_of_grid(_FORMS[separator], grid, numbers, lambda line: Place(path, line, None), choice, unread)
+    return read_rows(rows, choice)
+
+
+def _is_flickr_line(line: str) -> bool:
+    match = _FLICKR_LINE.fullmatch(line.strip())
+    return bool(match and match[2] and match[2][0] != '"' and (" " not in match[1] or PICTURE_NAME.search(match[1])))
+
+
+def _flickr_rows(path: Path, lines: list[str]) -> Rows:
+    """Quotes and tabs after the name are part of the caption."""
+    names, captions, numbers, unread = [], [], [], []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if match := _FLICKR_LINE.fullmatch(line):
+            names.append(match[1])
+            captions.append(match[2] or "")
+            numbers.append(number)
+        elif line and (names or PICTURE_NAME.search(line.split()[0])):
+            message = "this line is not `name.jpg#0`, a tab and a caption; correct it, or pass --skip-bad"
+            unread.append(error("unparsable", message, file=path, line=number, where="column 1"))
+    if not names:
+        raise DataError(unread) if unread else not_captions(path, "text without image names")
+    columns = [names, captions]
+    return Rows(
+        path, "Flickr tokens", ["image", "caption"], columns, lambda row: Place(path, numbers[row], None), unread=unread
+    )
+
+
+def _find_separator(path: Path, sample: list[str], choice: Choice) -> str:
+    """The one that shows a known header; else that sets picture names apart; else that cuts most rows alike."""
+
+    def merit(separator: str) -> tuple[bool, bool, float]:
+        rows = [trimmed(cells) for _, cells in _records(path, sample, separator, [])]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        names_pictures = mostly(lambda row: len(row) > 1 and any(map(is_picture, row)), rows)
+        alike = max(widths.values(), default=0) / max(len(rows), 1)
+        is_table = alike > 0.5
+        return header_among(rows, choice) is not None, names_pictures, alike if is_table or names_pictures else 0
+
+    merits = {separator: merit(separator) for separator in _FORMS}
+    best = max(merits, key=merits.__getitem__)
+    if not any(merits[best]):
+        if mostly(is_picture, sample):
+            raise not_captions(path, "a list of pictures", "if it is a split, pass it as --split-list NAME=FILE")
+        raise not_captions(path, "text without columns", "put the image's name and a tab before each caption")
+    return best
+
+
+def _records(path: Path, lines: list[str], separator: str, unread: list[Finding]) -> Iterator[tuple[int, list[str]]]:
+    """Each record with its first line's number. A line with stray quotes is read alone, and spoils no other."""
+    swallowed_row = re.compile(rf"\n[^\n]{{0,300}}?{EXTENSION}\"? *{re.escape(separator)}", re.IGNORECASE)
+    at = broken = 0
+    while at < len(lines):
+        start, line = at, lines[at]
+        at += 1
+        if '"' not in line:
+            yield at, line.split(separator)
+            continue
+        following = (lines[number] + "\n" for number in range(start, len(lines)))
+        reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells: list[str] | None = next(reader)
+        except csv.Error:
+            cells = None
+        if cells is not None and (reader.line_num == 1 or not any(map(swallowed_row.search, cells))):
+            at = start + reader.line_num
+            yield start + 1, cells
+            continue
+        broken += reader.line_num > _SAMPLE
+        cells = _loosely_quoted(line, separator)
+        if cells is not None:
+            yield at, cells
+        else:
+            column = line.rindex('"') + 1
+            message = f"the quote at column {column} is never closed; close it, or pass --skip-bad"
+            unread.append(error("unparsable", message, file=path, line=at, where=f"column {column}"))
+        if broken > _MOST_BROKEN_QUOTES:
+            message = "too many quotes are never closed to read on; export the table again"
+            raise DataError([*unread, error("unparsable", message, file=path, line=at)])
+
+
+def _loosely_quoted(line: str, separator: str) -> list[str] | None:
+    """Cells of a line typed by hand. Tab- and pipe-separated files often give quotes no meaning at all."""
+    if separator in ",;" and line.count('"') % 2:
+        return None
+    cell = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?:{re.escape(separator)})|([^{separator}]*+){re.escape(separator)}')
+    return [quoted.replace('""', '"') or plain for quoted, plain in cell.findall(line + separator)]

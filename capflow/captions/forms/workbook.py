@@ -1,0 +1,88 @@
+"""Excel workbooks: the first sheet that holds captions."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from capflow.captions.draft import Draft, Place, not_captions
+from capflow.captions.forms.grid import rows_of_grid, trimmed
+from capflow.captions.forms.naming import Choice
+from capflow.captions.forms.rows import read_rows
+from capflow.captions.limits import MAX_COLUMNS, check_expansion
+from capflow.errors import DataError
+from capflow.findings import error, warning
+
+_Sheet = tuple[str, list[list[str]], list[int]]
+_LAST_ROW = 1 << 20
+
+
+def read_workbook(path: Path, choice: Choice) -> Draft:
+    drafts, faults = {}, []
+    for title, grid, numbers in _sheets(path):
+
+        def place_of(row: int, title: str = title) -> Place:
+            return Place(path, row, f"sheet {title}, row {row}")
+
+        try:
+            drafts[title] = read_rows(rows_of_grid("XLSX", grid, numbers, place_of, choice, []), choice)
+        except DataError as fault:
+            faults.append((len(grid), fault))
+    if not drafts:
+        raise max(faults, key=lambda fault: fault[0])[1] if faults else not_captions(path, "an empty workbook")
+    first, *others = sorted(drafts, key=lambda title: any(f.code == "guessed-column" for f in drafts[title].findings))
+    for title in others:
+        message = f"only the sheet {first!r} is read, not {title!r}; save that one as a file of its own to use it too"
+        drafts[first].findings.append(warning("unread-sheet", message, file=path))
+    return drafts[first]
+
+
+def _sheets(path: Path) -> list[_Sheet]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if "xl/workbook.xml" not in archive.namelist():
+                raise not_captions(path, "a zip archive or a document", "unpack it, or save it as XLSX or CSV")
+            check_expansion(path, path.stat().st_size, sum(member.file_size for member in archive.infolist()))
+        # openpyxl warns of styles and extensions that it skips, none of which matter here.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return [sheet for sheet in _read_sheets(path, book) if sheet[1]]
+    except DataError:
+        raise
+    except Exception as fault:  # openpyxl passes on whatever its zip and XML readers raise
+        message = f"the workbook is damaged ({type(fault).__name__}); open it and save it again, as XLSX or CSV"
+        raise DataError(error("unparsable", message, file=path)) from None
+
+
+def _read_sheets(path: Path, book: Any) -> Iterator[_Sheet]:
+    stored, expanded = path.stat().st_size, 0
+    for sheet in book.worksheets:
+        # Many writers state a wrong size for the sheet.
+        sheet.reset_dimensions()
+        grid, numbers = [], []
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            if number > _LAST_ROW:
+                raise not_captions(path, "a workbook with more rows than Excel allows")
+            if row := trimmed(list(map(_as_shown, cells[: MAX_COLUMNS + 1]))):
+                grid.append(row)
+                numbers.append(number)
+                # One stored string can fill any number of cells.
+                expanded += sum(map(len, row))
+                check_expansion(path, stored, expanded)
+        yield sheet.title, grid, numbers
+
+
+def _as_shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if type(value) is str:
+        return value.replace("_x000D_", "").replace("\r\n", "\n")
+    if type(value) in (int, float) and value % 1 == 0:
+        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 1
+        return str(int(value)).zfill(digits)
+    return str(value)
