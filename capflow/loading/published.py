@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.table import FIELD_PREFIX, CaptionTable
+from capflow.captions.arrays import to_numpy
+from capflow.captions.table import FIELD_PREFIX, read_table
 from capflow.errors import DataError
 from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents, read_only
@@ -38,7 +39,8 @@ class PublishedContents(Contents):
         if self.vocab.fingerprint != self.manifest.vocab_fingerprint:
             raise self._mismatch("was made with another vocabulary than manifest.json names")
         self._check_sizes()
-        self.table = CaptionTable.load(folder)
+        self.images = read_table(folder / "images.arrow")
+        self._captions = read_table(folder / "captions.arrow")
         names = self.manifest.counts.splits
         self.splits = {name: read_only(np.load(folder / "splits" / f"{name}.npy")) for name in names}
         self.store = PictureStore(folder / "pictures") if (folder / "pictures").is_dir() else None
@@ -49,28 +51,26 @@ class PublishedContents(Contents):
 
     @cached_property
     def ids(self) -> NDArray[Any]:
-        column = self.table.images["id"]
-        return np.asarray(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
+        column = self.images["id"]
+        return to_numpy(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
 
     @cached_property
     def picture_rows(self) -> NDArray[np.int64]:
-        return np.asarray(self.table.images["picture"])
+        return to_numpy(self.images["picture"])
 
     def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]:
-        column = self.table.images["file_path"]
+        column = self.images["file_path"]
         return [column[position].as_py() for position in positions.tolist()]
 
     def pictures(self, positions: NDArray[np.int64]) -> NDArray[np.uint8] | None:
         return self.store.read(self.picture_rows[positions]) if self.store and self.store.size else None
 
     def image_table(self) -> pa.Table:
-        """Sizes are those of the pictures as shown, where these were read; a source's own fields keep their names."""
-        images = self.table.images
+        """A source's own field keeps its prefix only where one of ours has its name."""
+        images = self.images
         columns = {name: images[name] for name in ("id", "file_path", "split", "partition", "width", "height")}
         columns |= {name: images[name] for name in ("caption_count", "source_id", "root")}
         if self.store:
-            index = self.store.index.select(["width", "height", "sha256"]).take(images["picture"])
-            columns |= {name: index[name] for name in index.column_names}
             columns["duplicate_group"] = images["duplicate_group"]
         for name in images.column_names:
             if name.startswith(FIELD_PREFIX):
@@ -79,10 +79,8 @@ class PublishedContents(Contents):
         return pa.table(columns)
 
     def caption_table(self) -> pa.Table:
-        captions = self.table.captions
-        image_ids = self.table.images["id"].take(
-            np.repeat(np.arange(len(self.table.images)), self.table.caption_counts)
-        )
+        captions = self._captions
+        image_ids = self.images["id"].take(np.repeat(np.arange(len(self.images)), self.images["caption_count"]))
         rows = np.arange(len(captions))
         return pa.table({"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows})
 

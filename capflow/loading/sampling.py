@@ -23,10 +23,11 @@ class Step(NamedTuple):
 def scrambled(numbers: NDArray[np.int64], *keys: object) -> NDArray[np.uint64]:
     """SplitMix64's output for each number. It is one-to-one, so sorting by it has no ties."""
     salt = int.from_bytes(hashlib.sha256("/".join(map(str, keys)).encode()).digest()[:8], "little")
-    bits = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
+    bits: NDArray[np.uint64] = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def shuffled(images: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:

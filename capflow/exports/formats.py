@@ -1,0 +1,45 @@
+"""Exporting a published version in another tool's format."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from capflow.config.values import Source
+from capflow.errors import DataError, UsageError
+from capflow.exports.caption_files import write_coco, write_karpathy, write_parquet
+from capflow.exports.exported import Exported
+from capflow.exports.output import Output
+from capflow.exports.shards import write_webdataset
+from capflow.exports.trainer_files import write_neuraltalk2, write_scst
+from capflow.loading.dataset import Dataset
+from capflow.versions.folder import version_folders
+
+WRITERS: dict[str, Callable[[Exported, Path], None]] = {
+    "coco": write_coco,
+    "karpathy": write_karpathy,
+    "parquet": write_parquet,
+    "webdataset": write_webdataset,
+    "neuraltalk2": write_neuraltalk2,
+    "scst": write_scst,
+}
+
+
+def export(dataset: Dataset, to: str, out: Path, roots: Sequence[Source] = ()) -> list[Path]:
+    """Write `dataset` into the folder `out`, and return the files. `roots` hold the original pictures."""
+    if to not in WRITERS:
+        raise UsageError(f"there is no export format {to!r}; choose from {', '.join(WRITERS)}")
+    if dataset.folder is None:
+        raise UsageError("only a dataset that capflow built can be exported; build one from the caption file")
+    for version in [dataset.folder, *version_folders(dataset.folder.parent).values()]:
+        if out.resolve().is_relative_to(version):
+            raise UsageError(f"{out} is inside a published version, which never changes; export to another folder")
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file; name a folder to export into")
+    exported, output = Exported(dataset.folder, roots), Output(out, to)
+    try:
+        with output.writing() as staging:
+            WRITERS[to](exported, staging)
+    except OSError as fault:
+        raise DataError(
+            f"cannot export to {out} ({fault.strerror or fault}); check its permissions and free space"
+        ) from None
+    return output.files
