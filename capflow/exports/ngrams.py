@@ -13,7 +13,7 @@ from capflow.captions.tokens import Tokens
 from capflow.files import replacing
 from capflow.vocab.labels import encode_whole
 from capflow.vocab.vocabulary import Vocabulary
-from capflow.vocab.words import Replacement
+from capflow.vocab.words import replace_words
 
 END_WORD = "<eos>"
 LONGEST = 4
@@ -48,7 +48,7 @@ def write_ngrams(vocab: Vocabulary, table: CaptionTable, split: str, prefix: Pat
     runs = [word.split() for word in captions.words]
     words = captions.words
     if any(run != [word] for run, word in zip(runs, words, strict=True)):
-        respaced = Replacement.of_texts(runs).apply(captions)
+        respaced = replace_words(captions, Tokens.from_lists(runs))
         words, of_words = respaced.words, list(_frequencies(respaced, owners))
 
     words_path, ids_path = ngram_paths(prefix)

@@ -1,6 +1,5 @@
 """The work of the four original commands. Each returns a summary for the terminal."""
 
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -71,4 +70,5 @@ def make_reference(sources: list[Path], path: Path) -> list[str]:
 
 
 def _split_sizes(table: CaptionTable) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in Counter(table.images["split"].to_pylist()).most_common(8))
+    sizes = table.images["split"].value_counts()[:8].to_pylist()
+    return ", ".join(f"{size['values']} {size['counts']:,}" for size in sizes)

@@ -1,14 +1,17 @@
 """The info JSON, byte for byte as `json.dump` writes it in the original scripts."""
 
 import json
-from json.encoder import encode_basestring_ascii
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from capflow.captions.arrays import text_scalar
 from capflow.vocab.vocabulary import Vocabulary
 
 IMAGE_KEYS = ("split", "file_path", "id", "width", "height")
+
+_ESCAPED_IN_JSON = r'[^ -~]|["\\]'
 
 
 def write_info(path: Path, vocab: Vocabulary, images: pa.Table) -> None:
@@ -22,13 +25,12 @@ def write_info(path: Path, vocab: Vocabulary, images: pa.Table) -> None:
 
 
 def _records(images: pa.Table) -> str:
-    if any(column.null_count for column in images.columns):
+    """Arrow joins values that JSON writes as they are, in a fifth of the time that dumping dicts takes."""
+    texts = [column.cast(pa.large_string()) for column in images.columns]
+    if any(text.null_count or pc.any(pc.match_substring_regex(text, _ESCAPED_IN_JSON)).as_py() for text in texts):
         records = [{key: value for key, value in image.items() if value is not None} for image in images.to_pylist()]
         return json.dumps(records)[1:-1]
-    # Filling one pattern takes a third of the time that building and dumping dicts does.
-    pattern = "{" + ", ".join(f'"{key}": %s' for key in images.column_names) + "}"
-    columns = [
-        column.to_pylist() if pa.types.is_integer(column.type) else map(encode_basestring_ascii, column.to_pylist())
-        for column in images.columns
-    ]
-    return ", ".join(map(pattern.__mod__, zip(*columns, strict=True)))
+    fields = [f'"{field.name}": ' + ("|" if pa.types.is_integer(field.type) else '"|"') for field in images.schema]
+    between = [text_scalar(part) for part in ("{" + ", ".join(fields) + "}").split("|")]
+    parts = [part for pair in zip(between, texts, strict=False) for part in pair]
+    return ", ".join(pc.binary_join_element_wise(*parts, between[-1], text_scalar("")).to_pylist())

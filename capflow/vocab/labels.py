@@ -1,15 +1,16 @@
 """Captions as rows of token ids. Each distinct word is spelled once; the rest is gathering."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import Tokens
+from capflow.captions.tokens import Tokens, offsets_of
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.vocabulary import Vocabulary
-from capflow.vocab.words import Replacement, blocks, sums_per_caption, uses_per_word
+from capflow.vocab.words import blocks, replace_in_block, replace_words, uses_per_word
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,13 @@ def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
     full_lengths, unknown_counts, split_words = np.zeros((3, len(tokens)), np.int64)
     token_counts = np.zeros(len(vocab) + 1, np.int64)
     np.add.at(token_counts, spelling.ids, np.repeat(uses, spelling.lengths))
-    unk_id = vocab.unk_id
-    any_broken = broken.any()
+    unknown = np.arange(len(token_counts)) == vocab.unk_id
     for captions, block in blocks(entries):
-        whole = spelling.apply_to_block(block)
+        whole = replace_in_block(block, spelling)
         full_lengths[captions] = whole.lengths
+        unknown_counts[captions] = whole.count_of(unknown & (token_counts > 0))
+        split_words[captions] = block.count_of(broken)
         _fill_rows(rows[captions], whole)
-        if unk_id and token_counts[unk_id]:
-            unknown_counts[captions] = np.diff(np.flatnonzero(whole.ids == unk_id).searchsorted(whole.offsets))
-        if any_broken:
-            split_words[captions] = sums_per_caption(block, broken)
     continues = np.array([vocab.codes is not None and token.endswith(CONTINUED) for token in spelling.words])
     cut_mid_word = (full_lengths > max_length) & continues[rows[:, -1]]
     lengths = np.minimum(full_lengths, max_length).astype(np.uint32)
@@ -54,19 +52,18 @@ def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
 def encode_whole(vocab: Vocabulary, tokens: Tokens) -> Tokens:
     """The captions uncut. `ids` are the vocabulary's own, so `words` has a filler at place 0."""
     entries = vocab._speller.entries(tokens)
-    return _spell(vocab, entries, uses_per_word(entries))[0].apply(entries)
+    return replace_words(entries, _spell(vocab, entries, uses_per_word(entries))[0])
 
 
-def _spell(vocab: Vocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Replacement, NDArray[np.int8]]:
-    """The ids of each word that is used, and a 1 for each that had to be broken further."""
+def _spell(vocab: Vocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
+    """The ids of each word, with none for an unused one, and which words had to be broken further."""
     used = np.flatnonzero(uses)
     spellings = vocab._speller.spell([entries.words[word] for word in used.tolist()])
-    runs: list[list[int]] = [[]] * len(uses)
-    for word, ids in zip(used.tolist(), spellings.ids, strict=True):
-        runs[word] = ids
-    broken = np.zeros(len(uses), np.int8)
-    broken[used[spellings.broken]] = 1
-    return Replacement(runs, ["", *vocab.tokens]), broken
+    lengths, broken = np.zeros(len(uses), np.int64), np.zeros(len(uses), np.bool_)
+    lengths[used] = list(map(len, spellings.ids))
+    broken[used[spellings.broken]] = True
+    ids = np.fromiter(chain.from_iterable(spellings.ids), np.int32)
+    return Tokens(["", *vocab.tokens], ids, offsets_of(lengths)), broken
 
 
 def _fill_rows(rows: NDArray[np.uint32], whole: Tokens) -> None:

@@ -6,7 +6,7 @@ from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.vocab.merges import learn_codes
 from capflow.vocab.segmenting import Segmenter
-from capflow.vocab.spelling import UNK
+from capflow.vocab.spelling import UNK, Speller
 from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import count_words, join_padded_captions, split_as_subword_nmt
 
@@ -23,11 +23,14 @@ def learn_vocabulary(tokens: Tokens, spec: VocabSpec, tokenizer: str, *, always_
     words = split_as_subword_nmt(tokens)
     counts = count_words(words)
     codes, pieces = learn_codes(counts, spec.number)
+    segmenter = Segmenter(codes, dict(zip(counts, pieces, strict=True)))
     entries = join_padded_captions(words)
     if entries is not words:
         counts = count_words(entries)
-        pieces = Segmenter(codes).segment(list(counts))
-    return Vocabulary([*_by_falling_count(pieces, counts.values()), UNK], str(codes), tokenizer)
+        pieces = segmenter.segment(list(counts))
+    vocab = Vocabulary([*_by_falling_count(pieces, counts.values()), UNK], str(codes), tokenizer)
+    vocab._speller = Speller(vocab.tokens, segmenter)
+    return vocab
 
 
 def extend_vocabulary(vocab: Vocabulary, tokens: Tokens, spec: VocabSpec) -> Vocabulary:

@@ -8,15 +8,19 @@ from capflow.vocab.symbols import Symbols
 
 
 class Segmenter:
-    def __init__(self, codes: Codes) -> None:
+    def __init__(self, codes: Codes, already_cut: dict[str, list[str]] | None = None) -> None:
+        """`already_cut` spares the work for the words that the codes have just been learned from."""
         self._codes = codes
+        self._already_cut = already_cut or {}
         # Of repeated merges the first sets the rank.
         self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(codes.merges)))}
 
     def segment(self, entries: Sequence[str]) -> list[list[str]]:
         """The pieces of each entry: a word or, if it holds a space, a whole caption (see `join_padded_captions`)."""
-        words = list(dict.fromkeys(filter(None, " ".join(entries).split(" "))))
-        pieces = dict(zip(words, self._segment_words(words), strict=True))
+        words = dict.fromkeys(filter(None, " ".join(entries).split(" ")))
+        pieces = {word: self._already_cut.get(word, []) for word in words}
+        uncut = [word for word in words if not pieces[word]]
+        pieces.update(zip(uncut, self._segment_words(uncut), strict=True))
         return [pieces.get(entry) or _trimmed_caption(entry, pieces) for entry in entries]
 
     def _segment_words(self, words: Sequence[str]) -> list[list[str]]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from capflow.captions.tokens import Tokens
 from capflow.errors import DataError
 from capflow.findings import error
-from capflow.vocab.codes import Codes
 from capflow.vocab.segmenting import Segmenter
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.words import join_padded_captions, split_as_subword_nmt
@@ -22,10 +21,10 @@ class Spellings(NamedTuple):
 
 
 class Speller:
-    def __init__(self, tokens: Sequence[str], codes: Codes | None) -> None:
+    def __init__(self, tokens: Sequence[str], segmenter: Segmenter | None) -> None:
         # A token that has two ids is written with the later one, as in the original scripts.
         self.ids = {token: number for number, token in enumerate(tokens, 1)}
-        self.segmenter = None if codes is None else Segmenter(codes)
+        self.segmenter = segmenter
         self._longest = max(map(len, tokens), default=0)
 
     def entries(self, tokens: Tokens) -> Tokens:

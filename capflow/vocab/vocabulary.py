@@ -10,6 +10,7 @@ from typing import SupportsIndex
 from capflow.captions.tokenizers import TOKENIZER_VERSION, tokenize
 from capflow.errors import UsageError
 from capflow.vocab.codes import Codes
+from capflow.vocab.segmenting import Segmenter
 from capflow.vocab.spelling import UNK, Speller
 from capflow.vocab.symbols import CONTINUED
 
@@ -62,4 +63,4 @@ class Vocabulary:
 
     @cached_property
     def _speller(self) -> Speller:
-        return Speller(self.tokens, None if self.codes is None else Codes.parse(self.codes))
+        return Speller(self.tokens, None if self.codes is None else Segmenter(Codes.parse(self.codes)))

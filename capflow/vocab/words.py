@@ -1,8 +1,7 @@
 """Work on the words of all captions at once: counting them, and replacing each by a run of others."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ _WHITESPACE = re.compile(r"\s")
 
 def blocks(tokens: Tokens) -> Iterator[tuple[slice, Tokens]]:
     """Consecutive runs of captions, each with its place in the whole."""
-    step = max(1, BLOCK_TOKENS * len(tokens) // max(1, len(tokens.ids)))
+    step = max(1, max(BLOCK_TOKENS, len(tokens.words)) * len(tokens) // max(1, len(tokens.ids)))
     for start in range(0, len(tokens), step):
         offsets = tokens.offsets[start : start + step + 1]
         block = Tokens(tokens.words, tokens.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -41,35 +40,22 @@ def count_words(tokens: Tokens) -> dict[str, int]:
     return dict(zip([tokens.words[word] for word in order.tolist()], uses[order].tolist(), strict=True))
 
 
-def sums_per_caption(tokens: Tokens, per_word: NDArray[np.integer]) -> NDArray[np.int64]:
-    return np.diff(offsets_of(per_word.take(tokens.ids))[tokens.offsets])
+def replace_in_block(block: Tokens, runs: Tokens) -> Tokens:
+    """Put `runs[w]` in the place of each word `w`."""
+    old = block.ids.astype(np.intp)
+    lengths = runs.lengths.take(old)
+    if (lengths == 1).all():
+        return Tokens(runs.words, runs.ids.take(runs.offsets.take(old)), block.offsets)
+    offsets = offsets_of(lengths)
+    positions = np.repeat(runs.offsets.take(old) - offsets[:-1], lengths)
+    positions += np.arange(len(positions))
+    return Tokens(runs.words, runs.ids.take(positions), offsets[block.offsets])
 
 
-class Replacement:
-    """Word `w` is to become `runs[w]`, a run of positions in `words`."""
-
-    def __init__(self, runs: Sequence[Sequence[int]], words: list[str]) -> None:
-        self.words = words
-        self.lengths = np.fromiter(map(len, runs), np.int64, len(runs))
-        self.ids = np.fromiter(chain.from_iterable(runs), np.int32)
-        self._starts = offsets_of(self.lengths)
-
-    @classmethod
-    def of_texts(cls, runs: Sequence[Sequence[str]]) -> "Replacement":
-        numbers: dict[str, int] = {}
-        numbered = [[numbers.setdefault(word, len(numbers)) for word in run] for run in runs]
-        return cls(numbered, list(numbers))
-
-    def apply_to_block(self, block: Tokens) -> Tokens:
-        old = block.ids.astype(np.intp)
-        lengths = self.lengths.take(old)
-        ids = self.ids.take(run_positions(self._starts.take(old), lengths))
-        return Tokens(self.words, ids, offsets_of(lengths)[block.offsets])
-
-    def apply(self, tokens: Tokens) -> Tokens:
-        parts = [self.apply_to_block(block) for _, block in blocks(tokens)] or [tokens]
-        ids = np.concatenate([part.ids for part in parts])
-        return Tokens(self.words, ids, offsets_of(np.concatenate([part.lengths for part in parts])))
+def replace_words(tokens: Tokens, runs: Tokens) -> Tokens:
+    parts = [replace_in_block(block, runs) for _, block in blocks(tokens)] or [tokens]
+    ids = np.concatenate([part.ids for part in parts])
+    return Tokens(runs.words, ids, offsets_of(np.concatenate([part.lengths for part in parts])))
 
 
 def split_as_subword_nmt(tokens: Tokens) -> Tokens:
@@ -83,7 +69,7 @@ def split_as_subword_nmt(tokens: Tokens) -> Tokens:
         [word for line in token.splitlines(keepends=True) for word in line.strip("\r\n ").split(" ") if word]
         for token in tokens.words
     ]
-    return Replacement.of_texts(runs).apply(tokens)
+    return replace_words(tokens, Tokens.from_lists(runs))
 
 
 def join_padded_captions(words: Tokens) -> Tokens:

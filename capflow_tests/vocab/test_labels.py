@@ -151,9 +151,9 @@ def test_bad_label_files_are_named_with_their_fault(label_path, tmp_path):
 
 
 @pytest.mark.parametrize("width", [3, None])
-@pytest.mark.parametrize("image_id", [2**53 - 1, 'a"%s'])
+@pytest.mark.parametrize("image_id", [2**53 - 1, "a|%s", 'a"', "a\\", "\x7f", "a\n", "é😀"])
 def test_the_info_json_is_what_json_dump_writes(tmp_path, image_id, width):
-    image = {"split": "restval", "file_path": 'é/😀 "\\\x7f\n.jpg', "id": image_id, "width": width}
+    image = {"split": "restval", "file_path": "val/a b.jpg", "id": image_id, "width": width}
     write_info(tmp_path / "info.json", VOCAB, pa.Table.from_pylist([{"key": "k", **image}] * 9000))
     images = [{key: value for key, value in image.items() if value is not None}] * 9000
     expected = json.dumps({"ix_to_word": VOCAB.ix_to_word, "images": images, "bpe": VOCAB.codes})
