@@ -38,23 +38,32 @@ JOINTS = ["head", "neck", "hip", "left_hand", "right_hand", "left_foot", "right_
 SKELETON = [[1, 2], [2, 3], [2, 4], [2, 5], [3, 6], [3, 7]]
 
 WITH_ROBOT = [
-    "A robot stands {side} of a {colour} {shape} on the {ground}.",
+    "A robot {stands} {side} of a {colour} {shape} on the {ground}.",
     "A {colour} {shape} and a robot on the {ground} {time}.",
-    "A robot next to a {colour} {shape} {time}.",
-    "There is a {colour} {shape} on the {ground}, with a robot beside it.",
-    "A {colour} {shape} lies on the {ground} near a robot.",
-    "A robot has found a {colour} {shape} on the {ground} {time}.",
-    "The robot is {side} of the {colour} {shape}.",
+    "A robot {stands} {near} a {colour} {shape} {time}.",
+    "There is a {colour} {shape} on the {ground}, with a robot {near} it.",
+    "A {colour} {shape} {lies} on the {ground} {near} a robot.",
+    "A robot has {found} a {colour} {shape} on the {ground} {time}.",
+    "The robot {stands} {side} of the {colour} {shape} {time}.",
 ]
 WITHOUT_ROBOT = [
-    "A {colour} {shape} on the {ground} {time}.",
-    "A {colour} {shape} lies alone on the {ground}.",
-    "There is a {colour} {shape} on the {ground} {time}.",
-    "Someone left a {colour} {shape} on the {ground}.",
-    "A single {colour} {shape} {time}.",
-    "The {shape} on the {ground} is {colour}.",
-    "A drawing of a {colour} {shape} {time}.",
+    "A {colour} {shape} {lies} on the {ground} {time}.",
+    "A {colour} {shape} {lies} alone on the {ground}.",
+    "There is a {single} {colour} {shape} on the {ground} {time}.",
+    "Someone {left} a {colour} {shape} on the {ground} {time}.",
+    "A {single} {colour} {shape} {lies} outside {time}.",
+    "The {shape} that {lies} on the {ground} is {colour}.",
+    "A {drawing} of a {colour} {shape} on the {ground} {time}.",
 ]
+SYNONYMS = {
+    "stands": ["stands", "waits", "poses"],
+    "near": ["near", "next to", "beside"],
+    "lies": ["lies", "sits", "rests"],
+    "found": ["found", "spotted", "reached"],
+    "single": ["single", "lone", "solitary"],
+    "left": ["left", "dropped", "forgot"],
+    "drawing": ["drawing", "picture", "cartoon"],
+}
 
 Point = tuple[float, float]
 
@@ -148,7 +157,8 @@ def distinct_scenes(chance: random.Random) -> list[tuple[Scene, Image.Image]]:
 def describe(scene: Scene, chance: random.Random) -> list[str]:
     side = "to the left" if scene.joints and scene.joints[0][0] < WIDTH / 2 else "to the right"
     templates = chance.sample(WITH_ROBOT if scene.joints else WITHOUT_ROBOT, CAPTIONS_PER_SCENE)
-    return [template.format(side=side, **vars(scene)) for template in templates]
+    wordings = [{slot: chance.choice(words) for slot, words in SYNONYMS.items()} for _ in templates]
+    return [text.format(side=side, **vars(scene), **words) for text, words in zip(templates, wordings, strict=True)]
 
 
 def instance(image_id: int, category: str, outlines: list[list[Point]]) -> dict:
