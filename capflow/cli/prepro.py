@@ -61,7 +61,7 @@ def prepro_ngrams(
 
 def prepro_reference(
     input_json: InputJson,
-    unread: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    unread: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="UNREAD")] = None,
     output_json: Annotated[Path, typer.Option("--output_json", help="The reference JSON to write.")] = Path(
         "data.json"
     ),

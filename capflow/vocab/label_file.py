@@ -1,5 +1,6 @@
 """The label HDF5 file that ImageCaptioning.pytorch and neuraltalk2 read."""
 
+import io
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,19 +18,30 @@ FORMAT = 1
 
 
 def write_label_file(path: Path, labels: Labels, caption_offsets: NDArray[np.int64], fingerprint: str | None) -> None:
-    """Without a fingerprint the file has no attributes, like the original scripts' files."""
-    datasets = {
-        "labels": labels.rows,
+    """Without a fingerprint the file has no attributes, like the original scripts' files.
+
+    HDF5 can crash the process when the disk fills, so it only lays the file out, in memory, with a gap for the rows.
+    """
+    small = {
         "label_start_ix": caption_offsets[:-1] + 1,
         "label_end_ix": caption_offsets[1:],
         "label_length": labels.lengths,
     }
-    with h5py.File(path, "w", locking=False) as file:
-        for name, values in datasets.items():
-            file.create_dataset(name, data=np.asarray(values, "<u4"), track_times=False)
+    rows = np.ascontiguousarray(labels.rows, "<u4")
+    reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    reserved.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    layout = io.BytesIO()
+    with h5py.File(layout, "w") as file:
         if fingerprint:
             file.attrs["capflow_format"] = FORMAT
             file.attrs["vocab_fingerprint"] = fingerprint
+        for name, values in small.items():
+            file.create_dataset(name, data=np.asarray(values, "<u4"), track_times=False)
+        gap = file.create_dataset("labels", rows.shape, rows.dtype, dcpl=reserved, track_times=False).id.get_offset()
+    with path.open("wb") as out:
+        out.write(layout.getbuffer())
+        out.seek(gap or 0)
+        out.write(rows.data)
 
 
 class LabelFile:
