@@ -1,1 +1,56 @@
-"""Makes an image-caption dataset ready for training, and keeps it so."""
+"""Makes an image-caption dataset ready for training, and keeps it so.
+
+These names, and `capflow.orchestration.definitions`, are the public API. Each is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capflow.coco.api import COCO
+    from capflow.errors import CapflowError, DataError, UsageError
+    from capflow.images.maps import MapDataset
+    from capflow.loading.dataset import Dataset
+    from capflow.loading.dataset import open_dataset as open
+    from capflow.loading.legacy import open_legacy
+    from capflow.loading.neuraltalk2 import DataLoader
+    from capflow.splits.split_dataset import SplitDataset
+
+__version__ = "0.1.0"
+__all__ = [
+    "COCO",
+    "CapflowError",
+    "DataError",
+    "DataLoader",
+    "Dataset",
+    "MapDataset",
+    "SplitDataset",
+    "UsageError",
+    "open",
+    "open_legacy",
+]
+
+_HOMES = {
+    "COCO": "coco.api",
+    "CapflowError": "errors",
+    "DataError": "errors",
+    "DataLoader": "loading.neuraltalk2",
+    "Dataset": "loading.dataset",
+    "MapDataset": "images.maps",
+    "SplitDataset": "splits.split_dataset",
+    "UsageError": "errors",
+    "open": "loading.dataset",
+    "open_legacy": "loading.legacy",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'capflow' has no attribute {name!r}")
+    value = getattr(import_module(f"capflow.{_HOMES[name]}"), "open_dataset" if name == "open" else name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

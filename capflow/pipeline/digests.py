@@ -11,6 +11,7 @@ import msgspec
 
 from capflow.config.file import CONFIG_NAME
 from capflow.files import reading, replacing, sha256_of
+from capflow.pipeline.plan import REPORT_NAME
 from capflow.versions.folder import LATEST, VERSION_NAME
 
 MISSING = "missing"
@@ -80,7 +81,7 @@ def _files_below(root: Path) -> Iterator[str]:
         is_dataset = CONFIG_NAME in names
 
         def is_input(name: str, is_dataset: bool = is_dataset) -> bool:
-            ours = name in {CONFIG_NAME, LATEST, "exports", "report.html"} or VERSION_NAME.fullmatch(name)
+            ours = name in {CONFIG_NAME, LATEST, "exports", REPORT_NAME} or VERSION_NAME.fullmatch(name)
             return not name.startswith(".") and not (is_dataset and ours)
 
         subfolders[:] = filter(is_input, subfolders)

@@ -25,7 +25,7 @@ class Examination(NamedTuple):
     findings: list[Finding]
 
 
-def examine(folder: Path, settings: Settings, workers: int, progress: Callable[[int, int], None]) -> Examination:
+def examine(folder: Path, settings: Settings, progress: Callable[[int, int], None]) -> Examination:
     """Go as far as a build would, on past every fault that leaves something to look at, and write nothing."""
     reading = read_sources(folder, settings)
     if reading.table is None:
@@ -34,7 +34,7 @@ def examine(folder: Path, settings: Settings, workers: int, progress: Callable[[
     try:
         if settings.images:
             paths = locate_pictures(images, sources(settings.images, folder))
-            faults, index = check_pictures(paths, workers, progress)
+            faults, index = check_pictures(paths, settings.workers, progress)
             findings += picture_findings(images, index, faults, paths)
             images = with_pictures(images, index).filter(index["ok"])
         if len(images):

@@ -28,7 +28,7 @@ class Job:
     stage: Stage
     out: Path
     scratch: Path
-    workers: int
+    workers: int | None
     dask: str | None
     progress: Callable[[int, int], None]
 

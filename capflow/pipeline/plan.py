@@ -16,6 +16,8 @@ from capflow.pipeline import checks
 from capflow.pipeline.checks import Check
 from capflow.versions.folder import latest_version
 
+REPORT_NAME = "report.html"
+
 
 @dataclass(frozen=True)
 class Stage:

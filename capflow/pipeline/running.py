@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -38,22 +39,41 @@ class StageResult:
     preview: bytes | None
 
 
-def run_stage(
-    folder: Path, name: str, options: RunOptions, progress: Callable[[int, int], None] = lambda done, total: None
-) -> StageResult:
+class Listener:
+    """Hears how the stages of a run are doing."""
+
+    def progressed(self, stage: str, done: int, total: int | None) -> None: ...
+
+    def finished(self, stage: str, result: StageResult) -> None: ...
+
+    def failed(self, stage: str, fault: BaseException) -> None: ...
+
+
+def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener | None = None) -> StageResult:
     """Reuse the stage's output if it is current, else build it. A failure leaves the old output in place."""
-    with locked(folder):
-        workspace = Workspace(folder, fresh=options.fresh)
-        if name not in workspace.stages:
-            raise DataError(f"the settings no longer call for {name}; reload the definitions")
-        stage = workspace.stages[name]
-        _require_current_upstream(workspace, stage)
-        reused = not workspace.why_stale(stage)
-        if not reused:
-            _build(workspace, stage, options, progress)
-        kept = workspace.stage_folder(name)
-        preview = (kept / PREVIEW_NAME).read_bytes() if (kept / PREVIEW_NAME).exists() else None
-        return StageResult(workspace.built(name), reused, read_stage_findings(kept).found, preview)
+    listener = listener or Listener()
+    listener.progressed(name, 0, None)
+    try:
+        with locked(folder):
+            result = _update(Workspace(folder, fresh=options.fresh), name, options, partial(listener.progressed, name))
+    except BaseException as fault:
+        listener.failed(name, fault)
+        raise
+    listener.finished(name, result)
+    return result
+
+
+def _update(workspace: Workspace, name: str, options: RunOptions, progress: Callable[[int, int], None]) -> StageResult:
+    if name not in workspace.stages:
+        raise DataError(f"the settings no longer call for {name}; reload the definitions")
+    stage = workspace.stages[name]
+    _require_current_upstream(workspace, stage)
+    reused = not workspace.why_stale(stage)
+    if not reused:
+        _build(workspace, stage, options, progress)
+    kept = workspace.stage_folder(name)
+    preview = (kept / PREVIEW_NAME).read_bytes() if (kept / PREVIEW_NAME).exists() else None
+    return StageResult(workspace.built(name), reused, read_stage_findings(kept).found, preview)
 
 
 def _require_current_upstream(workspace: Workspace, stage: Stage) -> None:
@@ -75,7 +95,7 @@ def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Ca
     with scratch_folder(workspace.folder) as scratch:
         draft = scratch / "stage"
         (draft / "out").mkdir(parents=True)
-        workers = options.workers or settings.workers or available_cores()
+        workers = options.workers or settings.workers
         job = Job(workspace, stage, draft / "out", scratch, workers, options.dask or settings.dask, progress)
         try:
             outcome = STAGE_FUNCTIONS[stage.kind or stage.name](job)
@@ -90,10 +110,6 @@ def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Ca
         if kept.exists():
             kept.rename(scratch / "replaced")
         draft.rename(kept)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _require_steady_inputs(workspace: Workspace, stage: Stage, inputs: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from capflow.versions.manifest import FileRecord
 
 STAMP_FORMAT = 1
 
-Fact = int | float | str | bool | list[dict[str, Any]]
+Fact = int | str | bool | list[dict[str, Any]]
 
 
 class Stamp(msgspec.Struct, kw_only=True):

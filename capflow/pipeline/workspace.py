@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -10,11 +10,12 @@ from capflow.config.file import load_settings
 from capflow.config.settings import Settings
 from capflow.pipeline.digests import MISSING, Digests, signature_of
 from capflow.pipeline.plan import Stage, plan_stages
-from capflow.pipeline.stamps import Stamp, read_stamp
+from capflow.pipeline.stamps import Stamp, digest_of, read_stamp
 from capflow.versions.folder import latest_version
 from capflow.versions.manifest import read_manifest
 
 WORK_FOLDER = ".capflow"
+PICTURE_CACHE = "pictures"
 
 
 @contextmanager
@@ -31,6 +32,16 @@ def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator
             on_wait()
             held.enter_context(lock.acquire())
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(folder / WORK_FOLDER / "lock", blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 @contextmanager
@@ -92,15 +103,21 @@ class Workspace:
                 found.update(self.stages[earlier].needs)
         return [earlier for earlier in self.stages if earlier in found]
 
-    def stale(self, names: Collection[str] | None = None) -> dict[str, list[str]]:
+    def stale(self) -> dict[str, list[str]]:
         """The reasons of every stale stage. A stage after a stale one may turn out to be reusable."""
         reasons: dict[str, list[str]] = {}
         for name, stage in self.stages.items():
-            if names is None or name in names:
-                waiting = [f"comes after {need}" for need in stage.needs if need in reasons]
-                if found := self.why_stale(stage) or waiting:
-                    reasons[name] = found
+            waiting = [f"comes after {need}" for need in stage.needs if need in reasons]
+            if found := self.why_stale(stage) or waiting:
+                reasons[name] = found
         return reasons
+
+    def input_state(self) -> str:
+        """A digest of all that a build would start from."""
+        inputs = [self.input_digests(stage) for stage in self.stages.values()]
+        stamps = {name: self.stamp(name) for name in self.stages}
+        watched = [self._watched_now(name) for name, stamp in stamps.items() if stamp and stamp.watched]
+        return digest_of([self.settings, inputs, watched])
 
     def why_stale(self, stage: Stage, *, look_at_inputs: bool = True) -> list[str]:
         """How a stage's stamp differs from its settings, its inputs and the stored stages before it."""
@@ -130,9 +147,12 @@ class Workspace:
             for label, digest in self.input_digests(stage).items()
             if stamp.inputs.get(label) != digest
         ]
-        if stamp.watched and stamp.watched != signature_of(self.watched_files(stage.name), self.folder)[0]:
+        if stamp.watched and stamp.watched != self._watched_now(stage.name):
             reasons.append("some of its files were changed, added or removed")
         return reasons
+
+    def _watched_now(self, name: str) -> str:
+        return signature_of(self.watched_files(name), self.folder)[0]
 
     def _carries_rightly(self, stage: Stage, stamp: Stamp) -> bool:
         """False for the leavings of a `--fresh` run that never published, and after `latest` was turned back."""

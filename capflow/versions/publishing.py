@@ -1,13 +1,12 @@
-"""Adding and removing versions. Callers hold the dataset's lock; each visible step is one rename."""
+"""Adding a version. Callers hold the dataset's lock; each visible step is one rename."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from capflow.files import flush_to_disk, link_or_copy, sha256_of
-from capflow.versions.folder import LATEST, latest_version, version_folders
+from capflow.versions.folder import LATEST, version_folders
 from capflow.versions.manifest import MANIFEST_NAME, Manifest, read_manifest, write_manifest
 
 
@@ -30,21 +29,6 @@ def publish(folder: Path, manifest: Manifest, files: Mapping[str, Path], scratch
     link.replace(folder / LATEST)
     flush_to_disk(folder)
     return folder / f"v{number}"
-
-
-def remove_old_versions(folder: Path, keep: int, scratch: Path) -> tuple[list[int], int]:
-    """Remove all but the newest `keep` and `latest`. Returns their numbers and the bytes that this freed."""
-    latest = latest_version(folder)
-    removed, freed = [], 0
-    for number, path in list(version_folders(folder).items())[:-keep]:
-        if path.resolve() == latest or not (path / MANIFEST_NAME).is_file():
-            continue
-        doomed = path.rename(scratch / path.name)
-        stats = [file.lstat() for file in doomed.rglob("*") if file.is_file()]
-        freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
-        shutil.rmtree(doomed)
-        removed.append(number)
-    return removed, freed
 
 
 def _holds(version: Path, manifest: Manifest, files: Mapping[str, Path]) -> bool:

@@ -2,11 +2,12 @@
 
 from capflow.exports.report.page import write_report
 from capflow.pipeline.job import Job, Outcome
+from capflow.pipeline.plan import REPORT_NAME
 from capflow.versions.folder import find_version
 
 
 def report(job: Job) -> Outcome:
-    path = job.workspace.folder / "report.html"
+    path = job.workspace.folder / REPORT_NAME
     write_report(find_version(job.workspace.folder), path)
     return Outcome({"file": str(path), "bytes": path.stat().st_size}, watched=[path.name])
 

@@ -13,7 +13,7 @@ from capflow.images.store import PictureStore
 from capflow.pipeline.examining import locate_pictures, picture_findings, tolerated
 from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stages.figures import spread_over
-from capflow.pipeline.workspace import WORK_FOLDER
+from capflow.pipeline.workspace import PICTURE_CACHE, WORK_FOLDER
 
 
 def raw_images(job: Job) -> Outcome:
@@ -30,7 +30,7 @@ def images(job: Job) -> Outcome:
     filled = fill_store(
         paths,
         job.out,
-        workspace.folder / WORK_FOLDER / "pictures",
+        workspace.folder / WORK_FOLDER / PICTURE_CACHE,
         size=settings.image_size,
         fit=settings.image_fit,
         workers=job.workers,

@@ -65,6 +65,7 @@ def release(job: Job) -> Outcome:
     outcome = Outcome(
         {
             "version": published.version,
+            "new": version != workspace.latest,
             "folder": str(version),
             "dagster/row_count": published.counts.images,
             "captions": published.counts.captions,

@@ -1,0 +1,3 @@
+from capflow.cli.main import main
+
+main()

@@ -1,0 +1,162 @@
+"""`capflow build` and `capflow status`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from capflow.cli import options
+from capflow.cli.summary import print_summary
+from capflow.cli.terminal import ShowProgress, progress_line, say, say_json
+from capflow.config.file import CONFIG_NAME, load_settings, save_settings, settings_with
+from capflow.errors import CapflowError, UsageError
+from capflow.pipeline.plan import REPORT_NAME
+from capflow.pipeline.running import Listener, RunOptions, StageResult
+from capflow.pipeline.workspace import Workspace, locked
+from capflow.versions.folder import LATEST, latest_version
+
+
+def build(
+    captions: Annotated[
+        list[str] | None, Argument(metavar="[SPLIT=]CAPTIONS... | DIR", help="Caption files, or a dataset's folder.")
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="The dataset's folder.")] = None,
+    images: options.Images = None,
+    annotations: Annotated[
+        list[str] | None, Option(metavar="[SPLIT=]FILE", help="A COCO instance or keypoint file. Repeatable.")
+    ] = None,
+    image_column: options.ImageColumn = None,
+    caption_columns: options.CaptionColumns = None,
+    encoding: options.Encoding = None,
+    tokenizer: options.Tokenizer = None,
+    skip_bad: Annotated[bool | None, Option(help="Leave faulty records out, and list them.")] = None,
+    vocab: Annotated[
+        str | None, Option(metavar="bpe:N|word:N", help="N merges, or words seen over N times. [default: bpe:10000]")
+    ] = None,
+    learn_from: Annotated[
+        str | None, Option(metavar="train|all", help="Which captions teach. [default: train]")
+    ] = None,
+    vocab_from: Annotated[str | None, Option(metavar="PATH", help="Use a dataset's or info JSON's vocabulary.")] = None,
+    extend_vocab: Annotated[bool | None, Option(help="Append new tokens; no id changes.")] = None,
+    max_length: Annotated[int | None, Option(metavar="N", help="Tokens in a label row. [default: 16]")] = None,
+    split: options.Split = None,
+    split_method: Annotated[str | None, Option(metavar="shuffled|linear", help="[default: shuffled]")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the shuffle. [default: 0]")] = None,
+    split_lists: options.SplitLists = None,
+    group_by: options.GroupBy = None,
+    stratify_by: options.StratifyBy = None,
+    restval: Annotated[str | None, Option(metavar="SPLIT", help="Where restval belongs. [default: train]")] = None,
+    leaks: Annotated[
+        str | None, Option(metavar="warn|block|drop", help="For a picture in two splits. [default: warn]")
+    ] = None,
+    image_size: Annotated[int | None, Option(metavar="N", help="0 checks and stores none. [default: 256]")] = None,
+    image_fit: Annotated[str | None, Option(metavar="squeeze|crop", help="[default: squeeze]")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="In Dagster. [default: the folder's]")] = None,
+    schedule: Annotated[str | None, Option(metavar="CRON", help="When Dagster's daemon builds again.")] = None,
+    watch: Annotated[bool | None, Option(help="Have the daemon build whenever an input changes.")] = None,
+    workers: options.Workers = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Decode on this Dask cluster, for this run.")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Start splits and token ids anew.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Build a dataset, or bring one up to date.
+
+    Settings given here are saved to DIR/capflow.toml; the value `none` restores a default.
+    """
+    flags = {key: value for key, value in locals().items() if key not in ("workers", "dask")}
+    folder, flags["captions"] = _folder_and_sources(captions or [], output)
+    changes = options.changed_settings(flags, folder)
+    is_new = not (folder / CONFIG_NAME).exists()
+    if is_new:
+        changes = options.with_own_pictures(changes, folder)
+        _require_room(folder)
+    settings = settings_with(folder, changes)
+    results: dict[str, StageResult] = {}
+    if is_new or fresh or settings != load_settings(folder) or Workspace(folder, settings).stale():
+        results = _run(folder, changes, RunOptions(workers, dask, os.urandom(8).hex() if fresh else None))
+    if not print_summary(folder, results, as_json=as_json):
+        raise typer.Exit(1)
+
+
+def status(folder: options.Folder = Path(), as_json: options.Json = False) -> None:
+    """Say which stages are stale, and why."""
+    workspace = Workspace(folder)
+    stale, manifest = workspace.stale(), workspace.manifest
+    if as_json:
+        stages = [{"name": name, "stale": name in stale, "reasons": stale.get(name, [])} for name in workspace.stages]
+        say_json({"version": manifest and manifest.version, "up_to_date": not stale, "stages": stages})
+        return
+    published = f"v{manifest.version}, published {manifest.created}" if manifest else "no version yet"
+    say(f"{workspace.settings.name}: {published}")
+    if stale:
+        width = max(map(len, workspace.stages))
+        for name in workspace.stages:
+            say(f"  {name:{width}}  " + (f"stale: {'; '.join(stale[name])}" if name in stale else "current"))
+    say("Run `capflow build` on this folder to bring it up to date." if stale else "Everything is up to date.")
+
+
+def _folder_and_sources(arguments: list[str], output: Path | None) -> tuple[Path, list[str]]:
+    if output is not None and arguments:
+        return output, arguments
+    folder = output or Path(arguments[0] if arguments else "")
+    if len(arguments) <= 1 and (folder / CONFIG_NAME).is_file():
+        return folder, []
+    if len(arguments) == 1 and folder.name == CONFIG_NAME and folder.is_file():
+        return folder.parent, []
+    raise UsageError(
+        f"{folder} is not a dataset's folder, as there is no {CONFIG_NAME} in it; "
+        "to make one, give the captions and a folder: capflow build CAPTIONS -o DIR"
+    )
+
+
+def _require_room(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file; -o takes a folder")
+    taken = [name for name in (LATEST, REPORT_NAME) if (folder / name).exists()]
+    if taken and not latest_version(folder):
+        raise UsageError(f"{folder} has its own {taken[0]}, which a build would replace; choose another folder")
+
+
+class _Recorder(Listener):
+    def __init__(self, show: ShowProgress) -> None:
+        self.results: dict[str, StageResult] = {}
+        self.faults: list[BaseException] = []
+        self._show = show
+
+    def progressed(self, stage: str, done: int, total: int | None) -> None:
+        self._show(stage, done, total)
+
+    def finished(self, stage: str, result: StageResult) -> None:
+        self.results[stage] = result
+
+    def failed(self, stage: str, fault: BaseException) -> None:
+        self.faults.append(fault)
+
+
+def _run(folder: Path, changes: dict[str, Any], run_options: RunOptions) -> dict[str, StageResult]:
+    with progress_line() as show:
+        show("starting Dagster", 0, None)
+        from capflow.orchestration.launching import run_build
+        from capflow.orchestration.triggers import check_schedule
+
+        if (settings := settings_with(folder, changes)).schedule:
+            check_schedule(settings)
+        recorder = _Recorder(show)
+        with locked(folder, on_wait=lambda: print(f"Waiting for another build of {folder}.", file=sys.stderr)):
+            save_settings(folder, changes)
+            succeeded = run_build(folder, run_options, recorder)
+    for fault in recorder.faults:
+        if not isinstance(fault, Exception):
+            raise KeyboardInterrupt
+        if not isinstance(fault, CapflowError):
+            raise fault
+    if recorder.faults:
+        latest = latest_version(folder)
+        state = f"{latest.name} is the latest version." if latest else "No version is published."
+        raise CapflowError("\n".join([*map(str, recorder.faults), f"The build stopped. {state}"]))
+    if not succeeded:
+        raise CapflowError(f"Dagster stopped the run; `capflow ui {folder}` shows its log")
+    return recorder.results

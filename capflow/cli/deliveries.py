@@ -1,0 +1,96 @@
+"""`capflow sample`, `report` and `export`: what is made from a published version."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from capflow.cli import options
+from capflow.cli.terminal import progress_line, say, say_json
+from capflow.config.file import CONFIG_NAME, load_settings
+from capflow.config.settings import ExportFormat, sources
+from capflow.errors import UsageError
+from capflow.files import replacing
+from capflow.versions.folder import find_version
+
+Version = Annotated[int | None, Option(metavar="N", help="[default: the latest]")]
+
+
+def sample(
+    folder: options.Folder,
+    split: Annotated[str, Option(metavar="NAME")] = "train",
+    batch_size: Annotated[int, Option(metavar="N")] = 5,
+    captions_per_image: Annotated[int, Option(metavar="N")] = 5,
+    start: Annotated[int, Option(metavar="N", help="The first image's position in the split, from 0.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="For the choice of captions.")] = 0,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Also draw it, as PNG or JPEG.")
+    ] = None,
+    version: Version = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a batch as a trainer would get it, decoded."""
+    from capflow.images.sheet import contact_sheet
+    from capflow.loading.dataset import open_dataset
+    from capflow.loading.preview import preview_batch
+
+    batch = preview_batch(open_dataset(folder, version), split, batch_size, captions_per_image, start, seed)
+    if output:
+        _prepare(output, ".png", ".jpg", ".jpeg")
+        with replacing(output) as scratch:
+            contact_sheet(batch.pictures, batch.captions).save(
+                scratch, "PNG" if output.suffix.lower() == ".png" else "JPEG"
+            )
+    images = list(zip(batch.ids, batch.paths, batch.captions, strict=True))
+    if as_json:
+        records = [{"id": image_id, "file_path": path, "captions": captions} for image_id, path, captions in images]
+        say_json({"images": records, "bounds": batch.bounds})
+        return
+    for image_id, path, captions in images:
+        say(f"{path} (id {image_id})" if path else f"id {image_id}", *(f"  {caption}" for caption in captions))
+    say(", ".join(f"{name} {value}" for name, value in batch.bounds.items()))
+
+
+def report(
+    folder: options.Folder,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path("report.html"),
+    version: Version = None,
+) -> None:
+    """Write one HTML page on a version, which opens offline."""
+    from capflow.exports.report.page import write_report
+
+    found = find_version(folder, version)
+    _prepare(output, ".html", ".htm")
+    write_report(found, output)
+    say(str(output))
+
+
+def export(
+    folder: options.Folder,
+    to: Annotated[ExportFormat, Option(case_sensitive=False, help="The format.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The folder to write into.")],
+    images: options.Images = None,
+    version: Version = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a version in another tool's format."""
+    from capflow.exports import formats
+    from capflow.loading.dataset import open_dataset
+
+    dataset, home = open_dataset(folder, version), find_version(folder, version).parent
+    roots = sources(images or [], Path.cwd())
+    if not roots and (home / CONFIG_NAME).is_file():
+        roots = sources(load_settings(home).images, home)
+    with progress_line() as show:
+        show(f"writing {to}", 0, None)
+        paths = [str(path) for path in formats.export(dataset, to, output, roots)]
+    if as_json:
+        say_json({"files": paths})
+    else:
+        say(*paths)
+
+
+def _prepare(output: Path, *suffixes: str) -> None:
+    if output.suffix.lower() not in suffixes:
+        raise UsageError(f"-o is {output}; its name must end in {' or '.join(suffixes)}")
+    output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,60 @@
+"""The entry point. Command modules import their libraries when they run, so that `--help` and `status` are quick."""
+
+import errno
+import sys
+from typing import Annotated
+
+import typer
+
+import capflow
+from capflow.cli import build, checking, deliveries, prepro, show, ui, versions
+from capflow.errors import CapflowError, UsageError
+from capflow.findings import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+for command in (
+    build.build,
+    build.status,
+    checking.check,
+    checking.check_map,
+    ui.ui,
+    deliveries.sample,
+    show.show,
+    deliveries.report,
+    deliveries.export,
+    versions.diff,
+    versions.verify,
+    versions.clean,
+    prepro.prepro_bpe,
+    prepro.prepro_labels,
+    prepro.prepro_ngrams,
+    prepro.prepro_reference,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _overview(version: Annotated[bool, typer.Option("--version", help="Show capflow's version.")] = False) -> None:
+    """Makes an image-caption dataset ready for training, and keeps it so."""
+    if version:
+        print(f"capflow {capflow.__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # Captions are in any script, whatever the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="capflow")
+    except CapflowError as fault:
+        _stop(str(fault), 2 if isinstance(fault, UsageError) else 1)
+    except OSError as fault:
+        full = fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free some space and run this again" if full else "check the path and its permissions"
+        _stop(f"{f'{fault.filename}: ' if fault.filename else ''}{fault.strerror or fault}; {remedy}", 1)
+
+
+def _stop(message: str, status: int) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,80 @@
+"""Flags that several commands share, and how flags become settings."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from capflow.config.settings import Settings
+from capflow.config.values import Source
+from capflow.errors import UsageError
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Threads for this run. [default: all cores]")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files with no byte-order mark. [default: utf-8]")]
+Images = Annotated[list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="Where the pictures are. Repeatable.")]
+ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key that names the image.")]
+CaptionColumns = Annotated[
+    list[str] | None, Option("--caption-column", metavar="NAME", help="A column or key with captions. Repeatable.")
+]
+Tokenizer = Annotated[
+    str | None, Option(metavar="NAME", help="words, neuraltalk2, whitespace or chars. [default: words]")
+]
+Split = Annotated[
+    str | None,
+    Option(
+        metavar="SIZES",
+        help="Fractions or counts; one may be `rest`. [default: supplied, else train=0.9,val=0.05,test=0.05]",
+    ),
+]
+SplitLists = Annotated[
+    list[str] | None, Option("--split-list", metavar="SPLIT=FILE", help="A file that lists a split. Repeatable.")
+]
+GroupBy = Annotated[str | None, Option(metavar="FIELD", help="Keep images with one value of this field in one split.")]
+StratifyBy = Annotated[str | None, Option(metavar="FIELD", help="Give each split the same mix of this field.")]
+
+_SOURCES = ("captions", "images", "annotations", "split_lists")
+
+
+def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The flags that were given, as `capflow.toml` in `folder` would have them. `none` restores a default."""
+    changes = {
+        key: value for key, value in flags.items() if key in Settings.__struct_fields__ and value not in (None, [])
+    }
+    for key, value in changes.items():
+        if value in ("none", ["none"], "", [""]) or (key, value) == ("split", "supplied"):
+            changes[key] = None
+        elif key in _SOURCES:
+            changes[key] = [_seen_from(folder, Source.parse(text)) for text in value]
+        elif key == "vocab_from":
+            changes[key] = _seen_from(folder, Source(Path(value)))
+    return changes
+
+
+def with_own_pictures(changes: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A folder of pictures with their captions beside them needs no `--images`."""
+    given = [Source.parse(text, folder) for text in changes.get("captions") or []]
+    if (
+        given
+        and all(source.path.is_dir() for source in given)
+        and len({source.split for source in given}) == len(given)
+    ):
+        return {"images": changes["captions"]} | changes
+    return changes
+
+
+def _seen_from(folder: Path, source: Source) -> str:
+    if not source.path.exists():
+        raise UsageError(f"{source.path}: there is no such file or folder")
+    path = source.path.as_posix()
+    if not source.path.is_absolute():
+        # `..` in the given path is the system's to follow; a link in its last part is the user's to repoint.
+        real = (
+            source.path.resolve() if source.path.name in ("", "..") else source.path.parent.resolve() / source.path.name
+        )
+        path = Path(os.path.relpath(real, folder.resolve())).as_posix()
+        path = f"./{path}" if ("=" in path or path.startswith("~")) and not path.startswith("../") else path
+    return f"{source.split}={path}" if source.split else path

@@ -1,0 +1,53 @@
+"""What a build says when it is done."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from capflow.cli.terminal import counted, say, say_json
+from capflow.findings import errors_in, format_findings
+from capflow.pipeline.plan import REPORT_NAME
+from capflow.pipeline.running import StageResult
+from capflow.pipeline.stamps import read_stage_findings
+from capflow.pipeline.workspace import Workspace
+from capflow.versions.folder import LATEST
+
+
+def print_summary(folder: Path, results: Mapping[str, StageResult], *, as_json: bool) -> bool:
+    """`results` is empty where there was nothing to do. Returns False if a map file has errors."""
+    workspace = Workspace(folder)
+    manifest = workspace.manifest
+    assert manifest
+    counts = manifest.counts
+    built = [name for name, result in results.items() if not result.reused]
+    reused = [name for name in workspace.stages if name not in built]
+    notes = [note for name in built for note in results[name].stamp.notes]
+    by_stage = {name: read_stage_findings(workspace.stage_folder(name)).found for name in workspace.stages}
+    findings = [finding for found in by_stage.values() for finding in found]
+    errors = errors_in(findings)
+    if as_json:
+        head = {"version": manifest.version, "folder": str(folder / LATEST), "built": built, "reused": reused}
+        say_json(head | {"counts": counts, "vocab_size": manifest.vocab_size, "notes": notes, "findings": findings})
+        return not errors
+
+    news = [finding for name in built for finding in by_stage[name] if finding.severity == "warning"]
+    if errors or news:
+        print(format_findings(errors + news, shown=3), end="\n\n")
+    is_new = "release" in built and results["release"].stamp.facts["new"]
+    state = "published" if is_new else "is unchanged" if built else "is up to date; nothing to do"
+    rows = {
+        "built": ", ".join(built),
+        "reused": ", ".join(reused) if built else "",
+        "images": f"{counts.images:,} ({', '.join(f'{name} {size:,}' for name, size in counts.splits.items())})",
+        "captions": f"{counts.captions:,}; {counts.cut_captions:,} cut at {manifest.settings['max_length']} tokens "
+        f"({counts.cut_captions / counts.captions:.2%})",
+        "vocabulary": f"{counted(manifest.vocab_size, 'token')}; UNK rate {counts.unknown_tokens / counts.tokens:.2%}",
+    }
+    if counts.dropped_images or counts.dropped_captions:
+        left_out = f"{counted(counts.dropped_images, 'image')} and {counted(counts.dropped_captions, 'caption')}"
+        rows["left out"] = f"{left_out}, listed in manifest.json"
+    if len(findings) > len(errors):
+        rows["warnings"] = f"{len(findings) - len(errors):,}; see {folder / REPORT_NAME}"
+    rows["files"] = str(folder / LATEST)
+    say(f"{workspace.settings.name} v{manifest.version} {state}")
+    say(*(f"  {label:10}  {text}" for label, text in rows.items() if text), *notes)
+    return not errors

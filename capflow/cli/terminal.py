@@ -1,0 +1,59 @@
+"""Printing results, and showing progress on a terminal."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from capflow.findings import printable
+
+ShowProgress = Callable[[str, int, int | None], None]
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def say_json(value: object) -> None:
+    import json
+
+    # The standard library escapes all that is not ASCII, so the output is safe in any terminal and encoding.
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+@contextmanager
+def progress_line() -> Iterator[ShowProgress]:
+    """Yield a function of what is being done, how much of it is done, and the total if that is known."""
+    if not sys.stderr.isatty():
+        yield lambda doing, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+    )
+    # Dagster points standard error at its logs while a step runs.
+    with os.fdopen(os.dup(sys.stderr.fileno()), "w") as terminal:
+        console = Console(file=terminal)
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+
+            def show(doing: str, done: int, total: int | None) -> None:
+                if not bar.tasks or bar.tasks[0].description != doing:
+                    for task in bar.task_ids:
+                        bar.remove_task(task)
+                    bar.add_task(doing, total=total)
+                bar.update(bar.task_ids[0], completed=done, total=total)
+
+            yield show

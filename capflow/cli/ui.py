@@ -1,0 +1,16 @@
+"""`capflow ui`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def ui(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The datasets' folders.")],
+    port: Annotated[int, Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")] = 3000,
+) -> None:
+    """Start Dagster's UI, and the daemon that runs schedules."""
+    from capflow.orchestration.serving import serve
+
+    serve(folders, port)

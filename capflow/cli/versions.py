@@ -1,0 +1,75 @@
+"""`capflow diff`, `verify` and `clean`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from capflow.cli import options
+from capflow.cli.terminal import counted, say, say_json
+from capflow.errors import UsageError
+from capflow.findings import format_findings
+from capflow.versions.folder import LATEST, find_version, version_before
+
+
+def diff(
+    folder: options.Folder,
+    old: Annotated[str | None, Argument(help="A version, such as 2 or v2. [default: the one before NEW]")] = None,
+    new: Annotated[str, Argument(help="A version.")] = LATEST,
+    as_json: options.Json = False,
+) -> None:
+    """Say what changed between two versions."""
+    from capflow.versions.diff import compare_versions
+
+    after = _version(folder, new)
+    before = _version(folder, old) if old else version_before(after)
+    changes = compare_versions(before or after, after)
+    if as_json:
+        say_json(changes)
+    elif before:
+        say(f"v{changes.old} -> v{changes.new}", *changes.lines())
+    else:
+        say(f"v{changes.new} is the only version, so there is nothing to compare it with")
+
+
+def verify(
+    folder: options.Folder,
+    version: Annotated[str, Argument(help="A version, such as 2 or v2.")] = LATEST,
+    as_json: options.Json = False,
+) -> None:
+    """Check a version's files against their digests."""
+    from capflow.versions.verifying import verify_version
+
+    found = _version(folder, version)
+    findings = verify_version(found)
+    if as_json:
+        say_json({"folder": str(found), "findings": findings})
+    else:
+        print(format_findings(findings, shown=None) or f"{found.name} is whole")
+    if findings:
+        raise typer.Exit(1)
+
+
+def clean(
+    folder: options.Folder,
+    keep: Annotated[int, Option(min=1, metavar="N", help="How many of the newest versions stay.")],
+    as_json: options.Json = False,
+) -> None:
+    """Remove old versions, and whatever no kept version uses."""
+    from capflow.pipeline.cleaning import clean_dataset
+
+    removed, freed = clean_dataset(folder, keep)
+    if as_json:
+        say_json({"removed": removed, "freed_bytes": freed})
+    else:
+        names = f" ({', '.join(f'v{number}' for number in removed)})" if removed else ""
+        say(f"removed {counted(len(removed), 'version')}{names}; freed {freed / 1e6:,.1f} MB")
+
+
+def _version(folder: Path, name: str) -> Path:
+    if name.lower() == LATEST:
+        return find_version(folder)
+    if not (number := name.lower().removeprefix("v")).isdecimal():
+        raise UsageError(f"{name!r} is not a version; give a number, as in 2 or v2, or latest")
+    return find_version(folder, int(number))

@@ -1,0 +1,37 @@
+"""Putting the definitions of several datasets together."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import dagster as dg
+
+from capflow.errors import UsageError
+from capflow.orchestration.assets import DatasetGraph
+from capflow.orchestration.ops import sample_batch_job, validate_map_job
+from capflow.orchestration.triggers import input_sensor, schedules
+from capflow.pipeline.workspace import Workspace
+
+
+def definitions(datasets: Iterable[str | os.PathLike[str]]) -> dg.Definitions:
+    """Assets, checks, jobs, schedules and sensors for the dataset folders.
+
+    They bring no resources and no executor, so `Definitions.merge` can add them to any code location.
+    """
+    workspaces: dict[str, Workspace] = {}
+    for folder in [datasets] if isinstance(datasets, str | os.PathLike) else datasets:
+        workspace = Workspace(Path(folder))
+        other = workspaces.setdefault(workspace.settings.name, workspace)
+        if other.folder != workspace.folder:
+            raise UsageError(
+                f"{other.folder} and {workspace.folder} are both named {workspace.settings.name}; "
+                "change `name` in one capflow.toml"
+            )
+    graphs = [DatasetGraph(workspace) for workspace in workspaces.values()]
+    folders = {name: workspace.folder for name, workspace in workspaces.items()}
+    return dg.Definitions(
+        assets=[asset for graph in graphs for asset in graph.assets],
+        jobs=[*(graph.job for graph in graphs), sample_batch_job(folders), validate_map_job()],
+        schedules=[schedule for graph in graphs for schedule in schedules(graph)],
+        sensors=[input_sensor(graph) for graph in graphs],
+    )

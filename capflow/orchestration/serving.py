@@ -1,0 +1,50 @@
+"""Dagster's UI and daemon for some datasets."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from capflow.errors import UsageError
+from capflow.files import replacing
+from capflow.orchestration.assembly import definitions
+from capflow.orchestration.instance import instance_home
+from capflow.pipeline.workspace import WORK_FOLDER
+
+HOST = "127.0.0.1"
+
+
+def serve(folders: Sequence[Path], port: int) -> NoReturn:
+    """Become `dagster dev`, which stops all its processes on Ctrl-C. Runs are kept with the first dataset."""
+    definitions(folders)  # A fault in the settings is plainer here than in the UI.
+    _require_free(port)
+    home = instance_home(folders[0])
+    workspace = folders[0].resolve() / WORK_FOLDER / "workspace.yaml"
+    workspace.parent.mkdir(exist_ok=True)
+    location = {"module_name": "capflow.orchestration.location", "location_name": "capflow", "working_directory": "."}
+    with replacing(workspace) as scratch:
+        scratch.write_text(json.dumps({"load_from": [{"python_module": location}]}), "utf-8")
+    environment = os.environ | {
+        "DAGSTER_HOME": str(home),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "CAPFLOW_DATASETS": os.pathsep.join(str(folder.resolve()) for folder in folders),
+    }
+    print(f"Starting the UI at http://{HOST}:{port}; stop it with Ctrl-C.", flush=True)
+    # A shell starts background jobs with SIGINT ignored, and Dagster could then never be stopped.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    quiet = ["-W", "ignore:Function `dev_command`"]
+    arguments = ["dev", "-w", str(workspace), "--host", HOST, "--port", str(port), "--log-level", "warning"]
+    os.execve(sys.executable, [sys.executable, *quiet, "-m", "dagster", *arguments], environment)
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as fault:
+        raise UsageError(
+            f"cannot serve on port {port} ({os.strerror(fault.errno or 0)}); choose another with --port"
+        ) from None

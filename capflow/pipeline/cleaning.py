@@ -1,0 +1,37 @@
+"""Freeing the space that no kept version needs."""
+
+from collections import Counter
+from pathlib import Path
+
+from capflow.config.file import CONFIG_NAME
+from capflow.pipeline.workspace import PICTURE_CACHE, WORK_FOLDER, Workspace, locked, scratch_folder
+from capflow.versions.folder import find_version, version_folders
+from capflow.versions.manifest import MANIFEST_NAME, read_manifest
+
+
+def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
+    """Remove all versions but the newest `keep` and `latest`. Returns their numbers, and the bytes freed."""
+    find_version(folder)
+    with locked(folder), scratch_folder(folder) as scratch:
+        latest = find_version(folder)
+        read_manifest(latest)  # Nothing is removed beside a version that this release cannot read.
+        versions = [(n, path) for n, path in version_folders(folder).items() if (path / MANIFEST_NAME).is_file()]
+        old = {number: path for number, path in versions[:-keep] if path.resolve() != latest}
+        # Renaming first means that a kill leaves no half-removed version.
+        for number, path in enumerate([*old.values(), *_unused_work(folder)]):
+            path.rename(scratch / str(number))
+        return list(old), _bytes_only_in(scratch)
+
+
+def _unused_work(folder: Path) -> list[Path]:
+    if not (folder / CONFIG_NAME).is_file():
+        return []
+    stages, work = Workspace(folder).stages, folder / WORK_FOLDER
+    unused = [path for path in work.glob("stages/*") if path.name not in stages]
+    return unused + ([] if "images" in stages else list(work.glob(PICTURE_CACHE)))
+
+
+def _bytes_only_in(folder: Path) -> int:
+    stats = [path.lstat() for path in folder.rglob("*") if path.is_file()]
+    links = Counter(stat.st_ino for stat in stats)
+    return sum({stat.st_ino: stat.st_size for stat in stats if links[stat.st_ino] == stat.st_nlink}.values())
