@@ -66,13 +66,19 @@ class COCO:
             vars(self).pop(name, None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """How to open the index again, and whatever a subclass has added."""
-        derived = ("_index", "anns", "imgs", "cats", "imgToAnns", "catToImgs", "dataset", "columns", "findings")
-        return {name: value for name, value in vars(self).items() if name not in derived}
+        """How to open the index again, and whatever the caller or a subclass has set."""
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name != "findings" and not isinstance(value, Index | Columns | RecordsById | ListsById)
+        }
+        if not any(isinstance(state.get("dataset", {}).get(name), list) for name in self._index.sections):
+            state.pop("dataset", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._attach(state["_reopen"]())
         vars(self).update(state)
-        self._attach(self._reopen(), self._reopen, self._file)
 
     def __repr__(self) -> str:
         return f"<COCO: {', '.join(f'{len(section):,} {name}' for name, section in self._index.sections.items())}>"

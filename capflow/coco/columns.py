@@ -86,9 +86,9 @@ def frame(index: Index, section: str, fields: Sequence[str] | None) -> "pd.DataF
         data |= {"area": columns.areas, "iscrowd": columns.iscrowd}
         data |= dict(zip(("bbox_x", "bbox_y", "bbox_width", "bbox_height"), columns.boxes.T, strict=True))
     for name, values in _field_values(index.sections[section], fields, left_out).items():
-        column = pd.Series(values, dtype=object)
-        # Nullable types, because floats would round the large integers of a column with gaps.
-        data[name] = column.convert_dtypes() if column.hasnans else column.infer_objects()
+        # Floats would round the large integers of a column with gaps.
+        fits = set(map(type, values)) == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values)
+        data[name] = pd.array(values, "Int64") if fits else pd.Series(values, dtype=object).infer_objects()
     return pd.DataFrame(data, index=pd.RangeIndex(len(index.sections[section])))
 
 

@@ -14,6 +14,7 @@ from capflow.coco.ids import Codes, Groups, Id, IdSpace
 
 # Few enough that the records of a run die young, before the garbage collector has to visit them.
 _RUN = 64
+_REMEMBERED = 1000
 
 
 class _Shared:
@@ -41,6 +42,7 @@ class Section:
         self.by_id = _groups(container, f"{name}.id")
         self.repeated: Codes = container[f"{name}.repeated"]
         self.without_id: Codes = container[f"{name}.without_id"]
+        self._last_answer: tuple[list[Id], list[int]] = [], []
         distinct = f"{name}.distinct_ids"
         self.ids = IdSpace(json.loads(container[distinct].tobytes()) if distinct in container else None)
 
@@ -55,8 +57,9 @@ class Section:
         """Whether a record has this id."""
         return not isinstance(value, list | dict) and self.row_of(value) is not None
 
-    def distinct_ids(self) -> list[Id]:
-        return self.ids.values(self.by_id.keys)
+    def distinct_ids(self) -> Iterator[Id]:
+        """In file order."""
+        return self.ids.each(self.codes if len(self.by_id.keys) == len(self) else self.by_id.keys_as_first_seen())
 
     def runs(self) -> Iterator[str]:
         """All records as text, for `document`."""
@@ -78,7 +81,10 @@ class Section:
             return value.row
         return self.by_id.last_row_of(code)
 
-    def load(self, ids: Iterable[Id]) -> list[Record]:
+    def load(self, ids: list[Id]) -> list[Record]:
+        answered_ids, rows = self._last_answer
+        if ids == answered_ids:
+            return self.records(rows)
         rows = []
         for value in ids:
             row = self.row_of(value)
@@ -89,13 +95,15 @@ class Section:
 
     def ids_at(self, rows: Codes) -> list[Id]:
         """Ids that `load` turns into exactly these rows, even where other rows have the same ids."""
-        codes = self.codes[rows]
-        ids = self.ids.values(codes)
+        ids = self.ids.values(self.codes[rows])
         if len(self.repeated):
             for place in np.flatnonzero(self._last_with_same_id[rows] != rows):
                 shared = (_SharedText if isinstance(ids[place], str) else _SharedInteger)(ids[place])
                 shared.row = int(rows[place])
                 ids[place] = shared
+        elif len(ids) <= _REMEMBERED:
+            # `loadAnns(getAnnIds(...))` is the usual way in, and then no id needs looking up.
+            self._last_answer = ids.copy(), rows.tolist()
         return ids
 
     @cached_property

@@ -1,8 +1,8 @@
 """Settles the ids of files that are to be merged: annotation tools number every export from 0."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from capflow.captions.identity import derived_ids
@@ -24,12 +24,6 @@ class Part:
     image_ids: dict[Id, Id] = field(default_factory=dict)
     category_ids: dict[Id, Id] = field(default_factory=dict)
     first_annotation_id: int | None = None
-
-    @cached_property
-    def image_keys(self) -> dict[Id, str]:
-        """What each image is known by, whatever its id."""
-        images = (image for image in self.index.images if image.get("id") in self.index.images)
-        return {image["id"]: self.key_prefix + _path_or_id(image) for image in images}
 
     @property
     def is_unchanged(self) -> bool:
@@ -64,37 +58,48 @@ class Part:
 
 
 def settle_image_ids(parts: list[Part]) -> list[Finding]:
-    """Over the files of every kind, so that an image has one id in all of them."""
+    """By the caption reader's rule, over the files of every kind, so that an image has one id in all of them."""
     if len(parts) < 2:
         return []
+    keys = _image_keys(parts)
+    ids: dict[str, Id] = {}
+    for old, key in (pair for by_id in keys for pair in by_id.items()):
+        ids.setdefault(key, old)
+    uses = Counter(ids.values())
+    clashing = [key for key, value in ids.items() if uses[value] > 1]
+    ids.update(zip(clashing, derived_ids(clashing).tolist(), strict=True))
     findings = []
-    owners: dict[Id, tuple[str, Part]] = {}
-    for part in parts:
-        clashing = [old for old, key in part.image_keys.items() if owners.setdefault(old, (key, part))[0] != key]
-        if clashing:
-            old, (key, other) = clashing[0], owners[clashing[0]]
-            message = (
-                f"{len(clashing):,} image ids name other images in an earlier file ({old!r} is {part.image_keys[old]} "
-                f"here and {key} in {other.file.name}); ids derived from the paths replace them, and the given ones "
-                "stay as source_id"
-            )
-            findings.append(warning("image-ids-replaced", message, file=part.file))
-    if findings:
-        for part in parts:
-            derived = derived_ids(list(part.image_keys.values())).tolist()
-            part.image_ids = dict(zip(part.image_keys, derived, strict=True))
-        return findings
-    first_ids: dict[str, Id] = {}
-    for part in parts:
-        part.image_ids = {old: new for old, key in part.image_keys.items() if (new := first_ids.get(key, old)) != old}
-        first_ids = {key: old for old, key in part.image_keys.items()} | first_ids
+    for part, by_id in zip(parts, keys, strict=True):
+        part.image_ids = {old: ids[key] for old, key in by_id.items() if ids[key] != old}
         if part.image_ids:
+            old, new = next(iter(part.image_ids.items()))
             message = (
-                f"{len(part.image_ids):,} images have another id in an earlier file; they take that one, and the given "
-                "one stays as source_id"
+                f"{len(part.image_ids):,} images share an id with another image, or have another id, in another file; "
+                f"they get new ids ({by_id[old]}: {old!r} becomes {new!r}) and keep the old as source_id"
             )
             findings.append(warning("image-ids-replaced", message, file=part.file))
     return findings
+
+
+def _image_keys(parts: list[Part]) -> list[dict[Id, str]]:
+    """For each file, what its images are known by: their paths, else those that another file gives to their ids."""
+    # Imported here to keep Arrow's kernels out of opening a dataset.
+    from capflow.captions.arrays import text_array
+    from capflow.captions.entries import clean_paths
+
+    keys: list[dict[Id, str]] = []
+    for part in parts:
+        listed = part.index.images
+        names = {image["id"]: image.get("file_name") for image in listed if image.get("id") in listed}
+        paths = clean_paths(text_array(list(names.values()))).to_pylist()
+        keys.append({})
+        seen = set()
+        for old, path in zip(names, paths, strict=True):
+            # Two images of one file stay two, even under one name.
+            keys[-1][old] = f"{part.key_prefix}{path}{f'#{old}' if path in seen else ''}" if path else ""
+            seen.add(path)
+    with_path = {old: key for by_id in reversed(keys) for old, key in by_id.items() if key}
+    return [{old: key or with_path.get(old, f"id:{old}") for old, key in by_id.items()} for by_id in keys]
 
 
 def keep_strays_apart(parts: list[Part]) -> None:
@@ -141,7 +146,7 @@ def settle_category_ids(parts: list[Part]) -> list[Finding]:
 def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
     """A file that reuses an earlier file's ids is numbered anew, after the highest id of all."""
     findings = []
-    given = [part.index.annotations.distinct_ids() if part.index.annotations_have_ids else [] for part in parts]
+    given = [[*part.index.annotations.distinct_ids()] if part.index.annotations_have_ids else [] for part in parts]
     spare = _spare_integer([value for ids in given for value in ids])
     taken: set[Id] = set()
     for part, ids in zip(parts, given, strict=True):
@@ -157,11 +162,6 @@ def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
 
 def _spare_integer(ids: list[Id]) -> int:
     return max((value for value in ids if isinstance(value, int)), default=0) + 1
-
-
-def _path_or_id(image: Record) -> str:
-    path = image.get("file_name")
-    return path.replace("\\", "/").removeprefix("./") if path and isinstance(path, str) else str(image["id"])
 
 
 def _mapped(value: Id, new_ids: dict[Id, Id]) -> Id:

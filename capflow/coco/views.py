@@ -62,7 +62,7 @@ class RecordsById(_LazyMapping):
         return len(self._section.by_id.keys)
 
     def __iter__(self) -> Iterator[Id]:
-        return self._section.ids.each(self._section.by_id.keys_as_first_seen())
+        return self._section.distinct_ids()
 
     def __contains__(self, key: object) -> bool:
         return key in self._section
