@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from capflow.errors import UsageError
 from capflow.loading.contents import Contents
-from capflow.loading.legacy import open_pair
 from capflow.loading.loader import Loader
 from capflow.loading.published import PublishedContents
 from capflow.loading.torch_adapter import TorchDataset
@@ -27,11 +26,6 @@ if TYPE_CHECKING:
 def open_dataset(folder: str | os.PathLike[str], version: int | None = None) -> "Dataset":
     """Open the newest version in `folder`, or the one given. Later builds do not change what it holds."""
     return Dataset(PublishedContents(find_version(folder, version)))
-
-
-def open_legacy(json_file: str | os.PathLike[str], h5_file: str | os.PathLike[str]) -> "Dataset":
-    """Open an info JSON and its label HDF5, as neuraltalk2's or ImageCaptioning.pytorch's scripts write them."""
-    return Dataset(open_pair(json_file, h5_file))
 
 
 class Dataset:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from capflow.errors import UsageError
 from capflow.loading.arguments import whole_number
 from capflow.loading.contents import Contents
-from capflow.loading.legacy import open_pair
+from capflow.loading.file_pair import open_pair
 from capflow.loading.sampling import neuraltalk2_choice
 
 

@@ -1,0 +1,186 @@
+"""The contents of an info JSON and a label HDF5, as the original scripts write them."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.captions.tokens import run_positions
+from capflow.config.values import STANDARD_SPLITS, canonical_split
+from capflow.errors import DataError
+from capflow.files import read_text
+from capflow.findings import error
+from capflow.loading.contents import Contents, read_only
+from capflow.loading.published import PublishedContents
+from capflow.versions.manifest import MANIFEST_NAME
+from capflow.vocab.label_file import LabelFile
+from capflow.vocab.storage import load_vocabulary
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str | None = None
+    file_path: str | None = None
+    split: str | None = None
+    width: int | None = None
+    height: int | None = None
+
+
+class _Info(msgspec.Struct):
+    images: list[_Image]
+
+
+def open_pair(json_file: str | os.PathLike[str], h5_file: str | os.PathLike[str]) -> "PairContents":
+    json_path, h5_path = Path(json_file), Path(h5_file)
+    # Following `latest` once for both files keeps them a pair while a build switches it.
+    folders = {folder: folder.resolve() for folder in {json_path.parent, h5_path.parent}}
+    return PairContents(folders[json_path.parent] / json_path.name, folders[h5_path.parent] / h5_path.name)
+
+
+class PairContents(Contents):
+    """Pictures come from `/images` in the label file or, for a version's own label file, from that version."""
+
+    def __init__(self, json_path: Path, h5_path: Path) -> None:
+        self._json_path = json_path
+        self.vocab = load_vocabulary(json_path)
+        self.labels = LabelFile(h5_path)
+        images = _read_images(json_path)
+        self._check_pair(json_path, len(images))
+        self._check_rows()
+        self._columns = {name: _column([getattr(image, name) for image in images]) for name in _Image.__struct_fields__}
+        self._columns["id"] = _column([at if image.id is None else image.id for at, image in enumerate(images)])
+
+        real = h5_path.resolve()
+        published = self.labels.fingerprint and real.name == "labels.h5" and real.with_name(MANIFEST_NAME).is_file()
+        self._published = PublishedContents(real.parent) if published else None
+        self._pixels = None if self._published else _Pixels.of(h5_path, len(images))
+        if self._published:
+            if not np.array_equal(self._published.ids, self.ids):
+                raise self._mismatch(f"has captions for other images than {json_path} lists")
+            self.vocab, self.splits = self._published.vocab, self._published.splits
+        else:
+            self.splits = self._partitions()
+
+    def __reduce__(self) -> tuple[type["PairContents"], tuple[Path, Path]]:
+        return PairContents, (self._json_path, self.labels.path)
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        return self._columns["id"]
+
+    @cached_property
+    def named_splits(self) -> dict[str | None, NDArray[np.int64]]:
+        """Each name that the JSON uses, as it is spelled there."""
+        names = self._columns["split"]
+        return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+
+    def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]:
+        paths: list[str | None] = self._columns["file_path"][positions].tolist()
+        return paths
+
+    def pictures(self, positions: NDArray[np.int64]) -> NDArray[np.uint8] | None:
+        if self._published:
+            return self._published.pictures(positions)
+        return self._pixels.read(positions) if self._pixels else None
+
+    def image_table(self) -> pa.Table:
+        columns = {name: values.tolist() for name, values in self._columns.items()}
+        return pa.table({**columns, "caption_count": self.labels.ends - self.labels.starts})
+
+    def caption_table(self) -> pa.Table:
+        """The files keep no text, so it is decoded from the labels, as cut."""
+        counts = self.labels.ends - self.labels.starts
+        rows = run_positions(self.labels.starts, counts)
+        text = [self.vocab.decode(row) for row in self.labels.rows[rows].tolist()]
+        return pa.table({"id": rows, "image_id": np.repeat(self.ids, counts), "text": text, "label_row": rows})
+
+    def fingerprint(self, split: str) -> str:
+        return hashlib.sha256(self._digest + self.splits[split].astype("<i8").tobytes()).hexdigest()
+
+    @cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha256(msgspec.json.encode([self.ids.tolist(), self._columns["file_path"].tolist()]))
+        for array in (self.labels.rows, self.labels.starts, self.labels.ends):
+            digest.update(np.ascontiguousarray(array, "<u4").data)
+        return digest.digest()
+
+    def _partitions(self) -> dict[str, NDArray[np.int64]]:
+        """`restval` trains. An image that names no split is in all three, as for the PyTorch trainer."""
+        members = {name: np.zeros(len(self.ids), np.bool_) for name in STANDARD_SPLITS}
+        for name, positions in self.named_splits.items():
+            for partition in STANDARD_SPLITS if name is None else [canonical_split(name)]:
+                partition = "train" if partition == "restval" else partition
+                members.setdefault(partition, np.zeros(len(self.ids), np.bool_))[positions] = True
+        return {name: read_only(np.flatnonzero(inside)) for name, inside in members.items()}
+
+    def _check_rows(self) -> None:
+        """Old files carry no fingerprint; this is what can be told without one."""
+        labels = self.labels
+        wrong = (labels.starts < 0) | (labels.ends <= labels.starts) | (labels.ends > len(labels.rows))
+        if wrong.any():
+            at = int(wrong.argmax())
+            message = (
+                f"image {at} has rows {labels.starts[at] + 1} to {labels.ends[at]}, but each image needs at least one "
+                f"of the rows 1 to {len(labels.rows):,}; build the file again"
+            )
+            raise DataError(error("bad-label-file", message, file=labels.path))
+        if (highest := labels.rows.max(initial=0)) > len(self.vocab):
+            raise self._mismatch(
+                f"uses token id {highest}, but the vocabulary in {self._json_path} ends at {len(self.vocab)}"
+            )
+
+
+class _Pixels:
+    """neuraltalk2's `/images`: mapped where it lies in one piece, else read through a handle that is never kept.
+
+    Given a stream, HDF5 takes no lock, and does not mind how the caller may have opened the same file.
+    """
+
+    def __init__(self, path: Path, dataset: h5py.Dataset) -> None:
+        offset = dataset.id.get_offset()
+        self._path, self._shape = path, dataset.shape
+        self._mapped = None if offset is None else np.asarray(np.memmap(path, np.uint8, "r", offset, dataset.shape))
+
+    @classmethod
+    def of(cls, path: Path, images: int) -> "_Pixels | None":
+        with path.open("rb") as stream, h5py.File(stream) as file:
+            dataset = file.get("images")
+            if not isinstance(dataset, h5py.Dataset):
+                return None
+            if dataset.ndim != 4 or dataset.shape[:2] != (images, 3) or dataset.dtype != np.uint8:
+                message = f"/images is {dataset.dtype} {dataset.shape}; it must be uint8 ({images}, 3, height, width)"
+                raise DataError(error("bad-label-file", message, file=path))
+            return cls(path, dataset)
+
+    def read(self, positions: NDArray[np.int64]) -> NDArray[np.uint8]:
+        if self._mapped is not None:
+            return self._mapped[positions]
+        pictures = np.empty((len(positions), *self._shape[1:]), np.uint8)
+        with self._path.open("rb") as stream, h5py.File(stream) as file:
+            dataset = file["images"]
+            for place, position in enumerate(positions):
+                pictures[place] = dataset[position]
+        return pictures
+
+
+def _read_images(path: Path) -> list[_Image]:
+    try:
+        return msgspec.json.decode(read_text(path), type=_Info, strict=False).images
+    except msgspec.DecodeError as fault:
+        message = f"is not an info JSON ({fault}); give the JSON that was written with the label file"
+        raise DataError(error("bad-info-file", message, file=path)) from None
+
+
+def _column(values: list[Any]) -> NDArray[Any]:
+    """Flat where no value is missing, so that forked workers share it. Mixed or huge ids become text."""
+    if None in values:
+        return np.array(values, object)
+    if all(isinstance(value, int) and -(2**63) <= value < 2**63 for value in values):
+        return np.array(values, np.int64)
+    return np.array([str(value) for value in values])
