@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from itertools import islice
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from capflow.errors import UsageError
@@ -27,21 +29,23 @@ def run_on_cluster(jobs: Iterable[Job], address: str, finished: Callable[[Outcom
         raise UsageError(f"no Dask scheduler answers at {address} ({fault}); start one, or leave out --dask") from None
     waiting = iter(jobs)
     running: set[Any] = set()
+    done: SimpleQueue[Any] = SimpleQueue()
     with client:
-        while True:
-            for job in islice(waiting, _MOST_SUBMITTED - len(running)):
-                running.add(client.submit(_run, _Sealed(job), shared, pure=False))
-            if not running:
-                return
-            try:
-                done, running = _first_done(client, running, address)
-                outcomes = [future.result() for future in done]
-            except (distributed.KilledWorker, distributed.CancelledError) as fault:
-                raise UsageError(
-                    f"the Dask cluster at {address} gave up ({fault}); see its logs, and build again"
-                ) from None
-            for outcome in outcomes:
-                finished(outcome)
+        try:
+            while True:
+                for job in islice(waiting, _MOST_SUBMITTED - len(running)):
+                    future = client.submit(_run, _Sealed(job), shared, pure=False)
+                    future.add_done_callback(done.put)
+                    running.add(future)
+                if not running:
+                    return
+                running.remove(future := _next_done(client, done, address))
+                finished(future.result())
+        except Exception as fault:
+            if client.status == "running" and not isinstance(fault, distributed.KilledWorker | CancelledError):
+                raise
+            message = f"the Dask cluster at {address} gave up ({type(fault).__name__}); see its logs, and build again"
+            raise UsageError(message) from fault
 
 
 class _Sealed:
@@ -51,18 +55,14 @@ class _Sealed:
         self.job = job
 
 
-def _first_done(client: Any, running: set[Any], address: str) -> tuple[set[Any], set[Any]]:
-    from distributed import wait
-
+def _next_done(client: Any, done: SimpleQueue[Any], address: str) -> Any:
     staffed = time.monotonic()
     while time.monotonic() - staffed < SECONDS_WITHOUT_WORKERS:
         try:
-            done, running = wait(running, timeout=1, return_when="FIRST_COMPLETED")
-        except TimeoutError:
+            return done.get(timeout=1)
+        except Empty:
             if client.nthreads():
                 staffed = time.monotonic()
-        else:
-            return done, running
     raise UsageError(f"the Dask scheduler at {address} has no workers; start some, and build again")
 
 

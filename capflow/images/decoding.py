@@ -44,7 +44,7 @@ class Decoded(NamedTuple):
 def decode(data: bytes, least_side: int | None = None) -> Decoded:
     """Decode all of a picture. A large JPEG may come out smaller, but with no side below `least_side`."""
     try:
-        with Image.open(io.BytesIO(data), formats=_formats()) as image:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return _decode_opened(image, data, least_side)
@@ -73,11 +73,6 @@ def quiet_pillow() -> Iterator[None]:
         yield
 
 
-def _formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
-
-
 def _decode_opened(image: Image.Image, data: bytes, least_side: int | None) -> Decoded:
     mode, orientation = image.mode, _orientation(image)
     if image.format == "TIFF":
@@ -100,7 +95,7 @@ def _orientation(image: Image.Image) -> int:
     if image.format == "PNG":
         image.load()  # Its EXIF may follow the pixels, and a fault in those must not pass for one in the EXIF.
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Viewers show a picture with damaged EXIF as it is stored.
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
@@ -108,13 +103,9 @@ def _orientation(image: Image.Image) -> int:
 
 def _turbo_jpeg(image: Image.Image, data: bytes, shrink: int) -> Pixels | None:
     """None leaves the picture to Pillow: CMYK, rare sampling schemes, and harmless flaws such as stray bytes."""
+    least = {"min_width": -(-image.width // shrink), "min_height": -(-image.height // shrink)} if shrink > 1 else {}
     try:
-        pixels: Pixels = simplejpeg.decode_jpeg(
-            data,
-            "CMYK" if image.mode == "CMYK" else "RGB",
-            min_width=-(-image.width // shrink),
-            min_height=-(-image.height // shrink),
-        )
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "CMYK" if image.mode == "CMYK" else "RGB", **least)
     except ValueError as fault:
         if any(sign in str(fault).lower() for sign in _LOST_JPEG_DATA):
             raise
@@ -135,7 +126,9 @@ def _rgb(image: Image.Image) -> Pixels:
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep grey to 0-255. Pillow's own conversion clips it, which leaves a white picture."""
     values = np.asarray(image)
-    white = 65535 if image.mode != "F" else 1 if np.nanmax(values) <= 1 else 255
+    # Floats and 32-bit integers state no white, so the least usual one that holds the values is taken.
+    whites = () if image.mode.startswith("I;16") else (1, 255)
+    white = next((white for white in whites if not (values > white).any()), 65535)
     grey = np.nan_to_num(values.astype(np.float32) * np.float32(255 / white)).clip(0, 255).round().astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

@@ -33,8 +33,8 @@ def duplicate_groups(index: pa.Table) -> NDArray[np.int64]:
         return groups
     _, first, file_of = np.unique(column(index, "sha256")[rows], return_index=True, return_inverse=True)
     looks = _Looks(index, rows[first])
-    links = [pair[:, looks.alike(pair[0], pair[1])] for pair in _close_hashes(looks)]
-    leaders = _leaders(looks, np.concatenate([np.empty((2, 0), np.intp), *links], axis=1))[file_of]
+    links = [pairs[:, looks.alike(pairs[0], pairs[1])] for pairs in _close_hashes(looks)]
+    leaders = _leaders(looks, np.concatenate(links, axis=1))[file_of]
     first_rows = np.full(len(first), index.num_rows)
     np.minimum.at(first_rows, leaders, rows)
     groups[rows] = first_rows[leaders]
@@ -49,14 +49,18 @@ class _Looks:
         self._rows = rows
         self._thumbnails = column(index, "thumbnail").view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
         self.brightness = self._thumbnails.sum(axis=1, dtype=np.int32)[rows]
+        # Sixteen cells spread over the picture and its colours turn most pairs down, at a fraction of the cost.
+        self._probes = np.ascontiguousarray(self._thumbnails[:, 7::28][rows].T)
         # Faint pictures, such as pages of text, differ faintly; so the tolerance grows with contrast.
-        self._tolerance = (3 + np.ptp(self._thumbnails, axis=1) // 24)[rows].astype(np.int32)
+        self._tolerance = (2 + np.ptp(self._thumbnails, axis=1) // 10)[rows].astype(np.int32)
 
     def alike(self, these: Positions, those: Positions, slack: int = 1) -> NDArray[np.bool_]:
         """Whether no cell of two thumbnails differs, in any colour, by more than `slack` times their tolerance."""
         tolerance = slack * np.maximum(self._tolerance[these], self._tolerance[those])
-        alike: NDArray[np.bool_] = abs(self.brightness[these] - self.brightness[those]) <= tolerance * THUMBNAIL_BYTES
-        hopeful = np.flatnonzero(alike)
+        alike = np.zeros(len(these), np.bool_)
+        hopeful = np.arange(len(these))
+        for probe in self._probes:
+            hopeful = hopeful[abs(probe[these[hopeful]].astype(np.int16) - probe[those[hopeful]]) <= tolerance[hopeful]]
         for start in range(0, len(hopeful), _ROWS_AT_ONCE):
             some = hopeful[start : start + _ROWS_AT_ONCE]
             one, other = self._thumbnails[self._rows[these[some]]], self._thumbnails[self._rows[those[some]]]
@@ -65,24 +69,23 @@ class _Looks:
 
 
 def _close_hashes(looks: _Looks) -> Iterator[Positions]:
-    """Pairs (2, n) of close hashes: sort by each two blocks, and look at neighbours that share them."""
+    """Pairs (2, n) of close hashes: sort by each two blocks, and look at the neighbours that share them."""
     by_brightness = np.argsort(looks.brightness, kind="stable")
     hashes = looks.hashes[by_brightness]
-    for mask in _MASKS:
-        order = _stable_order(hashes, mask)
-        ordered = hashes[order]
-        starts = np.arange(len(order) - 1)
+    for number, mask in enumerate(_MASKS):
+        order = np.argsort(hashes & mask, kind="stable")
+        files, ordered = by_brightness[order], hashes[order]
+        starts = np.arange(len(order))
         for step in range(1, _NEIGHBOURS + 1):
             starts = starts[: np.searchsorted(starts, len(order) - step)]
             difference = ordered[starts] ^ ordered[starts + step]
             together = (difference & mask) == 0
             close = together & (np.bitwise_count(difference) <= MAX_DIFFERENT_BITS)
-            yield by_brightness[order[np.stack([starts[close], starts[close] + step])]]
-            starts = starts[together]
-
-
-def _stable_order(hashes: NDArray[np.uint64], mask: np.uint64) -> Positions:
-    return np.argsort(hashes & mask, kind="stable")
+            # Equal hashes meet under every mask; once is enough.
+            found = starts[close & (difference != 0) if number else close]
+            yield files[np.stack([found, found + step])]
+            if not len(starts := starts[together]):
+                break
 
 
 def _leaders(looks: _Looks, links: Positions) -> Positions:

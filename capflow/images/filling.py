@@ -75,9 +75,9 @@ def fill_store(
 
     records = work.records
     shards = _renumber(records, work.shards)
+    out.mkdir(parents=True, exist_ok=True)
     for shard in shards:
         link_or_copy(shard, out / shard.name)
-    out.mkdir(parents=True, exist_ok=True)
     write_table(out / INDEX_NAME, index_table(records, recipe, [shard.name for shard in shards]))
     memo.save(records["sha256"])
     _mirror(out, cache, shards)
@@ -101,7 +101,8 @@ def size_findings(
     shown = np.stack([column(index, "width"), column(index, "height")], axis=1)
     orientations = column(index, "orientation")
     findings = []
-    for position in np.flatnonzero(column(index, "ok") & (stated > 0).all(axis=1) & (stated != shown).any(axis=1)):
+    differs = column(index, "ok") & (stated > 0).all(axis=1) & (stated != shown).any(axis=1)
+    for position in np.flatnonzero(differs).tolist():
         (width, height), said = shown[position], "{:.0f} x {:.0f}".format(*stated[position])
         if orientations[position] >= 5 and (stated[position] == (height, width)).all():
             code = "exif-swapped-size"

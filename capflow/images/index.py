@@ -108,7 +108,7 @@ def column(index: pa.Table, name: str) -> NDArray[Any]:
 
 
 def _checksum(records: Records, shards: list[str]) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(records).view(np.uint8))
+    digest = hashlib.sha256(np.ascontiguousarray(records).view(np.uint8).data)
     digest.update("".join(shards).encode())
     return digest.hexdigest()
 

@@ -66,6 +66,7 @@ def run_here(jobs: Iterable[Job], workers: int, finished: Callable[[Outcome], No
 
 def run_job(job: Job, mapper: Callable[..., Iterator[Any]] = map) -> Outcome:
     """Safe to repeat or to kill: files appear whole, under names that their contents give."""
+    _keep_freed_memory()
     size = job.recipe.size
     records = job.records.copy()
     new = np.flatnonzero(~records["ok"])
@@ -99,6 +100,14 @@ def run_job(job: Job, mapper: Callable[..., Iterator[Any]] = map) -> Outcome:
         with replacing(job.folder / f"{hashlib.sha256(records['sha256'].tobytes()).hexdigest()}.arrow") as scratch:
             write_table(scratch, index_table(records, job.recipe, [shard] if shard else []))
     return Outcome(job.number, records, shard, faults, len(new) - len(faults))
+
+
+def _keep_freed_memory() -> None:
+    """Once it has freed a block this large, glibc stops handing each picture's buffers back to the system.
+
+    Faulting them in again for the next picture costs up to half as much as decoding it.
+    """
+    np.empty(2**24, np.uint8)
 
 
 def _prepare(recipe: Recipe, path: str) -> _Picture | _Failure:

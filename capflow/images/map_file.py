@@ -16,8 +16,9 @@ MAX_MAP_BYTES = 2**31
 _PICTURE = r"\.(?:jpe?g|png|gif|bmp|p[bgp]m|webp|tiff?|avif|jp2)"
 _ENDS_AS_PICTURE = re.compile(rf"{_PICTURE}$", re.IGNORECASE)
 _IN_ARCHIVE = re.compile(r"(.*?\.zip)@/?(.*)", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"[0-9]{1,18}")
-# Each is tried on the start of a line, and only when no line of the file is a sample.
+_MORE_THAN_A_PATH = re.compile(rf"[,;]$|(^| )\|\w+ |{_PICTURE}( +[-\d.]+)+$", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(\.0+)?")
+# Each is tried on the start of a line, and only when most lines of the file are no samples.
 _OTHER_FORMS = {
     r"([^\t]*\t){1,2}(/9j/|iVBOR|R0lGOD|Qk|UklGR)[A-Za-z0-9+/]{40}": "pictures written out in base64",
     r"(\d+\s+)?\|\w+\s": "CNTK's text format",
@@ -72,7 +73,7 @@ def read_map(
             findings.append(error(*fault.args, file=path, line=number, where=_shortened(text)))
         else:
             samples.append(Sample(len(samples), number, key, written, class_id, *_locate(written, start, own_folder)))
-    if not samples:
+    if len(samples) < len(findings):
         _refuse_other_forms(path, lines)
     return samples, findings
 
@@ -113,20 +114,20 @@ def _columns(text: str, tabbed: bool) -> tuple[str | None, str, str]:
     if not _ENDS_AS_PICTURE.search(extra) and (_ENDS_AS_PICTURE.search(before) or (key and extra.isdecimal())):
         message = f"column 2 is {_shortened(extra)!r}, which is no path; keep one path and one class id"
         raise _LineError("bad-map-line", message)
-    if not tabbed and re.search(rf"{_PICTURE}[,;]$|{_PICTURE} \S+ [-\d. ]+$", path, re.IGNORECASE):
+    if not tabbed and _MORE_THAN_A_PATH.search(path):
         raise _LineError("bad-map-line", f"{_shortened(path)!r} is more than a path; keep one path and one class id")
     return (key[0] if key else None), path, label
 
 
 def _class_id(text: str, column: int, classes: int | None, first: bool) -> int:
-    if not _WHOLE_NUMBER.fullmatch(text):
+    if not (number := _WHOLE_NUMBER.fullmatch(text)):
         remedy = "write a whole number from 0" + (", or delete the line if it is a heading" if first else "")
         raise _LineError("bad-class", f"column {column} is {_shortened(text)!r}, not a class id; {remedy}")
-    if int(text) >= (classes or MAX_CLASSES):
+    if int(number[1]) >= (classes or MAX_CLASSES):
         remedy = "correct it (ids count from 0)" + (", or raise --classes" if classes else "")
         message = f"column {column} is {text}, but class ids run from 0 to {(classes or MAX_CLASSES) - 1}; {remedy}"
         raise _LineError("class-out-of-range", message)
-    return int(text)
+    return int(number[1])
 
 
 def _locate(written: str, start: str, own_folder: str) -> tuple[str, str | None]:
@@ -143,11 +144,9 @@ def _locate(written: str, start: str, own_folder: str) -> tuple[str, str | None]
 def _refuse_other_forms(path: Path, lines: list[tuple[int, str]]) -> None:
     number, text = lines[0]
     for pattern, name in _OTHER_FORMS.items():
-        # The first line may be a heading.
-        if all(
-            re.match(pattern, text[:500], re.IGNORECASE)
-            for _, text in (lines[:1] if name == "JSON" else lines[1:4] or lines)
-        ):
+        # The first line may be a heading, and only the first shows JSON.
+        matches = [re.match(pattern, line[:500], re.IGNORECASE) for _, line in lines[:4]]
+        if matches[0] if name == "JSON" else all(matches[1:] or matches):
             message = f"holds {name}, a form that is not supported; write a path, a tab and a class id on each line"
             raise DataError(error("unsupported-map", message, file=path, line=number, where=_shortened(text)))
 

@@ -24,4 +24,5 @@ def perceptual_hashes(sketches: NDArray[np.uint8]) -> NDArray[np.uint64]:
 def thumbnails(sketches: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Each sketch at half its side, as one row of bytes."""
     rows = sketches[:, ::2].astype(np.uint16) + sketches[:, 1::2]
-    return ((rows[:, :, ::2] + rows[:, :, 1::2] + 2) // 4).astype(np.uint8).reshape(-1, THUMBNAIL_BYTES)
+    cells = rows[:, :, ::2] + rows[:, :, 1::2]
+    return np.asarray((cells + 2) // 4, np.uint8).reshape(-1, THUMBNAIL_BYTES)

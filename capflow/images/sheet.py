@@ -62,7 +62,7 @@ def _wrap(text: str, font: _Font) -> list[str]:
     """Break at spaces where there are any, and end with an ellipsis where the text goes on."""
     lines: list[str] = []
     while text and len(lines) < _MOST_LINES:
-        fitting = bisect_right(range(1, len(text) + 1), _CELL - 12, key=lambda end: font.getlength(text[:end])) or 1
+        fitting = bisect_right(range(1, len(text) + 1), _CELL - 12.0, key=lambda end: font.getlength(text[:end])) or 1
         if fitting < len(text) and " " in text[: fitting + 1]:
             fitting = text.rindex(" ", 0, fitting + 1)
         lines.append(text[:fitting])

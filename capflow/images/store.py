@@ -23,7 +23,7 @@ class PictureStore:
         self._shard_of, self._row_of = column(index, "shard"), column(index, "row")
         needed = np.zeros(len(header.shards) + 1, np.int32)
         np.maximum.at(needed, self._shard_of, self._row_of + 1)
-        self._shards = [self._map(name, rows) for name, rows in zip(header.shards, needed, strict=False)]
+        self._shards = [self._map(name, rows) for name, rows in zip(header.shards, needed.tolist(), strict=False)]
 
     def __len__(self) -> int:
         return len(self._row_of)

@@ -1,0 +1,64 @@
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from capflow.errors import DataError, UsageError
+from capflow.images.sheet import contact_sheet
+from capflow.images.store import PictureStore
+
+
+def test_a_store_holds_no_descriptor_and_outlives_its_folder(many, versions):
+    versions.fill(many[:600])
+    expected = versions.pixels()[[599, 0, 300, 0]]
+    descriptors = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    pickled = pickle.dumps(PictureStore(versions.last))
+    store = pickle.loads(pickled)
+    shutil.rmtree(versions.folder)
+    assert len(pickled) < 400
+    assert len(os.listdir("/dev/fd")) <= descriptors  # noqa: PTH208
+    batch = store.read(np.array([599, 0, 300, 0]))
+    assert np.array_equal(batch, expected)
+    assert batch.flags.writeable
+    assert store.read([]).shape == (0, 3, 8, 8)
+
+
+def test_what_is_not_stored_is_refused(many, versions):
+    versions.fill([many[0], "/absent.jpg"])
+    with pytest.raises(DataError, match=r"picture 1 .* was faulty"):
+        PictureStore(versions.last).read([0, 1])
+    versions.fill(many[:1], size=0)
+    with pytest.raises(UsageError, match="--image-size"):
+        PictureStore(versions.last).read([0])
+
+
+@pytest.mark.parametrize("lost", [1, 3 * 8 * 8, 4096 + 3 * 3 * 8 * 8])
+def test_a_shard_cut_short_is_named_on_opening(many, versions, lost):
+    versions.fill(many[:3])
+    [shard] = versions.last.glob("*.h5")
+    os.truncate(shard, shard.stat().st_size - lost)
+    with pytest.raises(DataError, match=shard.name):
+        PictureStore(versions.last)
+
+
+def test_a_newer_format_is_refused(many, versions):
+    versions.fill(many[:1])
+    index = versions.last / "index.arrow"
+    index.write_bytes(index.read_bytes().replace(b'"format":1', b'"format":9'))
+    with pytest.raises(DataError, match="upgrade capflow"):
+        PictureStore(versions.last)
+
+
+def test_a_contact_sheet_shows_each_picture_and_any_text():
+    pictures = np.zeros((5, 3, 8, 8), np.uint8)
+    pictures[:, 0] = np.arange(200, 205)[:, None, None]
+    captions = [["a dog", "a\nbrown\0dog"], [], ["x" * 10_000], ["一只猫" * 40], [""]]
+    sheet = contact_sheet(pictures, captions)
+    areas = {colour: count for count, colour in sheet.getcolors(10**6)}
+    assert [areas[red, 0, 0] for red in range(200, 205)] == [224 * 224] * 5
+    text_only = contact_sheet(None, captions)
+    assert text_only.height < 224
+    assert np.asarray(text_only).min() < 128
+    assert contact_sheet(None, []).height > 0
