@@ -5,12 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import codes_of, is_given, lengths_of, text_scalar, to_arrow, to_numpy
+from capflow.captions.arrays import is_given, lengths_of, text_scalar, to_arrow, to_numpy
 from capflow.captions.draft import Draft, name_of, shortened
 from capflow.captions.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 from capflow.captions.splitting import tokenize_column
+from capflow.captions.table import CaptionTable
+from capflow.captions.threads import map_batches
 from capflow.captions.tokenizers import tokenize
-from capflow.captions.tokens import Tokens
+from capflow.captions.tokens import BATCH, Tokens, run_positions
 from capflow.findings import Severity
 
 # Official COCO repeats a few captions in a hundred across images, and a few in ten thousand within one.
@@ -132,20 +134,41 @@ def _check_agreement(draft: Draft, tokens: Tokens, usable: NDArray[np.bool_], to
         draft.findings.append(draft.caption_place(first).finding("warning", "tokens-disagree", message))
 
 
-def repeated_captions(texts: pa.Array, images: NDArray[np.integer]) -> tuple[int, str] | None:
-    """A repeated caption's position and a message, if repeats are too common to be chance."""
-    codes, distinct = codes_of(texts)
-    repeats = len(codes) - len(distinct)
-    if repeats <= _REPEATS_IN_IMAGE * len(codes):
+def repeated_captions(table: CaptionTable) -> tuple[int, str] | None:
+    """A repeated caption's position and a message, if the same tokens recur too often to be chance."""
+    prints = _fingerprints(table.tokens)
+    total, repeats = len(prints), _count_repeats(prints)
+    if repeats <= _REPEATS_IN_IMAGE * total:
         return None
-    pairs = codes_of(to_arrow(images.astype(np.int64) * len(distinct) + codes))[0]
-    in_image = len(codes) - int(pairs.max()) - 1
-    if in_image > _REPEATS_IN_IMAGE * len(codes):
-        codes, fault = pairs, f"{in_image:,} of {len(codes):,} captions repeat another of the same image"
-    elif repeats >= _FEWEST_FOR_A_RATE and repeats > _REPEATS_IN_SOURCE * len(codes):
-        fault = f"{repeats:,} of {len(codes):,} captions repeat another"
+    by_image = prints + np.repeat(np.arange(len(table.images), dtype=np.uint64), table.caption_counts)
+    if (in_image := _count_repeats(by_image)) > _REPEATS_IN_IMAGE * total:
+        prints, fault = by_image, f"{in_image:,} of {total:,} captions repeat another of the same image"
+    elif repeats >= _FEWEST_FOR_A_RATE and repeats > _REPEATS_IN_SOURCE * total:
+        fault = f"{repeats:,} of {total:,} captions repeat another"
     else:
         return None
-    # Codes count up from 0 until the first repeat.
-    first = int(np.argmax(codes != np.arange(len(codes))))
-    return first, f"{fault}, such as {shortened(texts[first].as_py(), 60)!r}; remove any that were copied by mistake"
+    values, counts = np.unique(prints, return_counts=True)
+    commonest = np.isin(prints, values[counts == counts.max()])
+    example = int(np.flatnonzero(prints == prints[np.argmax(commonest)])[1])
+    text = shortened(table.captions["text"][example].as_py(), 60)
+    return example, f"{fault}, such as {text!r}; remove any that were copied by mistake"
+
+
+def _count_repeats(values: NDArray[np.uint64]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(values)) == 0))
+
+
+def _fingerprints(tokens: Tokens) -> NDArray[np.uint64]:
+    """Random numbers for words, times random numbers for positions, summed. No caption may be empty."""
+    random = np.random.default_rng(0)
+    by_word = random.integers(2**64, size=len(tokens.words), dtype=np.uint64)
+    by_position = random.integers(2**64, size=MAX_CAPTION_LENGTH, dtype=np.uint64)
+
+    def of_batch(first: int) -> NDArray[np.uint64]:
+        bounds = tokens.offsets[first : first + BATCH + 1]
+        lengths = np.diff(bounds)
+        terms = by_word.take(tokens.ids[bounds[0] : bounds[-1]])
+        terms *= by_position.take(run_positions(np.zeros_like(lengths), lengths))
+        return np.add.reduceat(terms, bounds[:-1] - bounds[0])
+
+    return np.concatenate(map_batches(of_batch, range(0, len(tokens), BATCH)))

@@ -1,6 +1,7 @@
 """What a reader hands on: one source's records as columns, faults included, each with its place."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import Column, text_array, to_arrow
+from capflow.captions.arrays import Column, text_array, to_arrow, to_numpy
 from capflow.captions.table import FIELD_PREFIX
 from capflow.captions.tokens import Tokens
 from capflow.errors import DataError
@@ -73,12 +74,7 @@ def _plain(value: Any) -> int | str | None:
 
 def name_array(values: Sequence[Any]) -> pa.Array:
     """Text, with whole numbers spelled out and null for anything else."""
-    kinds = set(map(type, values))
-    if kinds <= {type(None)}:
-        return pa.nulls(len(values), pa.large_string())
-    if kinds != {str} or "" in values:
-        values = [None if name is None else str(name) for name in map(_plain, values)]
-    return text_array(values)
+    return id_array(values).cast(pa.large_string())
 
 
 def id_array(values: Sequence[Any]) -> pa.Array:
@@ -86,16 +82,17 @@ def id_array(values: Sequence[Any]) -> pa.Array:
     kinds = set(map(type, values))
     if kinds <= {type(None)}:
         return pa.nulls(len(values), pa.int64())
-    try:
+    if kinds == {str} and all(values):
+        return text_array(values)
+    with suppress(OverflowError):
         if kinds == {int}:
             return to_arrow(np.fromiter(values, np.int64, len(values)))
-        plain = list(map(_plain, values))
+    plain = list(map(_plain, values))
+    with suppress(OverflowError):
         if str not in set(map(type, plain)):
             given = np.array([value is not None for value in plain])
             return to_arrow(np.array([value or 0 for value in plain], np.int64), given)
-    except OverflowError:
-        pass
-    return name_array(values)
+    return text_array([str(value) if type(value) is int else value for value in plain])
 
 
 def alike_ids(columns: Sequence[Column]) -> list[Column]:
@@ -111,16 +108,26 @@ def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
 
 def _size_array(values: Sequence[Any]) -> pa.Array:
     sizes = id_array(values)
-    if sizes.type != pa.int64() or sizes.null_count < len(sizes):
-        digits = pc.extract_regex(sizes.cast(pa.large_string()), r"^(?P<size>[1-9][0-9]{0,8})(?:\.0*)?$")
-        sizes = pc.struct_field(digits, "size")
-    return sizes.cast(pa.int32())
+    if sizes.type != pa.int64():
+        sizes = pc.struct_field(pc.extract_regex(sizes, r"^(?P<size>[0-9]{1,9})(?:\.0*)?$"), "size").cast(pa.int64())
+    numbers = to_numpy(sizes)
+    return to_arrow(numbers.astype(np.int32), (numbers > 0) & (numbers < 2**31))
 
 
 def _field_array(values: Sequence[Any]) -> pa.Array:
-    if not set(map(type, values)) <= {str, int, type(None)}:
-        values = [v if v is None or _plain(v) is not None or v == "" else _json_text(v) for v in values]
-    return name_array(values)
+    names = name_array(values)
+    if not _has_others(names, values):
+        return names
+    return name_array([_json_text(value) if _is_other(value) else value for value in values])
+
+
+def _is_other(value: Any) -> bool:
+    return value not in (None, "") and _plain(value) is None
+
+
+def _has_others(column: pa.Array, values: Sequence[Any]) -> bool:
+    """Whether `column` is null for a value that is not blank."""
+    return bool(column.null_count) and column.null_count > values.count(None) + values.count("")
 
 
 def _json_text(value: Any) -> str:
@@ -134,8 +141,8 @@ def entry_table(
     named = {"file_path": name_array(paths), "id": id_array(ids), "split": name_array(splits)}
     malformed = np.zeros(len(paths), np.bool_)
     for column, values in zip(named.values(), (paths, ids, splits), strict=True):
-        if column.null_count and column.null_count > values.count(None) + values.count(""):
-            malformed |= [value not in (None, "") and _plain(value) is None for value in values]
+        if _has_others(column, values):
+            malformed |= list(map(_is_other, values))
     absent = pa.nulls(len(paths), pa.int32())
     sizes = {name: _size_array(others[name]) if name in others else absent for name in ("width", "height")}
     fields = {FIELD_PREFIX + name: _field_array(values) for name, values in others.items() if name not in sizes}

@@ -146,20 +146,21 @@ def _caption_table(
         return drafts[sources[caption]].caption_place(int(rows[caption] - offsets[sources[caption]]))
 
     tokens = parts[0] if len(parts) == 1 else Tokens.concatenate(parts)
-    texts = in_one_piece(pa.chunked_array([chunk for draft in drafts for chunk in draft.texts.chunks]))
+    texts = pa.chunked_array([chunk for draft in drafts for chunk in draft.texts.chunks])
     ids = joined_ids([draft.caption_ids for draft in drafts])
     if not np.array_equal(rows, np.arange(len(tokens))):
         tokens, texts, ids = tokens.take(rows), take(texts, rows), take(ids, rows)
 
-    of_caption = np.repeat(np.arange(len(images)), to_numpy(images["caption_count"]))
-    if repeat := repeated_captions(texts, of_caption):
-        findings.append(place(repeat[0]).finding("warning", "repeated-captions", repeat[1]))
     replaced = _shared_ids(ids, sources, place, findings) | ~is_given(ids)
     if replaced.any():
+        of_caption = np.repeat(np.arange(len(images)), to_numpy(images["caption_count"]))
         keys = take(images["key"], of_caption[replaced]).to_pylist()
         ids = with_derived_ids(ids, replaced, derived_caption_ids(keys, texts.filter(to_arrow(replaced)).to_pylist()))
     ids = ids if ids.type == pa.int64() else ids.cast(pa.string())
-    return CaptionTable(images, pa.table({"id": ids, "text": texts}), tokens)
+    table = CaptionTable(images, pa.table({"id": ids, "text": texts}), tokens)
+    if repeat := repeated_captions(table):
+        findings.append(place(repeat[0]).finding("warning", "repeated-captions", repeat[1]))
+    return table
 
 
 def _shared_ids(

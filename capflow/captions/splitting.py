@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import codes_of, sliced_text, text_array, to_numpy
+from capflow.captions.arrays import codes_of, sliced_text, text_scalar, to_numpy
+from capflow.captions.threads import map_batches
 from capflow.captions.tokenizers import rule_named
-from capflow.captions.tokens import BATCH, Tokens, offsets_of
+from capflow.captions.tokens import BATCH, Tokens, offsets_of, run_positions
 
 _TEXTS = msgspec.json.Decoder(list[str])
 _JSON_SPACE = " \t\r\n"
@@ -19,23 +20,36 @@ _JSON_SPACE = " \t\r\n"
 def tokenize_column(texts: pa.ChunkedArray, tokenizer: str) -> Tokens:
     """What `tokenize` gives for each of the large strings in `texts`; no tokens for a null."""
     rule = rule_named(tokenizer)
-    batches = [
-        _cut_after_spaces(chunk[at : at + BATCH]) for chunk in texts.chunks for at in range(0, len(chunk), BATCH)
-    ]
-    encoded = pa.chunked_array([pieces for pieces, _ in batches], pa.large_string()).dictionary_encode()
-    piece_offsets = offsets_of(np.concatenate([np.zeros(0, np.int64), *(counts for _, counts in batches)]))
-    del batches
+    # Each part lists its distinct pieces anew, so parts are several batches long.
+    parts = (texts[at : at + 4 * BATCH] for at in range(0, len(texts), 4 * BATCH))
+    pieces = Tokens.concatenate(map_batches(_pieces, parts))
+    by_piece = Tokens.from_lists(map(rule, pieces.words))
+    sizes = by_piece.lengths
+
+    def expand(first: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        bounds = pieces.offsets[first : first + BATCH + 1]
+        batch = pieces.ids[bounds[0] : bounds[-1]]
+        counts = sizes.take(batch)
+        positions = run_positions(by_piece.offsets.take(batch), counts)
+        return by_piece.ids.take(positions), np.diff(offsets_of(counts)[bounds - bounds[0]])
+
+    ids, lengths = zip(*map_batches(expand, range(0, max(len(pieces), 1), BATCH)), strict=True)
+    return Tokens(by_piece.words, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
+
+
+def _pieces(texts: pa.ChunkedArray) -> Tokens:
+    """Each text cut after every space."""
+    cut = [_cut(chunk[at : at + BATCH]) for chunk in texts.chunks for at in range(0, len(chunk), BATCH)]
+    encoded = pa.chunked_array([pieces for pieces, _ in cut]).dictionary_encode()
     distinct = encoded.chunk(0).dictionary.to_pylist() if len(encoded) else []
-    by_piece = Tokens.from_lists(map(rule, distinct))
-    pieces = to_numpy(pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32()))
-    del encoded
-    return _expand(by_piece, pieces, piece_offsets)
+    ids = to_numpy(pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32()))
+    return Tokens(distinct, ids, offsets_of(np.concatenate([counts for _, counts in cut])))
 
 
-def _cut_after_spaces(texts: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+def _cut(texts: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
     """The pieces, which share the memory of `texts`, and how many each text has."""
     if texts.null_count:
-        texts = texts.fill_null(text_array([""])[0])
+        texts = texts.fill_null(text_scalar(""))
     bounds = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)
     data = np.frombuffer(texts.buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
     bounds = bounds - bounds[0]
@@ -46,28 +60,13 @@ def _cut_after_spaces(texts: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
     return sliced_text(data, cuts), np.diff(np.searchsorted(cuts, bounds))
 
 
-def _expand(by_piece: Tokens, pieces: NDArray[np.int32], piece_offsets: NDArray[np.int64]) -> Tokens:
-    """Put each piece's tokens in its place."""
-    sizes = by_piece.lengths
-    ids, lengths = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
-    for at in range(0, len(piece_offsets) - 1, BATCH):
-        bounds = piece_offsets[at : at + BATCH + 1]
-        batch = pieces[bounds[0] : bounds[-1]]
-        counts = sizes[batch]
-        ends = offsets_of(counts)
-        positions = np.repeat(by_piece.offsets[batch] - ends[:-1], counts) + np.arange(ends[-1])
-        ids.append(by_piece.ids[positions])
-        lengths.append(np.diff(ends[bounds - bounds[0]]))
-    return Tokens(by_piece.words, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
-
-
 def decode_token_lists(lists: Sequence[msgspec.Raw]) -> Tokens | None:
     """Tokens from JSON lists of strings, with no Python object per token. `words` may hold repeats.
 
     The text is cut at commas, so this gives None if a token has one, a list is empty, or a value is anything else.
     """
-    data = np.frombuffer(b"," + b",".join(lists), np.uint8)
-    cuts = np.append(np.flatnonzero(data == ord(",")), len(data))
+    data = np.frombuffer(b",".join([b"", *lists, b""]), np.uint8)
+    cuts = np.flatnonzero(data == ord(","))
     ids, distinct = codes_of(sliced_text(data, cuts))
     pieces = pc.ascii_trim(distinct, "," + _JSON_SPACE)
     if pc.any(pc.match_substring_regex(pieces, r"^\[\s*\[|\]\s*\]$")).as_py():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from capflow.captions.arrays import in_one_piece, is_given, text_array, to_numpy
 from capflow.captions.draft import Draft, Place, alike_ids, entry_table, id_array, joined_entries, joined_ids, shortened
-from capflow.captions.forms.json_text import Records, batches, columns_of, decode_each
+from capflow.captions.forms.json_text import Records, batches, decode_columns, decode_each
 from capflow.captions.tokens import BATCH
 
 _PATH_FIELDS = ("file_name", "filename", "file_path")
@@ -63,8 +63,7 @@ def read_coco(path: Path, images: Records, annotations: Records, caption_field: 
 
 
 def _entries(path: Path, batch: Records, known: set[str]) -> pa.Table:
-    records = decode_each(batch, dict[str, Any], {})
-    columns = columns_of(path, records, known)
-    absent = [None] * len(records)
+    columns = decode_columns(path, batch, known)
+    absent = [None] * len(batch)
     paths = next((columns.pop(name) for name in _PATH_FIELDS if name in columns), absent)
     return entry_table(paths, columns.pop("id", absent), columns.pop("split", absent), columns)

@@ -9,7 +9,15 @@ import msgspec
 
 from capflow.captions.draft import Draft, Place, not_captions
 from capflow.captions.forms.coco import read_coco
-from capflow.captions.forms.json_text import Records, batches, columns_of, decode_as, decode_each, syntax_finding
+from capflow.captions.forms.json_text import (
+    Records,
+    batches,
+    columns_of,
+    decode_as,
+    decode_columns,
+    decode_each,
+    syntax_finding,
+)
 from capflow.captions.forms.karpathy import read_karpathy
 from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name
 from capflow.captions.forms.rows import Rows, read_rows
@@ -141,8 +149,10 @@ def _rows(path: Path, form: str, records: Records, place: Callable[[int], Place]
     known: set[str] = set()
     done = 0
     for batch in batches(records, BATCH):
-        for name, values in columns_of(path, decode_each(batch, dict[str, Any], {}), known).items():
-            columns.setdefault(name, [None] * done).extend(values)
+        for name, values in decode_columns(path, batch, known).items():
+            if name not in columns:
+                columns[name] = [None] * done
+            columns[name].extend(values)
         done += len(batch)
         for values in columns.values():
             values.extend([None] * (done - len(values)))

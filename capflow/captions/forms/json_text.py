@@ -1,9 +1,10 @@
 """Decoding JSON a batch of records at a time, so that one odd record spoils nothing else."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from capflow.findings import Finding, error
 Records = Sequence[msgspec.Raw]
 
 
-@cache
+@lru_cache(64)
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind)
 
@@ -31,7 +32,11 @@ def decode_as(data: bytes | msgspec.Raw, kind: Any) -> Any:
 
 def decode_all(records: Records, kind: Any) -> Any:
     """A list of every record, or None if one has another shape."""
-    return decode_as(b"[%b]" % b",".join(records), list[kind])
+    pieces: list[Any] = list(records) or [b""]
+    # Bracketing the ends before joining saves a copy of the whole.
+    pieces[0] = b"[%b" % pieces[0]
+    pieces[-1] = b"%b]" % pieces[-1]
+    return decode_as(b",".join(pieces), list[kind])
 
 
 def decode_each(records: Records, kind: Any, otherwise: Any) -> list[Any]:
@@ -46,13 +51,35 @@ def batches(records: Records, size: int) -> Iterator[Records]:
     return (records[at : at + size] for at in range(0, len(records), size))
 
 
-def columns_of(path: Path, records: Sequence[Mapping[str, Any]], known: set[str]) -> dict[str, list[Any]]:
+def columns_of(path: Path, records: Sequence[Mapping[str, Any]], known: set[str]) -> dict[str, Sequence[Any]]:
     """A column for every field that a record has. `known` gathers the names over a file's batches."""
     names = dict.fromkeys(chain.from_iterable(records))
+    _count_fields(path, names, known)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def decode_columns(path: Path, records: Records, known: set[str]) -> dict[str, Sequence[Any]]:
+    """`columns_of` the records, without a dict for each where all have the fields of the first."""
+    names = tuple(decode_as(records[0], dict[str, msgspec.Raw]) or ())
+    if 0 < len(names) <= MAX_COLUMNS and all(map(str.isidentifier, names)):
+        alike = decode_all(records, _record_type(names))
+        if alike is not None:
+            _count_fields(path, names, known)
+            return {name: list(map(attrgetter(f"field_{name}"), alike)) for name in names}
+    return columns_of(path, decode_each(records, dict[str, Any], {}), known)
+
+
+@lru_cache(64)
+def _record_type(names: tuple[str, ...]) -> Any:
+    renamed = {f"field_{name}": name for name in names}
+    fields = [(field, Any, None) for field in renamed]
+    return msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
+
+
+def _count_fields(path: Path, names: Iterable[str], known: set[str]) -> None:
     known.update(names)
     if len(known) > MAX_COLUMNS:
         raise not_captions(path, f"a list of records with over {MAX_COLUMNS:,} different fields")
-    return {name: [record.get(name) for record in records] for name in names}
 
 
 def syntax_finding(path: Path, data: bytes, fault: msgspec.DecodeError, first_line: int = 1) -> Finding:

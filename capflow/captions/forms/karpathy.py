@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import lengths_of, text_array
+from capflow.captions.arrays import lengths_of, text_array, to_numpy
 from capflow.captions.draft import Draft, Place, entry_table, id_array, joined_entries, joined_ids
 from capflow.captions.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
 from capflow.captions.splitting import decode_token_lists
+from capflow.captions.threads import map_batches
 from capflow.captions.tokens import Tokens, offsets_of
 
 FORM = "Karpathy JSON"
-_IMAGES_PER_BATCH = 8192
+_IMAGES_PER_BATCH = 4096
 _NULL = msgspec.Raw(b"null")
 
 
@@ -58,10 +60,10 @@ class _Batch(NamedTuple):
 def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> Draft:
     """With `tokens_only`, text and sentence ids are skipped wherever every sentence has tokens."""
     known: set[str] = set()
-    parts = [
-        (tokens_only and _bare_batch(batch)) or _full_batch(path, batch, known)
-        for batch in batches(images, _IMAGES_PER_BATCH)
-    ]
+    parts = map_batches(
+        lambda batch: (_bare_batch(batch) if tokens_only else None) or _full_batch(path, batch, known),
+        batches(images, _IMAGES_PER_BATCH),
+    )
     counts = np.concatenate([part.counts for part in parts])
     offsets = offsets_of(counts)
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
@@ -102,15 +104,17 @@ def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
         }
     sentences = [sentence for image in images for sentence in image.sentences]
     tokens, has_tokens, malformed = _tokens([sentence.tokens for sentence in sentences])
-    texts = [sentence.raw for sentence in sentences]
-    if set(map(type, texts)) != {str} or "" in texts:
-        for at in np.flatnonzero(has_tokens).tolist():
-            if not texts[at] or type(texts[at]) is not str:
-                texts[at] = " ".join(decode_as(sentences[at].tokens, list[str]))
-    for at in malformed:
-        texts[at] = None
+    raw = [sentence.raw for sentence in sentences]
+    texts = text_array(raw)
+    without_text = np.flatnonzero(has_tokens & (to_numpy(pc.binary_length(texts)) == 0)).tolist()
+    if without_text or malformed:
+        for at in without_text:
+            raw[at] = " ".join(decode_as(sentences[at].tokens, list[str]))
+        for at in malformed:
+            raw[at] = None
+        texts = text_array(raw)
     ids = id_array([sentence.sentid for sentence in sentences])
-    return _Batch(_entries(images, others), _counts(images), text_array(texts), ids, tokens, has_tokens)
+    return _Batch(_entries(images, others), _counts(images), texts, ids, tokens, has_tokens)
 
 
 def _unusual_image(fields: dict[str, msgspec.Raw]) -> _UsualImage:
