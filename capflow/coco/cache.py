@@ -7,10 +7,14 @@ records the sizes, times and inodes with which they last passed. While those hol
 import hashlib
 import os
 import tempfile
+import threading
 import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -23,6 +27,7 @@ from capflow.findings import error
 # File times are coarse (two seconds on FAT), so a file as young as this could change again and keep them.
 SETTLING_SECONDS = 2.0
 _ORPHAN_SECONDS = 24 * 3600
+_FLUSH_SECONDS = 0.2
 
 _Signature = tuple[int, int, int, int]
 
@@ -105,13 +110,31 @@ def _checked(source: Path, path: Path) -> Container | None:
 def _rebuilt(source: Path, path: Path) -> Container:
     _sweep(path)
     before, settled = _signature(source.stat()), _settled_signature(source)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path) as scratch, scratch.open("wb") as file, _flushed_meanwhile(file):
         index_file(source, file)
         if _signature(source.stat())[:2] != before[:2]:
             message = "changed while it was being read; open it again when it is complete"
             raise DataError(error("input-changed", message, file=source))
     _write_receipt(source, settled, path)
     return Container.at(path)
+
+
+@contextmanager
+def _flushed_meanwhile(file: IO[bytes]) -> Iterator[None]:
+    """Keep the disk busy while the JSON is parsed, so that the final flush has little left to wait for."""
+    done = threading.Event()
+
+    def flush() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as pool:
+        flushing = pool.submit(flush)
+        try:
+            yield
+        finally:
+            done.set()
+        flushing.result()
 
 
 def _sweep(path: Path) -> None:

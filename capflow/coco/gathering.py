@@ -1,9 +1,10 @@
 """Collects the indexed fields of a section into flat columns, a block at a time."""
 
 import math
+import struct
 from array import array
 from contextlib import suppress
-from itertools import chain
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from capflow.coco.ids import ABSENT, Codes, Id
 from capflow.coco.scanning import Block
 
 _NO_BOX = [math.nan] * 4
+_pack_box = struct.Struct("4d").pack
 
 
 class IdColumn:
@@ -85,9 +87,10 @@ class NumberColumn:
             self._numbers.fromlist([math.nan if value is None else _number(value) for value in values])
 
     def extend_with_boxes(self, boxes: list[Any]) -> None:
-        if set(map(type, boxes)) != {list} or set(map(len, boxes)) != {4}:
-            boxes = [box if type(box) is list and len(box) == 4 else _NO_BOX for box in boxes]
-        self.extend(list(chain.from_iterable(boxes)))
+        try:
+            self._numbers.frombytes(b"".join(starmap(_pack_box, boxes)))
+        except (TypeError, OverflowError, struct.error):
+            self.extend([side for box in boxes for side in (box if type(box) is list and len(box) == 4 else _NO_BOX)])
 
     def numbers(self) -> NDArray[np.float64]:
         return np.frombuffer(self._numbers, np.float64)

@@ -34,7 +34,10 @@ def to_rle(annotation: Record, image_size: Callable[[], tuple[Any, Any]]) -> Rec
         counts, size = segmentation.get("counts"), _checked_size(annotation, segmentation.get("size"))
         if isinstance(counts, str | bytes):
             return segmentation
-        rle = coco_mask.frPyObjects({"counts": _whole_counts(annotation, counts, size), "size": size}, *size)
+        is_valid = isinstance(counts, list) and all(isinstance(count, int | float) and count >= 0 for count in counts)
+        if not is_valid or sum(segmentation["counts"]) > size[0] * size[1]:
+            raise _fault(annotation, "has counts that are not run lengths within its size")
+        rle = coco_mask.frPyObjects({"counts": counts, "size": size}, *size)
         return rle
     height, width = _checked_size(annotation, image_size())
     polygons = [polygon.ravel().tolist() for polygon in polygons_of(annotation)] if segmentation else []
@@ -51,15 +54,11 @@ def to_mask(annotation: Record, rle: Record) -> NDArray[np.uint8]:
             mask: NDArray[np.uint8] = coco_mask.decode(rle)
     except ValueError:
         raise _fault(annotation, "has counts that do not fit its size") from None
+    area = coco_mask.area(rle)
+    if np.count_nonzero(mask) > area:
+        # Counts that stop short of the last pixel leave the rest as stray memory.
+        mask.T.flat[np.flatnonzero(mask.T)[area:]] = 0
     return mask
-
-
-def _whole_counts(annotation: Record, counts: Any, size: list[int]) -> list[int]:
-    """Some tools leave out the last run of background, which the decoder would fill with stray memory."""
-    is_valid = isinstance(counts, list) and all(isinstance(count, int | float) and count >= 0 for count in counts)
-    if not is_valid or (left := size[0] * size[1] - sum(counts)) < 0:
-        raise _fault(annotation, "has counts that are not run lengths within its size")
-    return [*counts, *[0] * (len(counts) % 2), left] if left else list(counts)
 
 
 def _checked_size(annotation: Record, size: Any) -> list[int]:

@@ -90,16 +90,16 @@ def _image_keys(parts: list[Part]) -> list[dict[Id, str]]:
     keys: list[dict[Id, str]] = []
     for part in parts:
         listed = part.index.images
-        names = {image["id"]: image.get("file_name") for image in listed if image.get("id") in listed}
+        names = {image["id"]: _encodable(image.get("file_name")) for image in listed if image.get("id") in listed}
         paths = clean_paths(text_array(list(names.values()))).to_pylist()
         keys.append({})
         seen = set()
         for old, path in zip(names, paths, strict=True):
             # Two images of one file stay two, even under one name.
-            keys[-1][old] = f"{part.key_prefix}{path}{f'#{old}' if path in seen else ''}" if path else ""
+            keys[-1][old] = f"{part.key_prefix}{path}{f'#{old!a}' if path in seen else ''}" if path else ""
             seen.add(path)
     with_path = {old: key for by_id in reversed(keys) for old, key in by_id.items() if key}
-    return [{old: key or with_path.get(old, f"id:{old}") for old, key in by_id.items()} for by_id in keys]
+    return [{old: key or with_path.get(old, f"id:{_encodable(old)}") for old, key in by_id.items()} for by_id in keys]
 
 
 def keep_strays_apart(parts: list[Part]) -> None:
@@ -114,14 +114,16 @@ def keep_strays_apart(parts: list[Part]) -> None:
             # A file that lists none at all relies on the others' list.
             if len(part.index.sections[section]):
                 taken = [old for old in strays if any(old in index.sections[section] for index in others)]
-                derived = derived_ids([f"unlisted/{part.index.container.header.source_digest}/{old}" for old in taken])
+                derived = derived_ids(
+                    [f"unlisted/{part.index.container.header.source_digest}/{old!a}" for old in taken]
+                )
                 new_ids.update(zip(taken, derived.tolist(), strict=True))
 
 
 def settle_category_ids(parts: list[Part]) -> list[Finding]:
-    """Between files a category is its name. It keeps the id of the first file that has it, if that id is free."""
+    """Between files a category is its name and keypoints. It keeps its first file's id, if that id is free."""
     findings = []
-    names: dict[Id, str] = {}
+    names: dict[Id, tuple[str, str]] = {}
     spare = _spare_integer([value for part in parts for value in part.index.categories.distinct_ids()])
     for part in parts:
         earlier, ids_by_name = dict(names), {name: value for value, name in reversed(names.items())}
@@ -129,7 +131,7 @@ def settle_category_ids(parts: list[Part]) -> list[Finding]:
             old = new = category.get("id")
             if old not in part.index.categories:
                 continue
-            name = str(category.get("name", old))
+            name = str(category.get("name", old)), str(category.get("keypoints") or "")
             if earlier.get(old) != name:
                 new = ids_by_name.get(name, spare if old in earlier else old)
             if new != old:
@@ -137,7 +139,7 @@ def settle_category_ids(parts: list[Part]) -> list[Finding]:
             spare += new == spare
             names[new] = name
         if moved := {old: new for old, new in part.category_ids.items() if new in names}:
-            examples = ", ".join(f"{names[new]} {old!r} -> {new!r}" for old, new in list(moved.items())[:3])
+            examples = ", ".join(f"{names[new][0]} {old!r} -> {new!r}" for old, new in list(moved.items())[:3])
             message = f"{len(moved):,} categories are numbered otherwise in an earlier file, and were matched by name"
             findings.append(warning("category-ids-replaced", f"{message} ({examples})", file=part.file))
     return findings
@@ -162,6 +164,11 @@ def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
 
 def _spare_integer(ids: list[Id]) -> int:
     return max((value for value in ids if isinstance(value, int)), default=0) + 1
+
+
+def _encodable(value: Id) -> Id:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def _mapped(value: Id, new_ids: dict[Id, Id]) -> Id:

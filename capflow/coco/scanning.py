@@ -13,7 +13,7 @@ from capflow.captions.tokens import offsets_of
 
 SECTIONS = ("images", "annotations", "categories")
 # Small enough that a block and the objects made from it stay in the processor's cache.
-BLOCK_SIZE = 1 << 19
+BLOCK_SIZE = 1 << 20
 MAX_VALUE_SIZE = 1 << 28
 
 _SPACE = re.compile(r"[ \t\r\n]*")

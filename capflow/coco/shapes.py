@@ -34,8 +34,7 @@ def captions_of(annotations: Iterable[Record]) -> list[str]:
 
 
 def shapes_of(annotations: Iterable[Record], categories: Mapping[Id, Record]) -> Iterator[Shape]:
-    objects = (item for record in annotations for item in record.get("segments_info") or [record])
-    for number, record in enumerate(objects):
+    for number, record in enumerate(_objects(annotations)):
         category_id = record.get("category_id")
         category = categories[category_id] if category_id in categories else {}  # noqa: SIM401
         name = str(category.get("name", "" if category_id is None or "caption" in record else category_id))
@@ -52,6 +51,12 @@ def shapes_of(annotations: Iterable[Record], categories: Mapping[Id, Record]) ->
             _box(record),
             *_pose(record, category),
         )
+
+
+def _objects(annotations: Iterable[Record]) -> Iterator[Record]:
+    for record in annotations:
+        segments = record.get("segments_info")
+        yield from (item for item in segments if isinstance(item, dict)) if isinstance(segments, list) else [record]
 
 
 def _rows(values: Any, width: int) -> Points:

@@ -137,9 +137,11 @@ def test_frames(coco):
         ([[1, 1, 5, 5], [0, 0, 10, 0, 10, 10, 0, 10]], 100),
         ({"counts": [5, 20], "size": [100, 120]}, 20),
         ({"counts": [5, 20, 5], "size": [100, 120]}, 20),
+        ({"counts": "5d0", "size": [100, 120]}, 20),
     ],
 )
 def test_untidy_segmentations(coco, segmentation, area):
+    coco.annToMask({"segmentation": {"counts": [0, 12000], "size": [100, 120]}})  # leaves ones in freed memory
     mask = coco.annToMask({"image_id": 0, "segmentation": segmentation})
     assert (mask.shape, mask.sum()) == ((100, 120), area)
 
@@ -212,7 +214,9 @@ def test_what_python_writes_beyond_json(scene, write):
         ('{"images": [{"id": 1}', "stops half-way"),
         ('{"images": []} {}', "Extra data"),
         (b'{"images": [{"id": "caf\xe9"}]}', "offset 23 is not utf-8"),
-        pytest.param('{"images": [{"x": ' + "[" * 10**5, "nested too deeply", id="deep"),
+        pytest.param(
+            '{"images": [{"x": ' + "[" * 10**5 + "]" * 10**5 + '}, {"x": 1}]}', "nested too deeply", id="deep"
+        ),
     ],
 )
 def test_unreadable_files_are_named_with_the_cause(write, cache_folder, content, message):

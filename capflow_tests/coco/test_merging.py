@@ -87,6 +87,13 @@ def test_one_name_in_two_folders_is_two_images(merge):
     assert [len(coco.imgToAnns[image]) for image in coco.imgs] == [1, 1]
 
 
+def test_one_name_with_other_keypoints_is_another_category(merge):
+    train, val = export(["a"], ["person"]), export(["half a pair \ud800"], ["person"])
+    val["categories"][0]["keypoints"] = ["nose"]
+    coco, _ = merge(train, val)
+    assert [coco.cats[ann["category_id"]].get("keypoints") for ann in coco.anns.values()] == [None, ["nose"]]
+
+
 def test_a_file_given_twice_is_read_once(merge):
     coco, codes = merge(export(["a"], ["cat"]), export(["a"], ["cat"]))
     assert (len(coco.anns), codes) == (1, {"repeated-file"})
