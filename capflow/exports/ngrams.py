@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from capflow.captions.table import CaptionTable
 from capflow.captions.tokens import Tokens
-from capflow.files import replacing
+from capflow.files import flush_to_disk, replacing
 from capflow.vocab.labels import encode_whole
 from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import replace_words
@@ -55,6 +55,8 @@ def write_ngrams(vocab: Vocabulary, table: CaptionTable, split: str, prefix: Pat
     with replacing(words_path) as words_scratch, replacing(ids_path) as ids_scratch:
         _write_pickle(words_scratch, of_words, words, image_count)
         _write_pickle(ids_scratch, of_ids, [str(number) for number in range(len(captions.words))], image_count)
+        # A full disk may show only on flushing, which must come before either file takes its place.
+        flush_to_disk(words_scratch)
     return image_count
 
 

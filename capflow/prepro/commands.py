@@ -9,9 +9,8 @@ from capflow.config.values import VocabSpec
 from capflow.errors import UsageError
 from capflow.exports.ngrams import ngram_paths, write_ngrams
 from capflow.exports.reference import write_reference
-from capflow.files import flush_to_disk, replacing
 from capflow.prepro.inputs import header_sizes, read_input, require_captions
-from capflow.prepro.outputs import refuse_clashes, writing
+from capflow.prepro.outputs import refuse_clashes, write_together, writing
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import write_label_file
 from capflow.vocab.labels import encode_labels
@@ -32,11 +31,12 @@ def make_labels(
     if images_root:
         sizes = header_sizes(table, Path(images_root))
         images = images.append_column("width", sizes["width"]).append_column("height", sizes["height"])
-    with writing([info_path, label_path]), replacing(info_path) as info, replacing(label_path) as label_file:
-        write_info(info, vocab, images)
-        write_label_file(label_file, labels, table.caption_offsets, None)
-        # A full disk may show only on flushing, and must do so before either file takes its place.
-        flush_to_disk(info)
+    write_together(
+        {
+            info_path: lambda path: write_info(path, vocab, images),
+            label_path: lambda path: write_label_file(path, labels, table.caption_offsets, None),
+        }
+    )
     unknown = labels.unknown_counts.sum() / labels.full_lengths.sum()
     return [
         f"{len(images):,} images ({_split_sizes(table)}), {len(labels.rows):,} captions",

@@ -1,10 +1,12 @@
 """Guarding the files that a command is told to write."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from capflow.captions.threads import map_batches
 from capflow.errors import DataError, UsageError
+from capflow.files import flush_to_disk, replacing
 from capflow.findings import error
 
 
@@ -31,3 +33,16 @@ def writing(outputs: Sequence[Path]) -> Iterator[None]:
         names = " and ".join(map(str, outputs))
         message = f"cannot write {names} ({fault.strerror or fault}); check the folder, its permissions and free space"
         raise DataError(error("unwritable-file", message)) from None
+
+
+def write_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+    """Replace all of the files or, if any cannot be written, none."""
+    with writing(list(writers)), ExitStack() as stack:
+        scratch = {path: stack.enter_context(replacing(path)) for path in writers}
+
+        def write(path: Path) -> None:
+            writers[path](scratch[path])
+            # A full disk may show only on flushing, which must come before any file takes its place.
+            flush_to_disk(scratch[path])
+
+        map_batches(write, writers)

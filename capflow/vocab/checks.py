@@ -14,7 +14,7 @@ from capflow.vocab.label_file import LabelFile
 from capflow.vocab.spelling import UNK
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.vocabulary import Vocabulary
-from capflow.vocab.words import blocks, uses_per_word
+from capflow.vocab.words import map_blocks, uses_per_word
 
 SHOWN = 5
 
@@ -56,8 +56,11 @@ def decoding_faults(label_path: Path, vocab: Vocabulary, tokens: Tokens) -> list
     word_texts = _expected_texts(vocab, entries, token_texts)
     tokens_column, words_column = text_array(token_texts), text_array(word_texts)
     good = np.ones(len(tokens), np.bool_)
-    for captions, block in blocks(entries):
+
+    def check(captions: slice, block: Tokens) -> None:
         good[captions] = _rows_match(file.rows[captions], file.lengths[captions], tokens_column, block, words_column)
+
+    map_blocks(check, entries)
     wrong = np.flatnonzero(~good)
     faults = [
         f"row {row + 1} has length {file.lengths[row]} and reads {vocab.decode(file.rows[row])!r}; "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from capflow.captions.tokens import Tokens, offsets_of
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.vocabulary import Vocabulary
-from capflow.vocab.words import blocks, replace_in_block, replace_words, uses_per_word
+from capflow.vocab.words import map_blocks, replace_in_block, replace_words, uses_per_word
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,16 @@ def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
     full_lengths, unknown_counts, split_words = np.zeros((3, len(tokens)), np.int64)
     token_counts = np.zeros(len(vocab) + 1, np.int64)
     np.add.at(token_counts, spelling.ids, np.repeat(uses, spelling.lengths))
-    unknown = np.arange(len(token_counts)) == vocab.unk_id
-    for captions, block in blocks(entries):
+    unknown = (np.arange(len(token_counts)) == vocab.unk_id) & (token_counts > 0)
+
+    def encode(captions: slice, block: Tokens) -> None:
         whole = replace_in_block(block, spelling)
         full_lengths[captions] = whole.lengths
-        unknown_counts[captions] = whole.count_of(unknown & (token_counts > 0))
+        unknown_counts[captions] = whole.count_of(unknown)
         split_words[captions] = block.count_of(broken)
         _fill_rows(rows[captions], whole)
+
+    map_blocks(encode, entries)
     continues = np.array([vocab.codes is not None and token.endswith(CONTINUED) for token in spelling.words])
     cut_mid_word = (full_lengths > max_length) & continues[rows[:, -1]]
     lengths = np.minimum(full_lengths, max_length).astype(np.uint32)

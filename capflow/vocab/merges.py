@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 
 from capflow.vocab.codes import Codes, Pair
 from capflow.vocab.segmenting import Segmenter
-from capflow.vocab.symbols import END, SPARE_PLACES, Symbols
+from capflow.vocab.symbols import END, SPARE_PLACES, Symbols, collector_paused
 
 MIN_COUNT = 2
 
@@ -19,6 +19,7 @@ _Candidate = tuple[str, str, list[int]]
 _UPSETS_SUBWORD_NMT = re.compile(rf"\s|{END}")
 
 
+@collector_paused()
 def learn_codes(counts: dict[str, int], limit: int) -> tuple[Codes, list[list[str]]]:
     """At most `limit` merges, and the pieces into which they cut each of the words."""
     words = list(counts)

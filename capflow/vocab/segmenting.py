@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 
 from capflow.vocab.codes import Codes
-from capflow.vocab.symbols import Symbols
+from capflow.vocab.symbols import Symbols, collector_paused
 
 
 class Segmenter:
@@ -23,6 +23,7 @@ class Segmenter:
         pieces.update(zip(uncut, self._segment_words(uncut), strict=True))
         return [pieces.get(entry) or _trimmed_caption(entry, pieces) for entry in entries]
 
+    @collector_paused()
     def _segment_words(self, words: Sequence[str]) -> list[list[str]]:
         """Words do not affect each other, so the earliest merge that any of them needs is made in all at once."""
         symbols = Symbols(words, self._codes.version)

@@ -25,7 +25,7 @@ class Speller:
         # A token that has two ids is written with the later one, as in the original scripts.
         self.ids = {token: number for number, token in enumerate(tokens, 1)}
         self.segmenter = segmenter
-        self._longest = max(map(len, tokens), default=0)
+        self._sizes = sorted({len(token.removesuffix(CONTINUED)) for token in tokens} - {0})
 
     def entries(self, tokens: Tokens) -> Tokens:
         """The captions in the units that are spelled one at a time: nearly always, just their words."""
@@ -56,7 +56,7 @@ class Speller:
         best = [(0, 0, 0, 0)] * (len(text) + 1)
         for start in reversed(range(len(text))):
             choice = (best[start + 1][0] + 1, best[start + 1][1] + 1, 0, start + 1)
-            for end in range(start + 1, min(len(text), start + self._longest) + 1):
+            for end in [start + size for size in self._sizes if start + size <= len(text)]:
                 number = self.ids.get(piece[start:] if end == len(text) else text[start:end] + CONTINUED)
                 if number and (best[end][0], best[end][1] + 1) <= choice[:2]:
                     choice = (best[end][0], best[end][1] + 1, number, end)

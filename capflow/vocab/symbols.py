@@ -1,7 +1,9 @@
 """Many words as one line of symbols, on which a merge costs only as much as it has occurrences."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 from capflow.vocab.codes import Pair
@@ -11,6 +13,18 @@ CONTINUED = "@@"
 
 # The places of `</w>` itself, and one to part a word from the next.
 SPARE_PLACES = len(END) + 1
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Merging makes lists by the hundred thousand and no cycles; searching them for cycles adds a third to its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 class Symbols:

@@ -1,26 +1,33 @@
 """Work on the words of all captions at once: counting them, and replacing each by a run of others."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from capflow.captions.threads import map_batches
 from capflow.captions.tokens import Tokens, offsets_of, run_positions
 
 # Blocks of about this many tokens keep temporary arrays in the processor's cache.
-BLOCK_TOKENS = 1 << 16
+BLOCK_TOKENS = 1 << 17
+
+Result = TypeVar("Result")
 
 _WHITESPACE = re.compile(r"\s")
 
 
-def blocks(tokens: Tokens) -> Iterator[tuple[slice, Tokens]]:
-    """Consecutive runs of captions, each with its place in the whole."""
+def map_blocks(work: Callable[[slice, Tokens], Result], tokens: Tokens) -> list[Result]:
+    """Call `work` on consecutive runs of captions, giving each with its place in the whole."""
     step = max(1, max(BLOCK_TOKENS, len(tokens.words)) * len(tokens) // max(1, len(tokens.ids)))
-    for start in range(0, len(tokens), step):
+
+    def work_from(start: int) -> Result:
         offsets = tokens.offsets[start : start + step + 1]
         block = Tokens(tokens.words, tokens.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
-        yield slice(start, start + len(block)), block
+        return work(slice(start, start + len(block)), block)
+
+    return map_batches(work_from, range(0, len(tokens), step))
 
 
 def uses_per_word(tokens: Tokens) -> NDArray[np.int64]:
@@ -53,7 +60,7 @@ def replace_in_block(block: Tokens, runs: Tokens) -> Tokens:
 
 
 def replace_words(tokens: Tokens, runs: Tokens) -> Tokens:
-    parts = [replace_in_block(block, runs) for _, block in blocks(tokens)] or [tokens]
+    parts = map_blocks(lambda _, block: replace_in_block(block, runs), tokens) or [tokens]
     ids = np.concatenate([part.ids for part in parts])
     return Tokens(runs.words, ids, offsets_of(np.concatenate([part.lengths for part in parts])))
 
