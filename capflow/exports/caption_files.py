@@ -19,15 +19,15 @@ Record = dict[str, Any]
 
 
 def write_coco(exported: Exported, folder: Path) -> None:
-    manifest, table = exported.contents.manifest, exported.table
+    manifest = exported.contents.manifest
     info = {"description": manifest.name, "version": str(manifest.version)}
     images = exported.images
     if "file_path" in images.column_names:
-        images = _without(images, "file_name").rename_columns({"file_path": "file_name"})
+        images = images.rename_columns({"file_path": "file_name"})
     captions = exported.contents.caption_table().select(["id", "image_id", "text"]).rename_columns({"text": "caption"})
     # pycocotools keeps one annotation for each id, so repeated ids would lose captions.
     if pc.count_distinct(captions["id"]).as_py() < len(captions):
-        captions = captions.set_column(0, "id", pa.array(np.arange(len(table.captions)) + 1))
+        captions = captions.set_column(0, "id", pa.array(np.arange(len(captions)) + 1))
     for split, positions in exported.splits.items():
         with (folder / f"captions_{split}.json").open("w", encoding="ascii") as file:
             file.write(f'{{"info": {json.dumps(info)}, "licenses": [], "type": "captions", "images": ')
@@ -71,10 +71,6 @@ def _karpathy_images(exported: Exported, positions: NDArray[np.int64]) -> Iterat
             image |= {"filepath": folder or slash, "filename": name}
         ids = {"cocoid": image.pop("id"), "imgid": position, "sentids": [each["sentid"] for each in sentences]}
         yield image | ids | {"sentences": sentences}
-
-
-def _without(table: pa.Table, name: str) -> pa.Table:
-    return table.select([other for other in table.column_names if other != name])
 
 
 def _write_list(file: TextIO, pieces: Iterable[list[Record]]) -> None:

@@ -15,6 +15,13 @@ from capflow.config.values import Source
 from capflow.loading.published import PublishedContents
 
 IMAGES_PER_RUN = 8192
+OWN_FIELDS = ("id", "file_path", "split", "width", "height", "root", "source_id")
+# A source's field keeps its prefix where some format gives the name a meaning. COCO's `license` points into a list.
+FORMAT_FIELDS = {
+    *("file_name", "license"),
+    *("filepath", "filename", "cocoid", "imgid", "sentids", "sentences"),
+    *("captions", "labels"),
+}
 
 
 class Exported:
@@ -32,11 +39,14 @@ class Exported:
     def images(self) -> pa.Table:
         """The fields that describe an image to other tools: ours where any image has them, then the source's own."""
         images = self.table.images
-        ours = ("id", "file_path", "split", "width", "height", "root", "source_id")
-        columns = {name: images[name] for name in ours if images[name].null_count < len(images)}
+        columns = {name: images[name] for name in OWN_FIELDS if images[name].null_count < len(images)}
+        # Splitting anew can bring one name from two image folders into one split, where a reader would see one image.
+        if "root" in columns and len(images.group_by(["partition", "file_path"]).aggregate([])) < len(images):
+            columns["file_path"] = images["key"]
         for name in images.column_names:
             if name.startswith(FIELD_PREFIX):
-                columns.setdefault(name.removeprefix(FIELD_PREFIX), images[name])
+                plain = name.removeprefix(FIELD_PREFIX)
+                columns[name if plain in OWN_FIELDS or plain in FORMAT_FIELDS else plain] = images[name]
         return pa.table(columns)
 
     def caption_rows(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:

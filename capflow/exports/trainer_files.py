@@ -36,7 +36,8 @@ def write_neuraltalk2(exported: Exported, folder: Path) -> None:
     shutil.copyfile(contents.labels.path, folder / "data.h5")
     size = contents.store.size
     step = max(BYTES_PER_WRITE // (3 * size * size), 1)
-    with h5py.File(folder / "data.h5", "r+", locking=False) as file:
+    # Through a stream, a full disk is an OSError. HDF5's own driver crashes the process.
+    with (folder / "data.h5").open("r+b") as stream, h5py.File(stream, "r+") as file:
         pixels = file.create_dataset("images", (len(images), 3, size, size), np.uint8, track_times=False)
         for start in range(0, len(images), step):
             pixels[start : start + step] = contents.store.read(contents.picture_rows[start : start + step])

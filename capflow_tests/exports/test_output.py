@@ -1,0 +1,96 @@
+"""What an export does to the folder that it writes into."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import capflow
+from capflow.config.values import Source
+from capflow.errors import DataError, UsageError
+from capflow.exports.formats import export
+from capflow_tests.loading.album import build_album
+
+
+@pytest.fixture
+def album(tmp_path):
+    return capflow.open(build_album(tmp_path, range(6)))
+
+
+def contents_of(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def export_in_process(album, form, out, preparation):
+    script = f"""
+import os, pathlib, resource, signal, sys, capflow
+from capflow.exports.formats import export
+{preparation}
+export(capflow.open(sys.argv[1]), sys.argv[2], pathlib.Path(sys.argv[3]))
+"""
+    return subprocess.run([sys.executable, "-B", "-c", script, album.folder, form, out], capture_output=True, text=True)
+
+
+def test_stale_files_go_and_all_others_stay(album, tmp_path):
+    out = tmp_path / "out"
+    export(album, "coco", out)
+    export(album, "karpathy", out)
+    (out / "captions_mine.json").write_text("mine")
+    export(capflow.open(build_album(tmp_path, [3, 4])), "coco", out)
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
+        "captions_mine.json",
+        "captions_train.json",
+        "dataset.json",
+    ]
+
+
+def test_a_file_of_the_user_is_not_overwritten(album, tmp_path):
+    (tmp_path / "captions_val.json").write_text("mine")
+    with pytest.raises(UsageError, match=r"already holds captions_val\.json"):
+        export(album, "coco", tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("captions_*")] == ["mine"]
+
+
+def test_changed_and_missing_pictures_are_all_listed_and_earlier_output_stays(album, tmp_path):
+    out, photos = tmp_path / "out", tmp_path / "photos"
+    export(album, "webdataset", out, [Source(photos)])
+    before = contents_of(out)
+    (photos / "a/3.png").replace(photos / "a/0.png")
+    with pytest.raises(DataError) as caught:
+        export(album, "webdataset", out, [Source(photos)])
+    assert {(finding.code, finding.file) for finding in caught.value.findings} == {
+        ("changed-image", str(photos / "a/0.png")),
+        ("missing-image", str(photos / "a/3.png")),
+    }
+    assert contents_of(out) == before
+
+
+@pytest.mark.parametrize("form", ["coco", "parquet", "neuraltalk2"])
+def test_running_out_of_space_leaves_earlier_output(album, tmp_path, form):
+    largest = max(path.stat().st_size for path in export(album, form, tmp_path / "out"))
+    before = contents_of(tmp_path / "out")
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({largest - 100}, {largest - 100}))"
+    result = export_in_process(album, form, tmp_path / "out", limit)
+    assert result.returncode == 1
+    assert "DataError: cannot export" in result.stderr.splitlines()[-1]
+    assert contents_of(tmp_path / "out") == before
+
+
+def test_the_next_export_tidies_up_after_a_kill_between_renames(album, tmp_path):
+    kill_at_second_file = """
+def watch(event, arguments):
+    if event == "os.rename" and ".tmp/" in str(arguments[0]) and list(pathlib.Path(sys.argv[3]).glob("captions_*")):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+"""
+    out = tmp_path / "out"
+    assert export_in_process(album, "coco", out, kill_at_second_file).returncode == -signal.SIGKILL
+    export(capflow.open(build_album(tmp_path, [3, 4])), "coco", out)
+    assert set(contents_of(out)) - {".capflow-export.lock"} == {".capflow-coco.json", "captions_train.json"}
+
+
+@pytest.mark.parametrize(("out", "message"), [("latest/more", "published version"), ("album.json", "is a file")])
+def test_places_that_cannot_take_an_export(album, tmp_path, out, message):
+    with pytest.raises(UsageError, match=message):
+        export(album, "coco", tmp_path / out)

@@ -1,0 +1,122 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import capflow
+from capflow.errors import DataError, UsageError
+from capflow_tests.building import build
+from capflow_tests.loading.album import FIRST_ID, assert_matches, build_album, captions_of, plain, split_of, write_album
+
+
+def test_frames_and_splits(album):
+    assert album.version == 1
+    assert {name: len(positions) for name, positions in album.splits.items()} == {"train": 22, "val": 4, "test": 4}
+    assert album.images.id.tolist() == [FIRST_ID + number for number in range(30)]
+    assert album.images.split.tolist() == list(map(split_of, range(30)))
+    assert album.images.loc[2, ["file_path", "partition", "width"]].tolist() == ["a/2.png", "train", 8]
+    assert album.captions[album.captions.image_id == 100].text.tolist() == ["Picture n0 view v0, café."]
+    with pytest.raises(ValueError, match="read-only"):
+        album.splits["train"].sort()
+
+
+def test_the_caption_index_ties_captions_to_label_rows(album):
+    coco = pickle.loads(pickle.dumps(album.coco("captions")))
+    assert coco.loadImgs(102)[0]["file_name"] == "a/2.png"
+    annotations = coco.loadAnns(coco.getAnnIds(imgIds=102))
+    assert len(annotations) == len(captions_of(2))
+    assert all(album.captions.text[each["label_row"]] == each["caption"] for each in annotations)
+    with pytest.raises(UsageError, match="--annotations"):
+        album.coco("instances")
+
+
+def test_string_ids_and_fields_of_the_source(tmp_path):
+    rows = [f"x-{number},{number}.jpg,A dog.,train,Studio {number}" for number in range(3)]
+    (tmp_path / "a.csv").write_text("\n".join(["image_id,image,caption,split,studio", *rows]))
+    dataset = capflow.open(build(tmp_path, captions=["a.csv"]))
+    (batch,) = dataset.loader("train", shuffle=False)
+    assert batch.ids.tolist() == ["x-0", "x-1", "x-2"]
+    assert dataset.images.studio[1] == "Studio 1"
+
+
+def test_an_open_version_outlives_a_build_and_a_clean(tmp_path):
+    boxes = {
+        "images": [{"id": 103, "file_name": "a/3.png"}],
+        "annotations": [{"id": 1, "image_id": 103, "category_id": 1, "bbox": [0, 0, 2, 2], "area": 4}],
+        "categories": [{"id": 1, "name": "dot"}],
+    }
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+    build_album(tmp_path, annotations=["boxes.json"])
+    expected = list(map(plain, capflow.open(tmp_path).loader("train", 4)))
+    dataset = capflow.open(tmp_path)
+    pickled = pickle.dumps(dataset)
+    old_loader = capflow.DataLoader(tmp_path / "latest/info.json", tmp_path / "latest/labels.h5")
+
+    build_album(tmp_path, range(40, 50), vocab="bpe:5")
+    assert (capflow.open(tmp_path).version, capflow.open(tmp_path, version=1).version) == (2, 1)
+    assert pickle.loads(pickled).version == 1
+    subprocess.run([Path(sys.executable).with_name("capflow"), "clean", tmp_path, "--keep", "1"], check=True)
+    assert not dataset.folder.exists()
+
+    loader = dataset.loader("train", 4)
+    assert list(map(plain, loader)) == expected
+    assert loader.state_dict()["version"] == 1
+    assert len(dataset.images) == len(dataset.coco("captions").imgs) == 30
+    assert dataset.coco("instances").loadAnns(1)[0]["bbox"] == [0, 0, 2, 2]
+    assert old_loader.get_batch("val")["images"].shape == (5, 3, 8, 8)
+    with pytest.raises(DataError, match="is gone"):
+        pickle.loads(pickled)
+
+
+def test_a_copy_opens_without_inputs_and_pickles_as_a_path(album, tmp_path):
+    shutil.copytree(album.folder, tmp_path / "v1")
+    copy = capflow.open(tmp_path)
+    assert len(copy.images) == 30
+    assert len(pickle.dumps(copy)) < 600
+    assert list(map(plain, copy.loader("val"))) == list(map(plain, album.loader("val")))
+
+
+@pytest.mark.parametrize("names", [["labels.h5"], ["vocab.json"], ["labels.h5", "vocab.json"]])
+def test_files_of_another_vocabulary_are_refused(album, tmp_path, names):
+    other = build_album(tmp_path, vocab="bpe:5") / "latest"
+    for name in names:
+        shutil.copyfile(album.folder / name, other / name)
+    with pytest.raises(DataError, match=r"mismatched-files.*vocabulary"):
+        capflow.open(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["labels.h5", "vocab.json", "images.arrow", "splits/val.npy", "pictures/*.h5"])
+def test_a_file_cut_short_is_named(album, tmp_path, name):
+    shutil.copytree(album.folder, tmp_path / "v1")
+    path = next((tmp_path / "v1").glob(name))
+    path.chmod(0o644)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(DataError, match=path.name):
+        capflow.open(tmp_path, version=1)
+
+
+def test_skipped_pictures_leave_the_rest_aligned(tmp_path):
+    write_album(tmp_path, range(12))
+    (tmp_path / "photos/a/4.png").unlink()
+    settings = {"images": ["photos"], "image_size": 8, "vocab": "word:0", "skip_bad": True}
+    dataset = capflow.open(build(tmp_path, captions=["album.json"], **settings))
+    (batch,) = dataset.loader("train")
+    assert sorted(batch.ids) == [102, 103, 105, 106, 107, 108, 111]
+    for image_id, picture, rows in zip(batch.ids, batch.images, batch.tokens, strict=True):
+        assert_matches(dataset.vocab, image_id, picture, rows)
+
+
+def test_reading_imports_nothing_heavy(album):
+    script = """
+import sys, capflow
+dataset = capflow.open(sys.argv[1])
+loader = dataset.loader("train")
+list(loader), loader.state_dict(), dataset.torch_dataset()[0]
+capflow.DataLoader(dataset.folder / "info.json", dataset.folder / "labels.h5").get_batch("val")
+print(sorted({"dagster", "torch", "pandas"} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, album.folder], text=True) == "[]\n"
