@@ -24,7 +24,7 @@ _COMPARED = 1000
 
 # UTF-8 that was read as Latin-1 or cp1252 shows as a lead byte's letter followed by these.
 _TRAIL = r"[\x{80}-\x{BF}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
-_GARBLED = rf"\x{{FFFD}}|[ÂÃÅ]{_TRAIL}|â€|ðŸ|ï»¿|(?:[Ä-Û]{_TRAIL}){{2}}|(?:[à-ï]{_TRAIL}{{2}}){{2}}"
+_GARBLED = rf"\x{{FFFD}}|[ÂÃÅ]{_TRAIL}|â[€\x{{80}}]|ðŸ|ï»¿|(?:[Ä-Û]{_TRAIL}){{2}}|(?:[à-ï]{_TRAIL}{{2}}){{2}}"
 
 
 def tokens_of(draft: Draft, tokenizer: str) -> Tokens:

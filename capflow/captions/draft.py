@@ -43,6 +43,7 @@ class Draft:
     caption_ids: Column
     caption_place: Callable[[int], Place]
     lists_images_once: bool = False
+    holds_pictures: bool = False  # the paths are of files inside the source itself
     tokens: Tokens | None = None
     has_tokens: NDArray[np.bool_] | None = None  # which rows of `tokens` the source supplied
     unread_captions: int = 0

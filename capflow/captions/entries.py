@@ -13,6 +13,8 @@ from capflow.captions.limits import MAX_NAME_BYTES
 from capflow.captions.tokens import offsets_of
 from capflow.findings import Finding, Severity
 
+MALFORMED = "has a file name, id or split that is neither text nor a whole number; correct it"
+
 
 class Entries:
     """`usable` turns false for each entry that a check leaves out."""
@@ -26,6 +28,7 @@ class Entries:
         self.offsets = offsets_of(counts)
         self.sources = np.repeat(np.arange(len(drafts)), counts)
         self.is_listed_once = np.repeat([draft.lists_images_once for draft in drafts], counts)
+        self.is_own_file = np.repeat([draft.holds_pictures for draft in drafts], counts)
         self.usable = np.ones(len(table), np.bool_)
         self.findings: list[Finding] = []
         self._places = [draft.entry_place for draft in drafts]
@@ -35,7 +38,7 @@ class Entries:
         return len(self.usable)
 
     def place(self, entry: int) -> Place:
-        source = self.sources[entry]
+        source = int(self.sources[entry])
         return self._places[source](int(entry - self.offsets[source]))
 
     def name(self, entry: int) -> str:
@@ -51,8 +54,7 @@ class Entries:
         self.usable &= ~faulty
 
     def _check_names(self) -> None:
-        fault = "has a file name, id or split that is neither text nor a whole number; correct it"
-        self.reject(to_numpy(self.table["malformed"]), "bad-record", fault)
+        self.reject(to_numpy(self.table["malformed"]), "bad-record", MALFORMED)
         self.reject(~is_given(self.paths) & ~is_given(self.ids), "no-image", "names no image; give a file name or id")
         for names in (self.paths, self.ids):
             if names.type != pa.int64():

@@ -13,7 +13,7 @@ _SPARE_BITS = np.uint64(11)
 def derived_ids(keys: Sequence[str]) -> NDArray[np.int64]:
     """The top 53 bits of each key's 8-byte BLAKE2b digest."""
     digests = b"".join([blake2b(key.encode(), digest_size=8).digest() for key in keys])
-    return (np.frombuffer(digests, ">u8") >> _SPARE_BITS).astype(np.int64)
+    return np.array(np.frombuffer(digests, ">u8") >> _SPARE_BITS, np.int64)
 
 
 def derived_caption_ids(image_keys: Sequence[str], texts: Sequence[str]) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ MAX_COLUMNS = 1_000
 MAX_EXPANDED_BYTES = 2 << 30
 # Real caption files shrink up to about twenty times; a file made to exhaust memory, a thousand.
 MAX_EXPANSION = 100
-ALWAYS_ALLOWED_BYTES = 128 << 20
+ALWAYS_ALLOWED_BYTES = 64 << 20
 
 
 def check_expansion(path: Path, stored: int, expanded: int) -> None:

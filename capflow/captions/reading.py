@@ -19,8 +19,8 @@ from capflow.captions.arrays import (
     to_numpy,
 )
 from capflow.captions.caption_checks import check_captions, check_limits, repeated_captions, tokens_of
-from capflow.captions.draft import Draft, Place, joined_ids, shortened, with_derived_ids
-from capflow.captions.entries import Entries
+from capflow.captions.draft import Draft, Place, joined_ids, name_of, shortened, with_derived_ids
+from capflow.captions.entries import MALFORMED, Entries
 from capflow.captions.forms import karpathy
 from capflow.captions.forms.naming import Choice
 from capflow.captions.forms.recognising import read_source
@@ -78,10 +78,10 @@ def read_captions(
 def _combine(
     drafts: Sequence[Draft],
     sources: Sequence[Source],
-    roots: Sequence[Source] = (),
-    split_lists: Sequence[Source] = (),
-    tokenizer: str = "words",
-    encoding: str | None = None,
+    roots: Sequence[Source],
+    split_lists: Sequence[Source],
+    tokenizer: str,
+    encoding: str | None,
 ) -> Reading:
     forms = [draft.form for draft in drafts]
     tokens = [tokens_of(draft, tokenizer) for draft in drafts]
@@ -143,7 +143,8 @@ def _caption_table(
     sources = np.searchsorted(offsets, rows, side="right") - 1
 
     def place(caption: int) -> Place:
-        return drafts[sources[caption]].caption_place(int(rows[caption] - offsets[sources[caption]]))
+        source = int(sources[caption])
+        return drafts[source].caption_place(int(rows[caption] - offsets[source]))
 
     tokens = parts[0] if len(parts) == 1 else Tokens.concatenate(parts)
     texts = pa.chunked_array([chunk for draft in drafts for chunk in draft.texts.chunks])
@@ -190,16 +191,19 @@ def read_verbatim(path: Path) -> CaptionTable:
     """
     draft = read_source(path, Choice(), None, tokens_only=True)
     if draft.form != karpathy.FORM:
-        reading = _combine([draft], [Source(path)])
+        reading = _combine([draft], [Source(path)], (), (), "words", None)
         if reading.table is None or errors_in(reading.findings):
             raise DataError(errors_in(reading.findings))
         return reading.table
 
     tokens = tokens_of(draft, "words")
     check_limits(draft, tokens)
+    entries = draft.entries
+    for entry in np.flatnonzero(to_numpy(entries["malformed"])).tolist():
+        message = f"{name_of(entries, entry)} {MALFORMED}"
+        draft.findings.append(draft.entry_place(entry).finding("error", "bad-record", message))
     if draft.findings:
         raise DataError(draft.findings)
-    entries = draft.entries
     paths, ids = in_one_piece(entries["file_path"]), in_one_piece(entries["id"])
     keys = paths
     if paths.null_count:

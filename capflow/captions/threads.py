@@ -12,5 +12,8 @@ _THREADS = 2
 
 
 def map_batches(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> list[Result]:
+    listed = list(batches)
+    if len(listed) < 2:
+        return list(map(work, listed))
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(work, batches))
+        return list(pool.map(work, listed))

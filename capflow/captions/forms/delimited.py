@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from capflow.captions.draft import Draft, Place, not_captions
-from capflow.captions.forms.grid import header_among, rows_of_grid, trimmed
-from capflow.captions.forms.naming import EXTENSION, PICTURE_NAME, Choice, is_picture, mostly
+from capflow.captions.forms.grid import Grid, header_among, rows_of_grid, trimmed
+from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_picture, mostly
 from capflow.captions.forms.rows import Rows, read_rows
 from capflow.errors import DataError
 from capflow.findings import Finding, error
@@ -32,15 +32,17 @@ def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
         separator, lines[0] = hint[1], ""
     else:
         separator = _find_separator(path, sample, choice)
-    grid, numbers = [], []
+    grid, numbers, widths = [], [], []
     unread: list[Finding] = []
     for number, cells in _records(path, lines, separator, unread):
         if row := trimmed(cells):
             grid.append(row)
+            widths.append(len(cells))
             numbers.append(number)
     if unread and not grid:
         raise DataError(unread)
-    rows = rows_of_grid(_FORMS[separator], grid, numbers, lambda line: Place(path, line, None), choice, unread)
+    sheet = Grid(_FORMS[separator], grid, numbers, lambda line: Place(path, line, None), widths)
+    rows = rows_of_grid(path, sheet, choice, unread)
     return read_rows(rows, choice)
 
 
@@ -90,7 +92,6 @@ def _find_separator(path: Path, sample: list[str], choice: Choice) -> str:
 
 def _records(path: Path, lines: list[str], separator: str, unread: list[Finding]) -> Iterator[tuple[int, list[str]]]:
     """Each record with its first line's number. A line with stray quotes is read alone, and spoils no other."""
-    swallowed_row = re.compile(rf"\n[^\n]{{0,300}}?{EXTENSION}\"? *{re.escape(separator)}", re.IGNORECASE)
     at = broken = 0
     while at < len(lines):
         start, line = at, lines[at]
@@ -104,7 +105,7 @@ def _records(path: Path, lines: list[str], separator: str, unread: list[Finding]
             cells: list[str] | None = next(reader)
         except csv.Error:
             cells = None
-        if cells is not None and (reader.line_num == 1 or not any(map(swallowed_row.search, cells))):
+        if cells is not None and (reader.line_num == 1 or not any(_holds_rows(cell, separator) for cell in cells)):
             at = start + reader.line_num
             yield start + 1, cells
             continue
@@ -119,6 +120,13 @@ def _records(path: Path, lines: list[str], separator: str, unread: list[Finding]
         if broken > _MOST_BROKEN_QUOTES:
             message = "too many quotes are never closed to read on; export the table again"
             raise DataError([*unread, error("unparsable", message, file=path, line=at)])
+
+
+def _holds_rows(cell: str, separator: str) -> bool:
+    """Whether a quoted cell is really several rows, between a quote that one opened and one that another had."""
+    if "\n" not in cell or separator not in cell:
+        return False
+    return separator in "\t|" or any(is_picture(part.strip('" ')) for part in re.split(f"[\n{separator}]", cell))
 
 
 def _loosely_quoted(line: str, separator: str) -> list[str] | None:

@@ -56,6 +56,7 @@ def read_folder(folder: Path, encoding: str | None) -> Draft:
         texts=pa.chunked_array([text_array(texts)]),
         caption_ids=pa.nulls(len(texts), pa.int64()),
         caption_place=lambda caption: Place(folder / places[caption][0], places[caption][1], None),
+        holds_pictures=True,
         unread_captions=unread,
         findings=findings,
     )

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
 
 from capflow.captions.draft import Place, not_captions
 from capflow.captions.forms.naming import (
@@ -21,6 +23,14 @@ from capflow.findings import Finding
 
 _TOP_ROWS = 50
 _SAMPLE = 500
+
+
+class Grid(NamedTuple):
+    form: str
+    rows: list[list[str]]  # trimmed, and none empty
+    numbers: Sequence[int]  # of each row's line
+    place_of: Callable[[int], Place]
+    widths: Sequence[int]  # each row's cells before trimming
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
@@ -66,41 +76,39 @@ def _is_header(row: list[str], below: Sequence[list[str]], choice: Choice) -> bo
     return any(mostly(is_picture, cells) or mostly(is_prose, cells) for cells in zip_longest(*below, fillvalue=""))
 
 
-def rows_of_grid(
-    form: str,
-    grid: list[list[str]],
-    places: Sequence[int],
-    place_of: Callable[[int], Place],
-    choice: Choice,
-    unread: list[Finding],
-) -> Rows:
-    """`grid` holds the trimmed rows that are not empty, and `places` their line numbers."""
-    path = place_of(1).file
-    if not grid:
+def _commonest(widths: Sequence[int]) -> int:
+    counts = Counter(width for width in widths if width > 1)
+    return max(sorted(counts), key=counts.__getitem__, default=1)
+
+
+def rows_of_grid(path: Path, grid: Grid, choice: Choice, unread: list[Finding]) -> Rows:
+    """`unread` holds a finding for each line that never became a row, and gains those that are too wide."""
+    if not grid.rows:
         raise not_captions(path, "a table without rows")
-    if max(map(len, grid)) > MAX_COLUMNS:
+    if max(map(len, grid.rows)) > MAX_COLUMNS:
         raise not_captions(path, f"a table of over {MAX_COLUMNS:,} columns")
-    header, start = _find_top(grid, choice)
-    names = [] if header is None else grid[header]
-    widths = Counter(len(row) for row in grid[start:] if len(row) > 1)
-    width = len(names) or max(sorted(widths), key=widths.__getitem__, default=1)
-    if width < 2:
+    header, start = _find_top(grid.rows, choice)
+    names = [] if header is None else grid.rows[header]
+    filled_width = len(names) or _commonest(list(map(len, grid.rows[start:])))
+    if filled_width < 2:
         raise not_captions(path, "a single column of text", "for a list of images, use --split-list NAME=FILE")
+    width = _commonest(grid.widths[start:]) if header is None else grid.widths[header]
 
     kept, numbers = [], []
-    for row, number in zip(grid[start:], places[start:], strict=True):
-        if len(row) > width:
+    for row, number, cells in zip(grid.rows[start:], grid.numbers[start:], grid.widths[start:], strict=True):
+        if cells > width and len(row) > filled_width:
             message = (
-                f"this row has {len(row)} cells where the table has {width}; put quotes around a caption that holds "
+                f"this row has {cells} cells where the table has {width}; put quotes around a caption that holds "
                 "the separator, name every column in a header, or pass --skip-bad"
             )
-            unread.append(place_of(number).finding("error", "extra-cells", message))
+            unread.append(grid.place_of(number).finding("error", "extra-cells", message))
         elif row != names:
             kept.append(row)
             numbers.append(number)
     if not kept:
         raise DataError(unread) if unread else not_captions(path, "a header without rows")
     columns = list(zip_longest(*kept, fillvalue=""))
-    columns += [("",) * len(kept)] * (width - len(columns))
-    names = [name or str(at) for at, name in enumerate([*names, *[""] * (width - len(names))], 1)]
-    return Rows(path, form, names, columns, lambda row: place_of(numbers[row]), header is not None, True, unread)
+    columns += [("",) * len(kept)] * (len(names) - len(columns))
+    names = [name or str(at + 1) for at, name in zip_longest(range(len(columns)), names)]
+    has_header = header is not None
+    return Rows(path, grid.form, names, columns, lambda row: grid.place_of(numbers[row]), has_header, True, unread)

@@ -1,13 +1,12 @@
 """Telling the JSON forms apart."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from capflow.captions.draft import Draft, Place, not_captions
+from capflow.captions.draft import Draft, Place, not_captions, shortened
 from capflow.captions.forms.coco import read_coco
 from capflow.captions.forms.json_text import (
     Records,
@@ -18,8 +17,8 @@ from capflow.captions.forms.json_text import (
     decode_each,
     syntax_finding,
 )
-from capflow.captions.forms.karpathy import read_karpathy
-from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name
+from capflow.captions.forms.karpathy import NAMING_FIELDS, read_karpathy
+from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name, is_image_name, is_prose
 from capflow.captions.forms.rows import Rows, read_rows
 from capflow.captions.tokens import BATCH
 from capflow.errors import DataError
@@ -27,7 +26,6 @@ from capflow.findings import Finding, error
 
 _PEEK = 200
 _DETECTION_FIELDS = {"bbox", "segmentation", "keypoints", "segments_info", "category_id"}
-_WHOLE_LINE_THEN_ANOTHER = re.compile(rb"\s*+(\{[^\n]{0,1000000}+)\n\s*\{")
 
 
 class _Lists(msgspec.Struct):
@@ -37,19 +35,21 @@ class _Lists(msgspec.Struct):
 
 def read_json(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft:
     try:
-        if _WHOLE_LINE_THEN_ANOTHER.match(data) and _mostly_whole_lines(data):
-            return _read_lines(path, data, choice)
-        return _read_document(path, data, choice, tokens_only)
-    except msgspec.DecodeError as fault:
-        raise DataError(syntax_finding(path, data, fault)) from None
+        try:
+            return _read_document(path, data, choice, tokens_only)
+        except msgspec.DecodeError as fault:
+            if not _has_a_record_a_line(data):
+                raise DataError(syntax_finding(path, data, fault)) from None
+        return _read_lines(path, data, choice)
     except RecursionError:
         message = "its JSON is nested many hundreds of levels deep; export the captions as flat records"
         raise DataError(error("too-deep", message, file=path)) from None
 
 
-def _mostly_whole_lines(data: bytes) -> bool:
-    lines = [line.strip() for line in data[: 1 << 20].split(b"\n", _PEEK)[:_PEEK] if line.strip()]
-    return 2 * sum(line.startswith(b"{") and line.endswith(b"}") for line in lines) >= len(lines)
+def _has_a_record_a_line(data: bytes) -> bool:
+    lines = [line.strip() for line in data[: 1 << 20].splitlines() if line.strip()]
+    is_whole = [line.startswith(b"{") and line.endswith(b"}") for line in lines]
+    return len(lines) > 1 and lines[0].startswith(b"{") and 2 * sum(is_whole) >= len(lines)
 
 
 def _fields(records: Records) -> set[str]:
@@ -61,24 +61,32 @@ def _fields(records: Records) -> set[str]:
 def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -> Draft:
     lists = decode_as(data, _Lists) or _Lists()
     image_fields, annotation_fields = _fields(lists.images or []), _fields(lists.annotations or [])
-    if lists.images and "sentences" in image_fields and not choice.captions:
+    if lists.images and _is_karpathy(image_fields) and not choice.captions:
         return read_karpathy(path, lists.images, tokens_only=tokens_only)
-    if lists.images is not None and lists.annotations:
+    if lists.images is not None:
         name = _annotation_caption_field(annotation_fields, choice)
-        if name:
+        if name and lists.annotations:
             return read_coco(path, lists.images, lists.annotations, name)
-        _refuse_detections(path, annotation_fields)
-        if not any(map(is_caption_name, image_fields)):
-            message = f"its annotations have no caption, only {sorted(annotation_fields)[:20]}"
-            raise DataError(error("unclear-columns", f"{message}; name the field with --caption-column", file=path))
-    if lists.images is not None and not lists.annotations and not choice.captions:
-        if not lists.images:
-            raise not_captions(path, "a JSON file whose `images` list is empty")
-        if "ix_to_word" in decode_as(data, dict[str, msgspec.Raw]):
-            raise not_captions(path, "a trainer's info file", "give the captions that it was made from")
-        if image_fields and not any(map(is_caption_name, image_fields)) and lists.annotations is not None:
-            raise not_captions(path, "a COCO file without annotations")
+        if not choice.captions and not any(map(is_caption_name, image_fields)):
+            _refuse_detections(path, annotation_fields)
+            _refuse_bare_images(path, data, lists.images, annotation_fields)
     return _read_record_list(path, data, choice)
+
+
+def _is_karpathy(fields: set[str]) -> bool:
+    return "sentences" in fields and ("filename" in fields or not any(map(is_image_name, fields - NAMING_FIELDS)))
+
+
+def _refuse_bare_images(path: Path, data: bytes, images: Records, annotation_fields: set[str]) -> None:
+    if annotation_fields:
+        message = f"its annotations have no caption, only {shortened(sorted(annotation_fields))}"
+        raise DataError(error("unclear-columns", f"{message}; name the field with --caption-column", file=path))
+    if "ix_to_word" in decode_as(data, dict[str, msgspec.Raw]):
+        raise not_captions(path, "a trainer's info file", "give the captions that it was made from")
+    if not any(
+        is_prose(value) for image in decode_each(images[:_PEEK], dict[str, Any], {}) for value in image.values()
+    ):
+        raise not_captions(path, "a COCO file without annotations")
 
 
 def _annotation_caption_field(fields: set[str], choice: Choice) -> str | None:
@@ -104,7 +112,7 @@ def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
         keys = [name for name in fields if any(is_caption_name(f) or f in choice.captions for f in fields[name])]
         keys = keys or [name for name in fields if name not in ("licenses", "categories")]
         if len(keys) > 1:
-            message = f"it has several lists of records, {keys[:20]}; save each as a file of its own"
+            message = f"it has several lists of records, {shortened(keys)}; save each as a file of its own"
             raise DataError(error("unclear-columns", message, file=path))
         if keys:
             key, records = keys[0], lists[keys[0]]
@@ -130,7 +138,7 @@ def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
     records, numbers = [], []
     findings: list[Finding] = []
     validate = msgspec.json.Decoder(msgspec.Raw).decode
-    for number, line in enumerate(data.split(b"\n"), 1):
+    for number, line in enumerate(data.splitlines(), 1):
         if line.strip():
             try:
                 records.append(validate(line))

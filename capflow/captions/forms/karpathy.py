@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from capflow.captions.arrays import lengths_of, text_array, to_numpy
 from capflow.captions.draft import Draft, Place, entry_table, id_array, joined_entries, joined_ids
 from capflow.captions.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
+from capflow.captions.forms.naming import is_picture
 from capflow.captions.splitting import decode_token_lists
 from capflow.captions.threads import map_batches
 from capflow.captions.tokens import Tokens, offsets_of
@@ -46,6 +47,9 @@ class _BareImage(msgspec.Struct, gc=False):
 class _UsualImage(_BareImage, gc=False, forbid_unknown_fields=True):
     sentences: list[_Sentence] = []  # type: ignore[assignment]
     sentids: msgspec.Raw = _NULL
+
+
+NAMING_FIELDS = set(_BareImage.__struct_fields__) - {"sentences"}
 
 
 class _Batch(NamedTuple):
@@ -125,7 +129,7 @@ def _unusual_image(fields: dict[str, msgspec.Raw]) -> _UsualImage:
         decode_as(sentence, _Sentence) or _Sentence(raw=decode_as(sentence, str))
         for sentence in ([given] if listed is None else listed)
     ]
-    plain = {name: decode_as(fields[name], Any) for name in _BareImage.__struct_fields__[1:] if name in fields}
+    plain = {name: decode_as(fields[name], Any) for name in NAMING_FIELDS if name in fields}
     return _UsualImage(sentences, **plain)
 
 
@@ -151,6 +155,8 @@ def _entries(images: list[_BareImage], others: dict[str, list[Any]]) -> pa.Table
 
 def _path(image: _BareImage) -> Any:
     folder, name = image.filepath, image.filename or image.file_name or image.file_path
+    if name is None and is_picture(folder):
+        return folder
     if not folder or type(name) is not str or type(folder) not in (str, int):
         return name
     folder = str(folder)

@@ -11,8 +11,7 @@ from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
 from capflow.findings import error
 
-EXTENSION = r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?"
-PICTURE_NAME = re.compile(rf"{EXTENSION}\s*$", re.IGNORECASE)
+PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?\s*$", re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
 _SAMPLE = 200
 
@@ -143,7 +142,8 @@ def find_roles(
             captions = captions if len(captions) == 1 else []
         if not captions or (has_header and len(captions) > 1):
             raise unclear("cannot tell which column holds the captions", "--caption-column")
-        guessed = has_header
+        # Ragged rows without a header may be one caption, cut at its commas.
+        guessed = has_header or any(any(columns[at]) and not all(columns[at]) for at in free if at > captions[0])
     if not has_header:
         splits = [at for at, column in enumerate(columns) if at not in captions and mostly(_is_split, column)]
 
@@ -164,11 +164,11 @@ def _usual_captions(plain: Sequence[str]) -> list[int]:
 
 
 def _plain_column(columns: Sequence[Sequence[Any]], captions: Sequence[int]) -> list[int]:
-    """Names without an extension: the only column that is not sentences, beside one that is."""
+    """Names without an extension: the only column in which no cell has words."""
     others = [
         at
         for at, column in enumerate(columns)
-        if at not in captions and not mostly(lambda cell: " " in cell or is_prose(cell), column)
+        if at not in captions and not any(" " in cell or is_prose(cell) for cell in column[:_SAMPLE])
         if any(column) and not mostly(_is_split, column)
     ]
     return others if len(others) == 1 else []

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 import msgspec
 import numpy as np
@@ -58,8 +59,8 @@ def read_rows(rows: Rows, choice: Choice) -> Draft:
     owners = np.repeat(np.arange(len(counts)), counts)
     findings = list(rows.unread)
     if roles.guessed:
-        name = shortened(rows.names[roles.captions[0]])
-        message = f"took the column {name!r} for the captions; confirm or change that with --caption-column"
+        names = shortened(", ".join(rows.names[at] for at in roles.captions))
+        message = f"took column {names} for the captions; confirm or change that with --caption-column"
         findings.append(warning("guessed-column", message, file=rows.path))
     return Draft(
         form=rows.form,
@@ -137,6 +138,6 @@ def _written_list(cell: str) -> Any:
         return cell
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(cell, type=list[str])
-    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), catch_warnings(action="ignore"):
         return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(cell)), type=list[str])
     return cell

@@ -4,32 +4,28 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from capflow.captions.draft import Draft, Place, not_captions
-from capflow.captions.forms.grid import rows_of_grid, trimmed
+from capflow.captions.forms.grid import Grid, rows_of_grid, trimmed
 from capflow.captions.forms.naming import Choice
 from capflow.captions.forms.rows import read_rows
 from capflow.captions.limits import MAX_COLUMNS, check_expansion
 from capflow.errors import DataError
 from capflow.findings import error, warning
 
-_Sheet = tuple[str, list[list[str]], list[int]]
 _LAST_ROW = 1 << 20
 
 
 def read_workbook(path: Path, choice: Choice) -> Draft:
     drafts, faults = {}, []
-    for title, grid, numbers in _sheets(path):
-
-        def place_of(row: int, title: str = title) -> Place:
-            return Place(path, row, f"sheet {title}, row {row}")
-
+    for title, grid in _sheets(path).items():
         try:
-            drafts[title] = read_rows(rows_of_grid("XLSX", grid, numbers, place_of, choice, []), choice)
+            drafts[title] = read_rows(rows_of_grid(path, grid, choice, []), choice)
         except DataError as fault:
-            faults.append((len(grid), fault))
+            faults.append((len(grid.rows), fault))
     if not drafts:
         raise max(faults, key=lambda fault: fault[0])[1] if faults else not_captions(path, "an empty workbook")
     first, *others = sorted(drafts, key=lambda title: any(f.code == "guessed-column" for f in drafts[title].findings))
@@ -39,7 +35,7 @@ def read_workbook(path: Path, choice: Choice) -> Draft:
     return drafts[first]
 
 
-def _sheets(path: Path) -> list[_Sheet]:
+def _sheets(path: Path) -> dict[str, Grid]:
     import openpyxl
 
     try:
@@ -50,7 +46,7 @@ def _sheets(path: Path) -> list[_Sheet]:
         # openpyxl warns of styles and extensions that it skips, none of which matter here.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return [sheet for sheet in _read_sheets(path, book) if sheet[1]]
+            return {title: grid for title, grid in _read_sheets(path, book) if grid.rows}
     except DataError:
         raise
     except Exception as fault:  # openpyxl passes on whatever its zip and XML readers raise
@@ -58,7 +54,7 @@ def _sheets(path: Path) -> list[_Sheet]:
         raise DataError(error("unparsable", message, file=path)) from None
 
 
-def _read_sheets(path: Path, book: Any) -> Iterator[_Sheet]:
+def _read_sheets(path: Path, book: Any) -> Iterator[tuple[str, Grid]]:
     stored, expanded = path.stat().st_size, 0
     for sheet in book.worksheets:
         # Many writers state a wrong size for the sheet.
@@ -73,7 +69,12 @@ def _read_sheets(path: Path, book: Any) -> Iterator[_Sheet]:
                 # One stored string can fill any number of cells.
                 expanded += sum(map(len, row))
                 check_expansion(path, stored, expanded)
-        yield sheet.title, grid, numbers
+        # A cell cannot spill into the next, so no row is wider than the table.
+        yield sheet.title, Grid("XLSX", grid, numbers, partial(_place, path, sheet.title), [MAX_COLUMNS] * len(grid))
+
+
+def _place(path: Path, title: str, row: int) -> Place:
+    return Place(path, row, f"sheet {title}, row {row}")
 
 
 def _as_shown(cell: Any) -> str:
