@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from capflow.captions.table import write_table
-from capflow.files import link_or_copy, replacing
+from capflow.files import flush_to_disk, link_or_copy, replacing
 from capflow.findings import Finding, error, warning
 from capflow.images.digests import DigestMemo
 from capflow.images.index import INDEX_NAME, Recipe, Records, blank_records, column, index_table
@@ -147,6 +147,8 @@ class _Work:
         if outcome.shard and self._folder:
             self.records["shard"][chunk[outcome.records["ok"]]] = len(self.shards)
             self.shards.append(self._folder / outcome.shard)
+            # Here and not in the job, where the decoders would stand idle meanwhile.
+            flush_to_disk(self.shards[-1])
         for offset, fault in outcome.faults.items():
             position = int(chunk[offset])
             message = f"the picture {fault.reason}, or pass --skip-bad"

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capflow.captions.table import write_table
-from capflow.files import replacing
 from capflow.images.decoding import Pixels, decode, quiet_pillow
 from capflow.images.index import RECORD, Recipe, Records, index_table
 from capflow.images.perceptual import SKETCH_SIDE, perceptual_hashes, thumbnails
@@ -65,7 +64,7 @@ def run_here(jobs: Iterable[Job], workers: int, finished: Callable[[Outcome], No
 
 
 def run_job(job: Job, mapper: Callable[..., Iterator[Any]] = map) -> Outcome:
-    """Safe to repeat or to kill: files appear whole, under names that their contents give."""
+    """Safe to repeat or to kill: what it writes is named by its contents, and checked before it is reused."""
     _keep_freed_memory()
     size = job.recipe.size
     records = job.records.copy()
@@ -97,8 +96,8 @@ def run_job(job: Job, mapper: Callable[..., Iterator[Any]] = map) -> Outcome:
     records["perceptual_hash"][new] = perceptual_hashes(sketches[new])
     records["thumbnail"][new] = thumbnails(sketches[new]).view(RECORD["thumbnail"]).ravel()
     if job.folder and records["ok"].any():
-        with replacing(job.folder / f"{hashlib.sha256(records['sha256'].tobytes()).hexdigest()}.arrow") as scratch:
-            write_table(scratch, index_table(records, job.recipe, [shard] if shard else []))
+        name = hashlib.sha256(records["sha256"].tobytes()).hexdigest()
+        write_table(job.folder / f"{name}.arrow", index_table(records, job.recipe, [shard] if shard else []))
     return Outcome(job.number, records, shard, faults, len(new) - len(faults))
 
 

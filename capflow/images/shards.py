@@ -36,8 +36,6 @@ def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, 
             if count != expected:
                 file.seek(0)
                 file.write(_header(count, size))
-            file.flush()
-            os.fsync(file.fileno())
         name = f"{digest.hexdigest() if count == expected else sha256_of(scratch)}.h5"
         scratch.replace(folder / name)
         return name

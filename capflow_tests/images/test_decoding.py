@@ -70,6 +70,8 @@ def test_real_files_of_every_mode_look_as_a_viewer_shows_them(real_data, version
         (Image.new("I;16B", (2, 2), 32896), "TIFF", (128, 128, 128)),
         (Image.new("I", (2, 2), 128), "TIFF", (128, 128, 128)),
         (Image.new("F", (2, 2), 0.5), "TIFF", (128, 128, 128)),
+        (Image.new("RGB", (2, 2), (10, 200, 30)), "PPM", (10, 200, 30)),
+        (Image.new("RGB", (2, 2), (10, 200, 30)), "JPEG2000", (10, 200, 30)),
         (Image.new("RGB", (2, 2), (10, 200, 30)), "GIF", (10, 200, 30)),
         (Image.new("RGB", (16, 16), (10, 200, 30)), "WEBP", (10, 200, 30)),
         (Image.new("RGB", (16, 16), (10, 200, 30)), "AVIF", (10, 200, 30)),

@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 import zipfile
 
@@ -99,6 +100,14 @@ def test_maps_as_people_save_them(write, text):
     images, labels = pickle.loads(pickle.dumps(MapDataset(write(text)))).read([0, 1] * 10)
     assert [image.shape for image in images] == [(2, 4, 3), (5, 3, 3)] * 10
     assert labels.indices.tolist() == [2, 0] * 10
+
+
+def test_forked_workers_read_a_zip_that_the_parent_has_open(write):
+    dataset = MapDataset(write("all.zip@/in/red.png\t0\nall.zip@/blue.png\t1"))
+    dataset.read([0])
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        for images, _ in pool.map(dataset.read, [[0, 1] * 50] * 4):
+            assert [image.shape for image in images] == [(2, 4, 3), (5, 3, 3)] * 50
 
 
 def test_a_root_moves_plain_paths_but_not_three_dots(write, tmp_path):
