@@ -53,3 +53,10 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
         yield browser.new_page(viewport={"width": 1600, "height": 900})
         browser.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_shared_dagster(monkeypatch):
+    """A developer's own Dagster instance must not collect the tests' runs."""
+    monkeypatch.delenv("DAGSTER_HOME", raising=False)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")

@@ -1,5 +1,6 @@
 """`capflow build` and `capflow status`."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -139,9 +140,13 @@ class _Recorder(Listener):
 def _run(folder: Path, changes: dict[str, Any], run_options: RunOptions) -> dict[str, StageResult]:
     with progress_line() as show:
         show("starting Dagster", 0, None)
+        # Dagster's import makes a million lasting objects, which the collector would walk again and again.
+        gc.disable()
         from capflow.orchestration.launching import run_build
         from capflow.orchestration.triggers import check_schedule
 
+        gc.freeze()
+        gc.enable()
         if (settings := settings_with(folder, changes)).schedule:
             check_schedule(settings)
         recorder = _Recorder(show)

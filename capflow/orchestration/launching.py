@@ -32,7 +32,7 @@ def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
 
 
 def _close_abandoned_runs(instance: dg.DagsterInstance, tags: dict[str, str]) -> None:
-    """A killed build stays "started" for ever, and takes a place in the run queue. With the lock ours, none is alive."""
+    """A killed build stays "started" and takes a place in the run queue. With the lock ours, none is alive."""
     unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
     for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags=tags)):
         instance.report_run_failed(run, "The command that ran this build was killed.")

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import dagster as dg
 from pydantic import Field
@@ -57,7 +58,9 @@ def sample_batch_job(datasets: Mapping[str, Path]) -> dg.JobDefinition:
             for image_id, path, captions in zip(batch.ids, batch.paths, batch.captions, strict=True)
             for caption in captions
         ]
-        metadata = facts_metadata({"version": dataset.version, **batch.bounds, "batch": rows})
+        metadata = facts_metadata(
+            {"version": dataset.version or 0, **cast(dict[str, int], batch.bounds), "batch": rows}
+        )
         if batch.pictures is not None:
             contact_sheet(batch.pictures[:64], batch.captions[:64]).save(sheet := io.BytesIO(), "JPEG", quality=85)
             metadata["pictures"] = picture(sheet.getvalue())

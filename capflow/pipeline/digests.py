@@ -20,19 +20,22 @@ MISSING = "missing"
 _SETTLING_NS = 2 * 10**9
 
 
-def signature_of(paths: Iterable[str], base: Path) -> tuple[str, int]:
-    """A digest of the files' sizes, times and inodes, and the time of the newest change among them."""
-    digest, newest, prefix = hashlib.sha256(), 0, os.fspath(base)
+def signature_of(paths: Iterable[str], dataset: Path | str = "") -> tuple[str, int]:
+    """A digest of the files' sizes, times and inodes, and the time of the newest change among them.
+
+    Relative paths are the dataset's own files. Their change time is left out, as each new hard link moves it.
+    """
+    digest, newest = hashlib.sha256(), 0
     for path in paths:
+        ours = not os.path.isabs(path)  # noqa: PTH117 - pathlib would triple the time for each picture
         try:
-            stat = os.stat(os.path.join(prefix, path))  # noqa: PTH116, PTH118 - pathlib triples the time per picture
+            stat = os.stat(f"{dataset}/{path}" if ours else path)  # noqa: PTH116
         except (OSError, ValueError):
-            digest.update(b"missing;")
+            digest.update(os.fsencode(f"{path} missing;"))
             continue
-        newest = max(newest, stat.st_ctime_ns)
-        digest.update(
-            b"%b %d %d %d %d;" % (os.fsencode(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-        )
+        changed = 0 if ours else stat.st_ctime_ns
+        newest = max(newest, changed)
+        digest.update(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns} {changed} {stat.st_ino};"))
     return digest.hexdigest(), newest
 
 
@@ -55,7 +58,7 @@ class Digests:
         if not path.exists():
             return MISSING
         names = sorted(_files_below(path)) if path.is_dir() else None
-        signature, newest_change = signature_of([str(path)] if names is None else names, path)
+        signature, newest_change = signature_of([str(path)] if names is None else (f"{path}/{name}" for name in names))
         remembered = self._memo.digests.get(str(path))
         if remembered and remembered[0] == signature:
             return remembered[1]

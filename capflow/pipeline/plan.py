@@ -205,7 +205,7 @@ def _map_stages(folder: Path, settings: Settings) -> list[Stage]:
     def stage(position: int, entry: MapFile) -> Stage:
         stem = stems[position] if stems.count(stems[position]) == 1 else f"{stems[position]}_{position + 1}"
         return Stage(
-            f"map_{stem}",
+            stem if "map" in stem.lower() else f"map_{stem}",
             "A map file of pictures and class ids, with every line checked.",
             settings={"map": msgspec.to_builtins(entry), **settings.pick("encoding")},
             inputs={entry.path: resolve(entry.path, folder)},

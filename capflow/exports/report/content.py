@@ -27,6 +27,7 @@ LEAK_BYTES = 1_500_000
 MOST_IMAGES = 3000
 MOST_CAPTIONS = 10
 MOST_CHARACTERS = 400
+MOST_TOKENS = 100
 MOST_FINDINGS = 20
 THUMBNAIL_SIDE = 128
 
@@ -46,7 +47,7 @@ def report_content(version: Path) -> Content:
         "maxLength": manifest.settings["max_length"],
         "splits": [_split(version, name, table, lengths) for name in manifest.counts.splits],
         "lengths": np.bincount(np.asarray(lengths["tokens"])).tolist()[:20_000],
-        "vocabulary": _vocabulary(version, cards),
+        "vocabulary": _vocabulary(cards),
         "findings": [
             {"code": group[0].code, "count": len(group), "first": [_short(str(f)) for f in group[:MOST_FINDINGS]]}
             for group in group_by_code(read_findings(version))
@@ -73,8 +74,8 @@ def _split(version: Path, name: str, table: CaptionTable, lengths: pa.Table) -> 
     return {"name": name, "images": len(positions), "captions": len(rows), **sums}
 
 
-def _vocabulary(version: Path, cards: "_Cards") -> Content:
-    vocabulary, rows = cards.vocabulary, LabelFile(version / "labels.h5").rows
+def _vocabulary(cards: "_Cards") -> Content:
+    vocabulary, rows = cards.vocabulary, cards.rows
     uses = np.zeros(len(vocabulary) + 1, np.int64)
     for start in range(0, len(rows), 1 << 16):
         uses += np.bincount(rows[start : start + (1 << 16)].ravel(), minlength=len(uses))
@@ -111,7 +112,8 @@ def _gallery(table: CaptionTable, cards: "_Cards") -> list[Content]:
     candidates = np.random.default_rng(0).permutation(
         np.linspace(0, count - 1, min(count, MOST_IMAGES), dtype=np.int64)
     )
-    gallery, size = {}, 0
+    gallery: dict[int, Content] = {}
+    size = 0
     for batch in np.array_split(candidates, -(-len(candidates) // 500)):
         for position, card in zip(batch.tolist(), cards.of(batch), strict=True):
             if (size := size + _size(card)) > GALLERY_BYTES:
@@ -125,6 +127,7 @@ class _Cards:
 
     def __init__(self, version: Path, table: CaptionTable) -> None:
         self.vocabulary = load_vocabulary(version / "vocab.json")
+        self.rows = LabelFile(version / "labels.h5").rows
         self._table = table
         store = PictureStore(version / "pictures") if "picture" in table.images.column_names else None
         self._store = store if store is not None and store.size else None
@@ -134,8 +137,7 @@ class _Cards:
         counts = np.minimum(table.caption_counts[positions], MOST_CAPTIONS)
         rows = run_positions(table.caption_offsets[positions], counts)
         texts = table.captions["text"].take(rows).to_pylist()
-        pieces = encode_whole(self.vocabulary, Tokens.from_lists(table.tokens[row][:100] for row in rows))
-        captions = [(_short(text), pieces[number][:100]) for number, text in enumerate(texts)]
+        captions = [(_short(text), tokens) for text, tokens in zip(texts, self._tokens(rows), strict=True)]
         starts = offsets_of(counts).tolist()
         return [
             {
@@ -148,6 +150,16 @@ class _Cards:
             }
             for number, image in enumerate(table.images.take(positions).to_pylist())
         ]
+
+    def _tokens(self, rows: np.ndarray) -> list[list[str]]:
+        """As the label file has them. Only a full row may have lost a tail, which is then spelled again."""
+        names, stored = ["", *self.vocabulary.tokens], self.rows[rows, :MOST_TOKENS]
+        tokens = [[names[number] for number in row if number] for row in stored.tolist()]
+        full = np.flatnonzero(stored[:, -1])
+        whole = encode_whole(self.vocabulary, Tokens.from_lists(self._table.tokens[row] for row in rows[full]))
+        for number, position in enumerate(full):
+            tokens[position] = whole[number][:MOST_TOKENS]
+        return tokens
 
     def _thumbnail(self, image: dict[str, Any]) -> str | None:
         if self._store is None:

@@ -10,7 +10,7 @@ from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stages.figures import length_histogram, spread_over
 
 # Warnings about images that are left out even without --skip-bad.
-_LEFT_OUT = {"no-captions", "no-split"}
+_LEFT_OUT = {"no-captions", "not-in-split-list"}
 
 
 def raw_files(job: Job) -> Outcome:

@@ -1,0 +1,132 @@
+import os
+import shutil
+
+import pytest
+
+import capflow
+from capflow.config.file import save_settings
+from capflow.pipeline.running import RunOptions, run_stage
+from capflow.pipeline.workspace import Workspace
+from capflow.versions.folder import version_folders
+from capflow.versions.manifest import read_manifest
+from capflow.versions.verifying import verify_version
+from capflow_tests.building import build, run_stages
+from capflow_tests.scenes import records, splits_of, write_json
+
+
+def test_nothing_is_stale_after_a_build_or_a_touch(folder, source):
+    assert Workspace(folder).stale() == {}
+    source.write_bytes(source.read_bytes())
+    assert Workspace(folder).stale() == {} and run_stages(folder) == []
+
+
+def test_a_touched_picture_is_not_decoded_and_publishes_nothing(folder, tmp_path):
+    (tmp_path / "photos/3.png").touch()
+    assert run_stages(folder) == ["raw_images", "images"]
+    assert Workspace(folder).built("images").facts["decoded"] == 0 and list(version_folders(folder)) == [1]
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(folder, source):
+    before = source.stat()
+    source.write_bytes(source.read_bytes().replace(b"red", b"tan"))
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert Workspace(folder).stale()["raw_captions"] == ["../captions.json changed"]
+
+
+@pytest.mark.parametrize(
+    ("change", "built"),
+    [
+        ({"max_length": 5}, ["labels", "coco_index", "release", "report"]),
+        ({"vocab": "word:1"}, ["vocab", "labels", "coco_index", "release", "report"]),
+        ({"image_size": 8}, ["images", "assignment", "release", "report"]),
+        ({"schedule": "0 2 * * *", "workers": 1}, []),
+        ({"exports": ["coco"]}, ["export_coco"]),
+    ],
+)
+def test_a_setting_rebuilds_only_what_depends_on_it(folder, change, built):
+    save_settings(folder, change)
+    assert run_stages(folder) == built
+
+
+def test_versions_share_unchanged_files(folder):
+    build(folder, max_length=5)
+    shared = {
+        name for name in read_manifest(folder / "v2").files if (folder / "v1" / name).samefile(folder / "v2" / name)
+    }
+    assert {"captions.arrow", "vocab.json", "pictures/index.arrow"} <= shared and "labels.h5" not in shared
+    assert (folder / "latest").readlink().as_posix() == "v2"
+
+
+def test_the_same_inputs_give_the_same_bytes_on_any_worker_count(folder, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    shutil.copy(folder / "capflow.toml", other)
+    build(other, workers=1)
+    assert read_manifest(other / "latest").files == read_manifest(folder / "latest").files
+
+
+def test_new_labels_are_never_published_beside_an_old_vocabulary(folder):
+    save_settings(folder, {"vocab": "word:0"})
+    for stage in ("labels", "release"):
+        with pytest.raises(capflow.DataError, match="vocab is out of date"):
+            run_stage(folder, stage, RunOptions())
+    run_stage(folder, "vocab", RunOptions())
+    with pytest.raises(capflow.DataError, match="labels is out of date"):
+        run_stage(folder, "release", RunOptions())
+    assert list(version_folders(folder)) == [1]
+
+
+def test_without_its_work_folder_a_build_arrives_at_the_same_version(folder, source):
+    write_json(source, records(range(50)))
+    run_stages(folder)
+    shutil.rmtree(folder / ".capflow")
+    run_stages(folder)
+    assert list(version_folders(folder)) == [1, 2] and Workspace(folder).stale() == {}
+
+
+@pytest.mark.parametrize("name", ["labels.h5", "vocab.json", "assignments.arrow", "pictures/*.h5"])
+def test_a_deleted_file_is_mended_by_a_new_version(folder, name):
+    expected = splits_of(capflow.open(folder))
+    next((folder / "v1").glob(name)).unlink()
+    run_stages(folder)
+    assert verify_version(folder / "latest") == [] and splits_of(capflow.open(folder)) == expected
+
+
+def test_a_file_damaged_through_its_hard_link_is_built_again(folder):
+    labels = folder / "v1/labels.h5"
+    labels.chmod(0o644)
+    labels.write_bytes(labels.read_bytes()[:-4] + b"junk")
+    assert [finding.file for finding in verify_version(folder / "v1")] == [str(labels)]
+    assert "labels" in run_stages(folder)
+    assert capflow.open(folder).version == 2 and verify_version(folder / "v2") == []
+
+
+def test_a_damaged_history_is_never_carried_on(folder, source):
+    history = folder / "v1/assignments.arrow"
+    history.chmod(0o644)
+    history.write_bytes(history.read_bytes().replace(b"test", b"tset"))
+    with pytest.raises(capflow.DataError, match=r"assignments.arrow.*--fresh"):
+        run_stages(folder)
+
+
+@pytest.mark.parametrize("keep_link", ["as a folder", "not at all"])
+def test_a_copy_opens_without_inputs_and_builds_on(folder, source, tmp_path, keep_link):
+    build(folder, max_length=5)
+    lost = [".capflow"] + (["latest"] if keep_link == "not at all" else [])
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns(*lost))
+    source.unlink()
+    assert capflow.open(copy).version == 2 and next(iter(capflow.open(copy).loader("val"))).images.any()
+    write_json(source, records(range(45)))
+    run_stages(copy)
+    assert (copy / "latest").readlink().name == "v3"
+
+
+def test_a_dataset_among_its_own_pictures_does_not_disturb_itself(tmp_path):
+    from capflow_tests.scenes import caption_of, write_pictures
+
+    photos = write_pictures(tmp_path / "photos", range(20))
+    for number in range(20):
+        (photos / f"{number}.txt").write_text(caption_of(number))
+    build(photos / "data", captions=[".."], images=[".."], image_size=8)
+    assert Workspace(photos / "data").stale() == {}
+    (photos / "3.txt").write_text("Something else entirely.")
+    assert "captions" in run_stages(photos / "data")

@@ -1,0 +1,56 @@
+"""Generated inputs for tests of whole builds."""
+
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+
+CAPFLOW = [sys.executable, "-m", "capflow"]
+
+_COLOURS = ["red", "green", "blue", "yellow", "purple", "orange"]
+_THINGS = ["circle", "square", "triangle", "star", "diamond"]
+_PLACES = ["above", "below", "beside", "behind"]
+
+
+def caption_of(number, which=0):
+    pick = random.Random(f"{number} {which}").choice
+    return f"A {pick(_COLOURS)} {pick(_THINGS)} {pick(_PLACES)} a {pick(_COLOURS)} {pick(_THINGS)}."
+
+
+def records(numbers, **fields):
+    """Two captions for each image. A field is a function of the image's number."""
+    return [
+        {"file_path": f"{n}.png", "captions": [caption_of(n), caption_of(n, 1)]} | {k: f(n) for k, f in fields.items()}
+        for n in numbers
+    ]
+
+
+def write_json(path, content):
+    """In one step, as a scheduler may be looking."""
+    draft = path.with_name(f".{path.name}")
+    draft.write_text(json.dumps(content), "utf-8")
+    return draft.replace(path)
+
+
+def write_pictures(folder, numbers):
+    """Smooth noise, so that no two are alike and each survives resizing."""
+    folder.mkdir(exist_ok=True)
+    for number in numbers:
+        noise = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)
+        Image.fromarray(noise).resize((64, 48), Image.Resampling.BICUBIC).save(folder / f"{number}.png")
+    return folder
+
+
+def splits_of(dataset):
+    return dict(zip(dataset.images["file_path"], dataset.images["split"], strict=True))
+
+
+def run_capflow(*arguments, status=0, **options):
+    """The real command, which must end with `status` and without a traceback."""
+    done = subprocess.run([*CAPFLOW, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done

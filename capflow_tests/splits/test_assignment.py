@@ -1,0 +1,153 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from capflow import DataError, SplitDataset
+from capflow.config.settings import Settings
+from capflow.splits.assignment import assign_splits
+from capflow.splits.placing import linked_groups
+
+SHARES = "train=0.8,val=0.1,test=0.1"
+
+
+def assign(numbers, history=None, supplied=lambda n: None, columns=None, **chosen):
+    keys = [f"folder{n % 7}/{n}.jpg" for n in numbers]
+    images = {"key": keys, "file_path": keys, "split": pa.array(map(supplied, numbers), pa.string())}
+    images |= {name: [value(n) for n in numbers] for name, value in (columns or {}).items()}
+    assigned = assign_splits(pa.table(images), Settings(**{"split": SHARES} | chosen), history=history)
+    return dict(zip(numbers, assigned.splits.to_pylist(), strict=True)), assigned
+
+
+def codes(assigned):
+    return [finding.code for finding in assigned.findings]
+
+
+def test_the_shuffle_depends_on_the_seed_and_not_on_the_order():
+    splits, _ = assign(range(200))
+    assert Counter(splits.values()) == {"train": 160, "val": 20, "test": 20}
+    assert assign(random.Random(0).sample(range(200), 200))[0] == splits
+    assert assign(range(200), seed=1)[0] != splits
+
+
+def test_linear_is_torchnets_order():
+    splits, _ = assign(range(50), split_method="linear")
+    parts = SplitDataset(range(50), {"train": 0.8, "val": 0.1, "test": 0.1})
+    assert splits == {n: name for name in parts.sizes for n in parts.select(name)}
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.integers(0, 60), min_size=1, unique=True), min_size=2, max_size=5))
+def test_no_image_ever_changes_its_split(deliveries):
+    history, first_seen = None, {}
+    for numbers in deliveries:
+        splits, assigned = assign(numbers, history)
+        history = assigned.history
+        assert all(first_seen.setdefault(n, split) == split for n, split in splits.items())
+    assert len(history) == len(first_seen)
+
+
+def test_newcomers_restore_the_shares():
+    splits, first = assign(range(100))
+    survivors = [n for n, split in splits.items() if split != "test"]
+    splits, _ = assign([*survivors, *range(100, 210)], first.history)
+    assert Counter(splits.values()) == {"train": 160, "val": 20, "test": 20}
+
+
+def test_counts_become_proportions_once_the_data_has_changed():
+    _, first = assign(range(10), split="train=8,test=2")
+    assert Counter(assign(range(20), first.history, split="train=8,test=2")[0].values()) == {"train": 16, "test": 4}
+
+
+def test_a_supplied_split_wins_and_the_move_is_reported():
+    before, first = assign(range(50))
+    mover = next(n for n, split in before.items() if split == "test")
+    after, second = assign(range(50), first.history, lambda n: "train" if n == mover else None)
+    assert after == before | {mover: "train"}
+    assert codes(second) == ["split-moved"] and f"/{mover}.jpg moves from test to train" in second.findings[0].message
+
+
+def test_restval_keeps_its_name_and_is_served_where_the_settings_say():
+    for restval in ("train", "restval"):
+        splits, assigned = assign([0, 1], supplied=["train", "restval"].__getitem__, restval=restval)
+        assert (splits[1], assigned.partitions[1].as_py()) == ("restval", restval)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=150), st.booleans())
+def test_a_group_is_never_separated(owners, stratified):
+    columns = {
+        "field:Owner": lambda n: str(owners[n]),
+        "field:kind": lambda n: str(n % 3),
+        "duplicate_group": lambda n: n // 2,
+    }
+    splits, _ = assign(
+        range(len(owners)), columns=columns, group_by="owner", stratify_by="kind" if stratified else None
+    )
+    assert len({(owners[n], split) for n, split in splits.items()}) == len(set(owners))
+    assert all(split == splits[n - n % 2] for n, split in splits.items())
+
+
+def test_groups_of_many_sizes_come_near_the_shares():
+    splits, _ = assign(range(3000), columns={"field:video": lambda n: str(int(n**0.6))}, group_by="video")
+    assert all(abs(Counter(splits.values())[name] - 300) <= 15 for name in ("val", "test"))
+
+
+def test_a_newcomer_joins_its_group_even_if_the_rest_has_left():
+    columns = {"field:owner": lambda n: str(n % 20)}
+    before, first = assign(range(100), columns=columns, group_by="owner")
+    after, _ = assign(range(100, 120), first.history, columns=columns, group_by="owner")
+    assert after == {n: before[n % 20] for n in range(100, 120)}
+
+
+def test_a_renamed_picture_keeps_its_split():
+    columns = {"sha256": lambda n: bytes([n % 100])}
+    before, first = assign(range(100), columns=columns)
+    assert list(assign(range(100, 200), first.history, columns=columns)[0].values()) == list(before.values())
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=25))
+def test_strata_are_balanced_and_the_totals_exact(sizes):
+    kinds = [kind for kind, size in enumerate(sizes) for _ in range(size)]
+    splits, _ = assign(range(len(kinds)), columns={"field:kind": lambda n: str(kinds[n])}, stratify_by="kind")
+    assert Counter(splits.values()) == Counter(Settings(split=SHARES).shares.sizes(len(kinds)))
+    tested = Counter(kinds[n] for n, split in splits.items() if split == "test")
+    assert all(abs(tested[kind] - size / 10) < 2 for kind, size in enumerate(sizes))
+
+
+def test_an_unknown_field_is_refused_with_those_there_are():
+    with pytest.raises(DataError, match="choose from owner, folder"):
+        assign(range(9), columns={"field:owner": str}, group_by="photographer")
+
+
+def test_too_few_groups_leave_a_split_empty_with_a_warning():
+    splits, assigned = assign(range(0, 70, 7), group_by="folder")
+    assert set(splits.values()) == {"train"} and codes(assigned) == ["empty-split"] * 2
+
+
+@pytest.mark.parametrize(
+    ("policy", "found", "kept"),
+    [("warn", ("leak", "warning"), 3), ("block", ("leak", "error"), 3), ("drop", ("leak-dropped", "warning"), 2)],
+)
+def test_one_picture_in_two_supplied_splits(policy, found, kept):
+    columns = {"duplicate_group": [0, 0, 1].__getitem__}
+    _, assigned = assign(range(3), None, ["train", "test", "train"].__getitem__, columns, leaks=policy)
+    (finding,) = assigned.findings
+    assert (finding.code, finding.severity) == found
+    assert "0.jpg" in finding.message and "1.jpg (test)" in finding.message
+    assert assigned.keep.sum() == kept and assigned.keep[1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 25)), min_size=1, max_size=40))
+def test_linked_groups_are_the_connected_components(pairs):
+    first, second = np.array(pairs).T
+    linked = (first[:, None] == first) | (second[:, None] == second)
+    for _ in range(6):
+        linked = linked @ linked
+    groups = linked_groups([first, second])
+    assert np.array_equal(groups[:, None] == groups, linked)
