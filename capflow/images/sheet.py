@@ -27,7 +27,7 @@ def contact_sheet(pictures: NDArray[np.uint8] | None, captions: Sequence[Sequenc
     shown = [[printable(" ".join(text.split()))[:400] for text in texts[:_MOST_CAPTIONS]] for texts in captions]
     font = _font("".join(text for texts in shown for text in texts))
     cells = [[_wrap(text, font) for text in texts] for texts in shown]
-    columns = max(1, min(len(cells), max(4, math.isqrt(len(cells)))))
+    columns = max(1, len(cells)) if len(cells) <= 6 else max(4, math.isqrt(len(cells)))
     picture_height = 0 if pictures is None else _CELL + 4
     heights = [picture_height + sum(len(lines) * _LINE + 4 for lines in cell) + _GAP for cell in cells]
     tops = np.cumsum([_GAP, *(max(heights[start : start + columns]) for start in range(0, len(cells), columns))])
