@@ -7,6 +7,7 @@ Stop it at any moment and run it again: it carries on from the checkpoint and en
 """
 
 import argparse
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -111,10 +112,10 @@ def train(model: Captioner, dataset, checkpoint: Path, steps: int, stop_after: i
 
 def show_test_captions(model: Captioner, dataset) -> None:
     model.eval()
-    batch = next(iter(dataset.loader("test", batch_size=16, shuffle=False).torch()))
-    captions = model.caption(batch.images, max_length=batch.tokens.shape[2])
-    for path, caption in zip(dataset.images.file_path.iloc[batch.positions.tolist()], captions, strict=True):
-        print(f"{path}: {dataset.vocab.decode(caption.tolist())}")
+    for batch in islice(dataset.loader("test", batch_size=16, shuffle=False).torch(), 1):
+        captions = model.caption(batch.images, max_length=batch.tokens.shape[2])
+        for path, caption in zip(dataset.images.file_path.iloc[batch.positions.tolist()], captions, strict=True):
+            print(f"{path}: {dataset.vocab.decode(caption.tolist())}")
 
 
 def main() -> None:
@@ -129,6 +130,8 @@ def main() -> None:
     # Sums depend on the number of threads, and a model this small gains little from more.
     torch.set_num_threads(1)
     dataset = capflow.open(arguments.dataset)
+    if "image" not in dataset.torch_dataset("train")[0]:
+        parser.error(f"{arguments.dataset} stores no pixels; build it with --images")
     model = Captioner(len(dataset.vocab))
     train(model, dataset, arguments.checkpoint, arguments.steps, arguments.stop_after or arguments.steps)
     show_test_captions(model, dataset)

@@ -1,11 +1,13 @@
 """Captions without pictures: COCO JSON, Karpathy JSON and Parquet."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +18,8 @@ from capflow.captions.tokens import offsets_of, run_positions
 from capflow.exports.exported import Exported, records, runs
 
 Record = dict[str, Any]
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def write_coco(exported: Exported, folder: Path) -> None:
@@ -77,5 +81,8 @@ def _write_list(file: TextIO, pieces: Iterable[list[Record]]) -> None:
     """Non-ASCII text is escaped, because pycocotools and the original scripts read in the locale's encoding."""
     file.write("[")
     for number, piece in enumerate(pieces):
-        file.write((", " if number else "") + json.dumps(piece, check_circular=False)[1:-1])
+        text = msgspec.json.encode(piece).decode()[1:-1]
+        if not text.isascii():
+            text = _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+        file.write("," + text if number else text)
     file.write("]")

@@ -14,7 +14,7 @@ from capflow.captions.tokens import offsets_of, run_positions
 from capflow.config.values import Source
 from capflow.loading.published import PublishedContents
 
-IMAGES_PER_RUN = 8192
+IMAGES_PER_RUN = 2048
 OWN_FIELDS = ("id", "file_path", "split", "width", "height", "root", "source_id")
 # A source's field keeps its prefix where some format gives the name a meaning. COCO's `license` points into a list.
 FORMAT_FIELDS = {

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import run_positions
+from capflow.captions.tokens import offsets_of, run_positions
 from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
 from capflow.files import read_text
@@ -22,6 +22,8 @@ from capflow.loading.published import PublishedContents
 from capflow.versions.manifest import MANIFEST_NAME
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.storage import load_vocabulary
+from capflow.vocab.symbols import CONTINUED
+from capflow.vocab.vocabulary import Vocabulary
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -97,7 +99,7 @@ class PairContents(Contents):
         """The files keep no text, so it is decoded from the labels, as cut."""
         counts = self.labels.ends - self.labels.starts
         rows = run_positions(self.labels.starts, counts)
-        text = [self.vocab.decode(row) for row in self.labels.rows[rows].tolist()]
+        text = _decoded(self.vocab, self.labels.rows[rows])
         return pa.table({"id": rows, "image_id": np.repeat(self.ids, counts), "text": text, "label_row": rows})
 
     def fingerprint(self, split: str) -> str:
@@ -175,6 +177,19 @@ def _read_images(path: Path) -> list[_Image]:
     except msgspec.DecodeError as fault:
         message = f"is not an info JSON ({fault}); give the JSON that was written with the label file"
         raise DataError(error("bad-info-file", message, file=path)) from None
+
+
+def _decoded(vocab: Vocabulary, rows: NDArray[Any]) -> pa.Array:
+    """`Vocabulary.decode`, for all rows at once."""
+    import pyarrow.compute as pc
+
+    before_end = np.logical_and.accumulate(rows > 0, axis=1)
+    pieces = pa.array([token + " " for token in vocab.tokens], pa.large_string()).take(rows[before_end] - 1)
+    lists = pa.LargeListArray.from_arrays(offsets_of(before_end.sum(axis=1)), pieces)
+    text = pc.binary_join(lists, pa.scalar("", pa.large_string()))
+    if vocab.codes is not None:
+        text = pc.replace_substring(text, CONTINUED + " ", "")
+    return pc.if_else(pc.ends_with(text, " "), pc.utf8_slice_codeunits(text, 0, -1), text)
 
 
 def _column(values: list[Any]) -> NDArray[Any]:

@@ -97,6 +97,14 @@ def test_open_legacy_serves_restval_for_training(tmp_path):
     assert [each["caption"] for each in dataset.coco().imgToAnns[0]] == ["w1"]
 
 
+@pytest.mark.parametrize("codes", [{}, {"bpe": "#version: 0.2\na b</w>\n"}])
+def test_caption_text_is_what_the_vocabulary_decodes(tmp_path, codes):
+    rows = np.random.default_rng(0).integers(5, size=(21, 3))
+    info = {"ix_to_word": {"1": "", "2": "ca@@", "3": "fé", "4": "a b"}, **codes}
+    dataset = capflow.open_legacy(*old_files(tmp_path, info=info, datasets={"labels": rows}))
+    assert dataset.captions.text.tolist() == [dataset.vocab.decode(row) for row in rows]
+
+
 def test_images_without_ids_paths_or_splits(tmp_path):
     dataset = capflow.open_legacy(*old_files(tmp_path, info={"images": [{}] * 5}))
     assert dataset.images.id.tolist() == dataset.splits["val"].tolist() == dataset.splits["train"].tolist()
