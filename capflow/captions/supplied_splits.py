@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,7 @@ class Splits:
         self._entries = entries
         self._codes_by_name: dict[str | None, int] = {None: 0}
         written, distinct = codes_of(entries.table["split"])
-        codes = [self._code(canonical_split(name) or None) for name in distinct.to_pylist()]
+        codes = [self._code(canonical_split(normalize("NFKC", name)) or None) for name in distinct.to_pylist()]
         self.codes: NDArray[np.int64] = np.array([*codes, 0])[written]
 
     @property
@@ -100,7 +101,9 @@ class _Finder:
         for entry in np.flatnonzero(entries.usable).tolist():
             name = self._names[entry]
             if name not in self._by_name:
-                for alias in {ids[entry], *_shorter_names(name)} - {None}:
+                # A list made on macOS may spell an accent as a letter and a mark.
+                composed = normalize("NFC", name)
+                for alias in {ids[entry], composed, *_shorter_names(composed)} - {None}:
                     self._by_alias[alias].add(name)
             self._by_name[name].append(entry)
 
@@ -126,7 +129,8 @@ class _Finder:
     def _matches(self, name: str) -> set[str]:
         if name in self._by_name:
             return {name}
-        return self._by_alias.get(name) or {short for short in _shorter_names(name) if short in self._by_name}
+        by_alias = self._by_alias.get(normalize("NFC", name))
+        return by_alias or {short for short in _shorter_names(name) if short in self._by_name}
 
 
 def _shorter_names(path: str) -> set[str]:

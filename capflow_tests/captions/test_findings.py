@@ -57,6 +57,7 @@ def test_faulty_tokens_are_named_by_position(read, tokens, code):
         ('{"images": [\n  {"é": 1,}\n]}', 2, 11),
         ('[{"image": "a.jpg",\n "caption": NaN}]', 2, 13),
         ('{"images": [\n{"id": 1', 2, 9),
+        ('// exported today\n{"images": []}', 1, 1),
         ('{"image": "a.jpg", "text": "A cat"}\n{"image": b}\n{"image": "c.jpg", "text": "A dog"}', 2, 11),
     ],
 )
@@ -95,9 +96,10 @@ def _picture(kind):
         ("a.jpg\nb.jpg\n", "--split-list"),
         ("Just some prose here.\nAnd some more of it.\n", "without columns"),
         ("image,caption\n", "a header without rows"),
+        ("image,caption".encode("utf-16-le"), "--encoding utf-16le"),
         ("<!DOCTYPE html><p>Sign in", "a web page"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_file_that_is_not_captions_is_said_to_be_so(read, content, said):
     (finding,) = read(content).findings
@@ -156,6 +158,10 @@ def test_limits_on_captions_and_words(read, write):
 @pytest.mark.parametrize("around", ["%s", '{"images": %s}', '{"image": "a.jpg", "text": "A cat", "x": %s}\n{}\n'])
 def test_deep_nesting_is_refused(read, around):
     assert codes(read(around % ("[" * 200_000 + "]" * 200_000))) == ["too-deep"]
+
+
+def test_nesting_within_the_limit_is_read(read):
+    assert read('[{"image": "a.jpg", "text": "A cat", "x": %s}]' % ("[" * 500 + "]" * 500)).findings == []
 
 
 def test_a_small_file_that_expands_hugely_is_refused(read, monkeypatch):

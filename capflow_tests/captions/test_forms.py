@@ -63,11 +63,13 @@ def test_text_forms_as_people_save_them(read, way):
         "sep=;\n" + delimited(TABLE, ";"),
         "image_name| comment_number| comment\n" + "".join(f"{name}| 0| {text}\n" for name, text in PAIRS),
         delimited([(f"{name}#0", text) for name, text in PAIRS]),
+        delimited([(f"{name}#0", text) for name, text in PAIRS], "\t"),
+        delimited([(f"{name}#0", text, "ok") for name, text in PAIRS], "\t"),
         "".join(f"{name}#0 {text}\n" for name, text in PAIRS),
         workbook([("Notes",)], [("Holiday photos",), (), *TABLE, ()]),
         parquet({"image": [{"bytes": b"\xff", "path": name} for name, _ in PAIRS], "text": [t for _, t in PAIRS]}),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_tables_as_people_lay_them_out(read, content):
     reading = read(content)

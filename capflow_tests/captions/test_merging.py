@@ -96,6 +96,11 @@ def test_split_lists(read, save):
     assert (codes(reading)[3:], reading.dropped_images) == (["not-in-split-list"] * 3, 4)
 
 
+def test_a_list_may_store_accents_another_way(read, save):
+    lists = [Source(save("cafe\u0301.jpg", "list"), "val")]
+    assert column(read(coco({"caf\u00e9.jpg": ["A cup"]}), split_lists=lists), "split") == ["val"]
+
+
 def test_split_lists_that_fit_nothing_or_cannot_be_read(read, save, tmp_path):
     assert codes(read(DOG, split_lists=[Source(save("z.jpg", "list"), "train")]), "error") == ["nothing-left"]
     assert codes(read(DOG, split_lists=[Source(tmp_path / "absent", "train")])) == ["unreadable-file"]

@@ -15,6 +15,7 @@ from capflow.findings import Finding, error
 
 _FORMS = {"\t": "TSV", "|": "pipe-separated table", ";": "semicolon-separated table", ",": "CSV"}
 _FLICKR_LINE = re.compile(r"([^\t,;|\"]+?#\d+)(?:[\t ]+(.*))?")
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 _MAP_LINE = re.compile(r"(\S+) \d+")
 _SAMPLE = 200
 _MOST_BROKEN_QUOTES = 100
@@ -48,16 +49,21 @@ def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
 
 def _is_flickr_line(line: str) -> bool:
     match = _FLICKR_LINE.fullmatch(line.strip())
-    return bool(match and match[2] and match[2][0] != '"' and (" " not in match[1] or PICTURE_NAME.search(match[1])))
+    return bool(match and match[2] and "\t" not in match[2] and (" " not in match[1] or is_picture(match[1])))
+
+
+def _unquoted(caption: str) -> str:
+    """Flickr's own files give quotes no meaning, but a spreadsheet puts them around a caption that has some."""
+    match = _QUOTED.fullmatch(caption)
+    return match[1].replace('""', '"').strip() if match else caption
 
 
 def _flickr_rows(path: Path, lines: list[str]) -> Rows:
-    """Quotes and tabs after the name are part of the caption."""
     names, captions, numbers, unread = [], [], [], []
     for number, line in enumerate(map(str.strip, lines), 1):
         if match := _FLICKR_LINE.fullmatch(line):
             names.append(match[1])
-            captions.append(match[2] or "")
+            captions.append(_unquoted(match[2] or ""))
             numbers.append(number)
         elif line and (names or PICTURE_NAME.search(line.split()[0])):
             message = "this line is not `name.jpg#0`, a tab and a caption; correct it, or pass --skip-bad"
@@ -133,5 +139,5 @@ def _loosely_quoted(line: str, separator: str) -> list[str] | None:
     """Cells of a line typed by hand. Tab- and pipe-separated files often give quotes no meaning at all."""
     if separator in ",;" and line.count('"') % 2:
         return None
-    cell = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?:{re.escape(separator)})|([^{separator}]*+){re.escape(separator)}')
+    cell = re.compile(rf" *+{_QUOTED.pattern} *+(?:{re.escape(separator)})|([^{separator}]*+){re.escape(separator)}")
     return [quoted.replace('""', '"') or plain for quoted, plain in cell.findall(line + separator)]

@@ -24,7 +24,12 @@ from capflow.files import decode_text, reading
 from capflow.findings import error
 
 _HEAD = 4096
-_JSON_START = re.compile(rb'\s*+(?:\{\s*+(?:["\'}]|$)|\[\s*+(?:[\[\]{"]|$|[-\d.]++\s*+(?:,|\]\s*+$)))')
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:[^\0]*+\0){8}")
+# A comment or code fence may come first, so that it is reported as a fault in the JSON.
+_JSON_START = re.compile(
+    rb"\s*+(?:(?://|#|```)[^\n]*+\s*+)*+"
+    rb"(?:\{\s*+(?:[\"'}/]|$)|\[\s*+(?:[\[\]{\"]|$|[-\d.]++\s*+(?:,|\]\s*+$)))"
+)
 _OTHER_FILES = [
     (rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0\0\0\0", "a picture", "give its captions"),
     (rb"\x89HDF", "an HDF5 file", "give the captions that it was made from"),
@@ -52,6 +57,8 @@ def read_source(path: Path, choice: Choice, encoding: str | None, *, tokens_only
     if data.startswith(b"\x1f\x8b"):
         data = _gunzipped(path, data)
         _refuse_other_files(path, data[:_HEAD])
+    if not encoding and _BINARY.match(data[:_HEAD]):
+        raise not_captions(path, "binary data", "if it is UTF-16 text, pass --encoding utf-16le")
     data = _as_utf8(path, data, encoding)
     if not data or data.isspace():
         raise not_captions(path, "an empty file")
@@ -84,8 +91,6 @@ def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
     """Large files are UTF-8 already, and are spared a round trip through a string several times their size."""
     if encoding or data.startswith(codecs.BOM_UTF8) or not _is_utf8(data):
         data = decode_text(data, path, encoding).encode()
-    if b"\0" in data[:_HEAD]:
-        raise not_captions(path, "binary data", "if it is UTF-16 text, pass --encoding utf-16le")
     return data
 
 
