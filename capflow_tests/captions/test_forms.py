@@ -53,7 +53,7 @@ def test_text_forms_as_people_save_them(read, way):
 @pytest.mark.parametrize(
     "content",
     [
-        delimited([("Holiday photos",), (), ("Made by", "me"), *TABLE]),
+        delimited([("Photos from a.jpg to c.png",), (), ("Made by", "me"), *TABLE]),
         delimited([("Holiday photos", ""), ("", ""), *PAIRS]),
         delimited([(" Image ", "CAPTION "), *((f" {name} ", f" {text} ") for name, text in PAIRS)]),
         delimited([("", *row, "", "") for row in TABLE] + [("",) * 5]),
@@ -188,6 +188,15 @@ def test_supplied_tokens_stay_and_missing_ones_are_made(read):
     reading = read({"images": [{"filename": "a.jpg", "sentences": sentences, "place": {"city": "Oslo"}}]})
     assert [reading.table.tokens[at] for at in range(3)] == [["A", "", "b c", ","], ["a", "dog"], ["two", "cats"]]
     assert json.loads(column(reading, "field:place")[0]) == {"city": "Oslo"}
+
+
+def test_karpathy_images_at_the_top_keep_their_tokens(read):
+    assert read(karpathy(["A", "Cat"])["images"]).table.tokens[0] == ["A", "Cat"]
+
+
+def test_a_long_first_column_does_not_hide_the_separator(read):
+    story = "A long story. " * 500 + "The end"
+    assert captions_in(read(f"{story}\ta.jpg\n{story} again\tb.jpg\n"))["a.jpg"] == [story]
 
 
 def test_one_line_of_json_lines(read):

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from capflow.captions.draft import Draft, Place, not_captions
@@ -18,12 +19,13 @@ _FLICKR_LINE = re.compile(r"([^\t,;|\"]+?#\d+)(?:[\t ]+(.*))?")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 _MAP_LINE = re.compile(r"(\S+) \d+")
 _SAMPLE = 200
+_SAMPLE_WIDTH = 50_000
 _MOST_BROKEN_QUOTES = 100
 
 
 def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    sample = [line[:2000] for line in lines[: 10 * _SAMPLE] if line.strip()][:_SAMPLE]
+    sample = [line[:_SAMPLE_WIDTH] for line in islice(filter(str.strip, lines), _SAMPLE)]
     if choice.image is None and not choice.captions and mostly(_is_flickr_line, sample):
         return read_rows(_flickr_rows(path, lines), choice)
     if mostly(lambda line: bool((match := _MAP_LINE.fullmatch(line)) and is_picture(match[1])), sample):

@@ -46,7 +46,7 @@ def header_among(rows: Sequence[list[str]], choice: Choice) -> int | None:
     chosen_captions = {plain_name(name) for name in choice.captions if not name.isdigit()}
     chosen_image = {plain_name(name) for name in [choice.image] if name and not name.isdigit()}
     for at, row in enumerate(rows[:_TOP_ROWS]):
-        if any(map(is_picture, row)):
+        if len(row) > 1 and any(map(is_picture, row)):
             break
         has_image = any(is_image_name(cell) or plain_name(cell) in chosen_image for cell in row)
         if has_image and any(is_caption_name(cell) or plain_name(cell) in chosen_captions for cell in row):

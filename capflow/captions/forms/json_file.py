@@ -118,10 +118,13 @@ def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
             key, records = keys[0], lists[keys[0]]
         elif any(is_caption_name(name) or name in choice.captions for name in members):
             records = [msgspec.Raw(data)]
-    if not records or not _fields(records):
+    names = _fields(records or [])
+    if not names:
         raise not_captions(path, "JSON without a list of records")
-    if not choice.captions and not any(map(is_caption_name, _fields(records))):
-        _refuse_detections(path, _fields(records))
+    if not choice.captions and _is_karpathy(names):
+        return read_karpathy(path, records)
+    if not choice.captions and not any(map(is_caption_name, names)):
+        _refuse_detections(path, names)
     rows = _rows(path, "JSON records", records, lambda row: Place(path, None, f"{key}[{row}]"))
     return read_rows(rows, choice)
 
