@@ -56,7 +56,8 @@ def page():
 
 
 @pytest.fixture(autouse=True)
-def _no_shared_dagster(monkeypatch):
-    """A developer's own Dagster instance must not collect the tests' runs."""
+def _apart_from_the_developers_files(monkeypatch, tmp_path_factory):
+    """Neither their Dagster instance nor their cache may collect what the tests make."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.delenv("DAGSTER_HOME", raising=False)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")

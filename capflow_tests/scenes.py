@@ -1,9 +1,11 @@
 """Generated inputs for tests of whole builds."""
 
+import io
 import json
 import random
 import subprocess
 import sys
+import time
 
 import numpy as np
 from PIL import Image
@@ -42,6 +44,24 @@ def write_pictures(folder, numbers):
         noise = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)
         Image.fromarray(noise).resize((64, 48), Image.Resampling.BICUBIC).save(folder / f"{number}.png")
     return folder
+
+
+def write_slow_pictures(folder, numbers):
+    """Small files that take long to decode, so that a test can act while they are being decoded."""
+    folder.mkdir(exist_ok=True)
+    Image.new("RGB", (2000, 2000), "teal").save(encoded := io.BytesIO(), "PNG")
+    for number in numbers:
+        (folder / f"{number}.png").write_bytes(encoded.getvalue() + str(number).encode())
+    return folder
+
+
+def wait_for(condition, seconds=240):
+    """The first true answer."""
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.05)
+    return answer
 
 
 def splits_of(dataset):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capflow.config.settings import Settings
+from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
 from capflow.errors import UsageError
 
@@ -56,7 +56,7 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def with_own_pictures(changes: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A folder of pictures with their captions beside them needs no `--images`."""
-    given = [Source.parse(text, folder) for text in changes.get("captions") or []]
+    given = sources(changes.get("captions") or [], folder.resolve())
     if (
         given
         and all(source.path.is_dir() for source in given)

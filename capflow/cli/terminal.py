@@ -1,6 +1,5 @@
 """Printing results, and showing progress on a terminal."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,16 +43,13 @@ def progress_line() -> Iterator[ShowProgress]:
         TaskProgressColumn(),
         TimeRemainingColumn(),
     )
-    # Dagster points standard error at its logs while a step runs.
-    with os.fdopen(os.dup(sys.stderr.fileno()), "w") as terminal:
-        console = Console(file=terminal)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
 
-            def show(doing: str, done: int, total: int | None) -> None:
-                if not bar.tasks or bar.tasks[0].description != doing:
-                    for task in bar.task_ids:
-                        bar.remove_task(task)
-                    bar.add_task(doing, total=total)
-                bar.update(bar.task_ids[0], completed=done, total=total)
+        def show(doing: str, done: int, total: int | None) -> None:
+            if not bar.tasks or bar.tasks[0].description != doing:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(doing, total=total)
+            bar.update(bar.task_ids[0], completed=done, total=total)
 
-            yield show
+        yield show

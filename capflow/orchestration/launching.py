@@ -13,6 +13,10 @@ from capflow.pipeline.workspace import Workspace
 
 _FOLDER_TAG = "capflow/command_line"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
+_NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 
 
 def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
@@ -21,14 +25,21 @@ def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
     job = dg.Definitions(assets=graph.assets, jobs=[graph.job]).resolve_job_def(graph.job.name)
     ours = {_FOLDER_TAG: str(graph.folder)}
     try:
-        with dg.DagsterInstance.from_config(str(instance_home(folder))) as instance:
+        with dg.DagsterInstance.local_temp(str(instance_home(folder)), _NO_CAPTURE) as instance:
             _close_abandoned_runs(instance, ours)
             result = job.execute_in_process(_QUIET, instance, raise_on_error=False, tags=graph.all_splits | ours)
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except OperationalError as fault:
         raise CapflowError(f"Dagster cannot record the run ({fault.orig}); check its storage and free space") from None
+    if not result.success and any(map(_is_interruption, result.all_events)):
+        raise KeyboardInterrupt
     return result.success
+
+
+def _is_interruption(event: dg.DagsterEvent) -> bool:
+    fault = getattr(event.event_specific_data, "error", None)
+    return bool(fault and fault.cls_name == dg.DagsterExecutionInterruptedError.__name__)
 
 
 def _close_abandoned_runs(instance: dg.DagsterInstance, tags: dict[str, str]) -> None:

@@ -50,9 +50,10 @@ class LabelFile:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         with reading(path):
-            path.open("rb").close()
+            stream = path.open("rb")
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            # Through a stream, HDF5 takes no lock and does not mind that the user has the file open too.
+            with stream, h5py.File(stream, "r") as file:
                 if file.attrs.get("capflow_format", FORMAT) > FORMAT:
                     raise self._fault("was written by a newer capflow; upgrade it")
                 self.fingerprint: str | None = file.attrs.get("vocab_fingerprint")
@@ -80,7 +81,7 @@ class LabelFile:
         offset = dataset.id.get_offset()
         if offset is None or not dataset.size:
             return np.asarray(dataset[()])
-        return np.asarray(np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape))
+        return np.asarray(np.memmap(self.path, dataset.dtype, "r", offset, dataset.shape))
 
     def _fault(self, message: str) -> DataError:
         return DataError(error("bad-label-file", message, file=self.path))

@@ -5,7 +5,6 @@ import json
 import h5py
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
 
 import capflow
 from capflow_tests.building import build
@@ -34,7 +33,7 @@ def test_a_legacy_set_is_reproduced_through_its_own_vocabulary(real_data, tmp_pa
     assert_same_labels(tmp_path / "latest/labels.h5", legacy / "cocotalk_label.h5")
 
 
-def test_tiny_coco_builds_whole_and_answers_as_pycocotools_does(real_data, tmp_path):
+def test_tiny_coco_builds_whole_and_keeps_every_annotation(real_data, tmp_path):
     root, splits = real_data / "coco/tiny_coco", ("train", "val")
     files = {
         kind: [root / f"annotations/{kind}_{split}2017.json" for split in splits]
@@ -51,8 +50,8 @@ def test_tiny_coco_builds_whole_and_answers_as_pycocotools_does(real_data, tmp_p
     assert {name: len(positions) for name, positions in dataset.splits.items()} == {"train": 50, "val": 50, "test": 0}
     for kind, paths in files.items():
         ours = dataset.coco(kind.removeprefix("person_"))
-        for reference in map(COCO, paths):
-            for image_id in reference.getImgIds():
-                expected = reference.loadAnns(reference.getAnnIds(image_id))
-                found = ours.loadAnns(ours.getAnnIds(image_id))
+        for reference in (json.loads(path.read_bytes()) for path in paths):
+            for image in reference["images"]:
+                expected = [ann for ann in reference["annotations"] if ann["image_id"] == image["id"]]
+                found = ours.loadAnns(ours.getAnnIds(image["id"]))
                 assert [{key: ann[key] for key in want} for ann, want in zip(found, expected, strict=True)] == expected

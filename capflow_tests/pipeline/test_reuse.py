@@ -11,7 +11,7 @@ from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
 from capflow.versions.verifying import verify_version
 from capflow_tests.building import build, run_stages
-from capflow_tests.scenes import records, splits_of, write_json
+from capflow_tests.scenes import caption_of, records, splits_of, write_json, write_pictures
 
 
 def test_nothing_is_stale_after_a_build_or_a_touch(folder, source):
@@ -121,8 +121,6 @@ def test_a_copy_opens_without_inputs_and_builds_on(folder, source, tmp_path, kee
 
 
 def test_a_dataset_among_its_own_pictures_does_not_disturb_itself(tmp_path):
-    from capflow_tests.scenes import caption_of, write_pictures
-
     photos = write_pictures(tmp_path / "photos", range(20))
     for number in range(20):
         (photos / f"{number}.txt").write_text(caption_of(number))

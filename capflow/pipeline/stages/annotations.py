@@ -1,16 +1,12 @@
 """Flattening instance, keypoint and other annotation files."""
 
 from capflow.coco.merging import flatten_annotations
-from capflow.errors import DataError
-from capflow.findings import errors_in
 from capflow.pipeline.job import Job, Outcome
 
 
 def annotations(job: Job) -> Outcome:
     files = job.sources(job.settings.annotations)
     flattened = flatten_annotations(files, job.out, keyed_by_split=job.stage.settings["roots_differ"])
-    if errors_in(flattened.findings):
-        raise DataError(flattened.findings)
     return Outcome(
         {"kinds": [{"kind": kind, **counts} for kind, counts in flattened.kinds.items()]}, flattened.findings
     )
