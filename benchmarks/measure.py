@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 CAPFLOW = str(Path(sys.executable).with_name("capflow"))
 
@@ -33,13 +37,26 @@ class Row(NamedTuple):
 
 
 def measure(command: Sequence[object]) -> Cost:
-    """Wall time, peak resident memory and standard output of a command, which must succeed."""
-    start = time.perf_counter()
+    """Wall time, peak resident memory and standard output of a command, which must succeed.
+
+    The peak is the command's own or, if higher, that of it and its children together, sampled ten times a second.
+    """
+    start, together, ended = time.perf_counter(), [0], threading.Event()
     with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, text=True) as process:
+
+        def sample() -> None:
+            while not ended.wait(0.1):
+                with suppress(psutil.Error):
+                    parent = psutil.Process(process.pid)
+                    together.append(sum(each.memory_info().rss for each in [parent, *parent.children(recursive=True)]))
+
+        threading.Thread(target=sample, daemon=True).start()
         assert process.stdout
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
+        ended.set()
     if status:
         raise SystemExit(f"{command} failed:\n{output}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output)
+    own = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(seconds, max(own, *together) / 2**20, output)

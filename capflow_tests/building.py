@@ -5,7 +5,8 @@ import uuid
 from pathlib import Path
 
 from capflow.config.file import save_settings
-from capflow.pipeline.running import RunOptions, run_stage
+from capflow.pipeline.job import RunOptions
+from capflow.pipeline.running import run_stage
 from capflow.pipeline.workspace import Workspace
 
 

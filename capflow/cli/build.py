@@ -1,8 +1,9 @@
 """`capflow build` and `capflow status`."""
 
-import gc
 import os
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +15,10 @@ from capflow.cli.summary import print_summary
 from capflow.cli.terminal import ShowProgress, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, load_settings, save_settings, settings_with
 from capflow.errors import CapflowError, UsageError
+from capflow.pipeline.job import RunOptions
 from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.running import Listener, RunOptions, StageResult
+from capflow.pipeline.read_ahead import reading_ahead
+from capflow.pipeline.running import Listener, StageResult
 from capflow.pipeline.workspace import Workspace, locked
 from capflow.versions.folder import LATEST, latest_version
 
@@ -138,21 +141,20 @@ class _Recorder(Listener):
 
 
 def _run(folder: Path, changes: dict[str, Any], run_options: RunOptions) -> dict[str, StageResult]:
+    waiting = partial(print, f"Waiting for another build of {folder}.", file=sys.stderr)
     with progress_line() as show:
         show("starting Dagster", 0, None)
-        # Dagster's import makes a million lasting objects, which the collector would walk again and again.
-        gc.disable()
-        from capflow.orchestration.launching import run_build
-        from capflow.orchestration.triggers import check_schedule
-
-        gc.freeze()
-        gc.enable()
-        if (settings := settings_with(folder, changes)).schedule:
-            check_schedule(settings)
         recorder = _Recorder(show)
-        with locked(folder, on_wait=lambda: print(f"Waiting for another build of {folder}.", file=sys.stderr)):
-            save_settings(folder, changes)
-            succeeded = run_build(folder, run_options, recorder)
+        if changes.get("schedule"):
+            from capflow.orchestration.triggers import check_schedule
+
+            check_schedule(settings_with(folder, changes))
+        with locked(folder, on_wait=waiting):
+            settings = save_settings(folder, changes)
+            with reading_ahead(Workspace(folder, settings)) as read_ahead:
+                from capflow.orchestration.launching import run_build
+
+                succeeded = run_build(folder, replace(run_options, read_ahead=read_ahead), recorder)
     for fault in recorder.faults:
         if not isinstance(fault, Exception):
             raise KeyboardInterrupt

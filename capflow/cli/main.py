@@ -1,6 +1,8 @@
 """The entry point. Command modules import their libraries when they run, so that `--help` and `status` are quick."""
 
 import errno
+import gc
+import os
 import sys
 from typing import Annotated
 
@@ -45,6 +47,10 @@ def _overview(version: Annotated[bool, typer.Option("--version", help="Show capf
 def main() -> None:
     # Captions are in any script, whatever the terminal's encoding.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports and parsing make millions of lasting objects, which the collector would walk again and again.
+    gc.set_threshold(500_000)
+    # No command multiplies large matrices, and BLAS's idle threads spin on the cores that do the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="capflow")
     except CapflowError as fault:
@@ -53,6 +59,8 @@ def main() -> None:
         full = fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space and run this again" if full else "check the path and its permissions"
         _stop(f"{f'{fault.filename}: ' if fault.filename else ''}{fault.strerror or fault}; {remedy}", 1)
+    finally:
+        gc.freeze()  # Spares the last collection, at exit.
 
 
 def _stop(message: str, status: int) -> None:

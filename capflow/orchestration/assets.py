@@ -9,8 +9,9 @@ from capflow.errors import CapflowError, DataError
 from capflow.findings import Finding, errors_in
 from capflow.orchestration.metadata import Metadata, facts_metadata, findings_metadata, picture
 from capflow.pipeline.checks import Check
+from capflow.pipeline.job import RunOptions
 from capflow.pipeline.plan import Stage
-from capflow.pipeline.running import Listener, RunOptions, StageResult, run_stage
+from capflow.pipeline.running import Listener, StageResult, run_stage
 from capflow.pipeline.stamps import digest_of
 from capflow.pipeline.workspace import Workspace
 

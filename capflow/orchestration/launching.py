@@ -1,5 +1,7 @@
 """A build from the command line: the dataset's job, run in this process and recorded like any other."""
 
+import sqlite3
+import uuid
 from pathlib import Path
 
 import dagster as dg
@@ -7,31 +9,30 @@ from sqlalchemy.exc import OperationalError
 
 from capflow.errors import CapflowError
 from capflow.orchestration.assets import DatasetGraph
-from capflow.orchestration.instance import instance_home
-from capflow.pipeline.running import Listener, RunOptions
+from capflow.orchestration.instance import instance_for_run
+from capflow.pipeline.job import RunOptions
+from capflow.pipeline.running import Listener
 from capflow.pipeline.workspace import Workspace
 
 _FOLDER_TAG = "capflow/command_line"
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-# Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
-_NO_CAPTURE = {
-    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-}
 
 
 def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
     """Whether the run succeeded; `listener` hears why not. The caller holds the dataset's lock."""
     graph = DatasetGraph(Workspace(folder), options, listener)
     job = dg.Definitions(assets=graph.assets, jobs=[graph.job]).resolve_job_def(graph.job.name)
-    ours = {_FOLDER_TAG: str(graph.folder)}
+    run_id, ours = str(uuid.uuid4()), {_FOLDER_TAG: str(graph.folder)}
     try:
-        with dg.DagsterInstance.local_temp(str(instance_home(folder)), _NO_CAPTURE) as instance:
+        with instance_for_run(folder, run_id) as instance:
             _close_abandoned_runs(instance, ours)
-            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, tags=graph.all_splits | ours)
+            tags = graph.all_splits | ours
+            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
-    except OperationalError as fault:
-        raise CapflowError(f"Dagster cannot record the run ({fault.orig}); check its storage and free space") from None
+    except (OperationalError, sqlite3.OperationalError) as fault:
+        cause = getattr(fault, "orig", fault)
+        raise CapflowError(f"Dagster cannot record the run ({cause}); check its storage and free space") from None
     if not result.success and any(map(_is_interruption, result.all_events)):
         raise KeyboardInterrupt
     return result.success

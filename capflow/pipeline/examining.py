@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from capflow.captions.reading import Reading, read_captions
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
 from capflow.errors import DataError
@@ -16,6 +15,7 @@ from capflow.findings import Finding, error
 from capflow.images.duplicates import duplicate_groups
 from capflow.images.filling import check_pictures, size_findings
 from capflow.images.locating import picture_paths
+from capflow.pipeline.sources import read_sources
 from capflow.splits.assignment import assign_splits, supplies_every_split
 
 
@@ -43,18 +43,6 @@ def examine(folder: Path, settings: Settings, progress: Callable[[int, int], Non
     except DataError as fault:
         findings += fault.findings
     return Examination(len(reading.table.images), len(reading.table.captions), findings)
-
-
-def read_sources(folder: Path, settings: Settings) -> Reading:
-    return read_captions(
-        sources(settings.captions, folder),
-        roots=sources(settings.images, folder),
-        split_lists=sources(settings.split_lists, folder),
-        tokenizer=settings.tokenizer,
-        image_column=settings.image_column,
-        caption_columns=settings.caption_columns,
-        encoding=settings.encoding,
-    )
 
 
 def locate_pictures(images: pa.Table, roots: Sequence[Source]) -> list[str]:

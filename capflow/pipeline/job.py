@@ -11,6 +11,7 @@ from capflow.errors import DataError
 from capflow.files import sha256_of
 from capflow.findings import Finding, error
 from capflow.pipeline.plan import Stage
+from capflow.pipeline.read_ahead import ReadAhead
 from capflow.pipeline.stamps import Fact
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
@@ -18,6 +19,22 @@ from capflow.versions.manifest import Manifest
 
 if TYPE_CHECKING:
     from PIL import Image
+
+    from capflow.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What holds for one run and is never saved. `fresh` is a name for the run, as `Workspace` takes it.
+
+    `learned` keeps a new vocabulary by its fingerprint, since it remembers how it cut each word.
+    """
+
+    workers: int | None = None
+    dask: str | None = None
+    fresh: str | None = None
+    read_ahead: ReadAhead | None = None
+    learned: "dict[str, Vocabulary]" = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -28,9 +45,12 @@ class Job:
     stage: Stage
     out: Path
     scratch: Path
-    workers: int | None
-    dask: str | None
+    run: RunOptions
     progress: Callable[[int, int], None]
+
+    @property
+    def workers(self) -> int | None:
+        return self.run.workers or self.settings.workers
 
     @property
     def settings(self) -> Settings:

@@ -3,32 +3,25 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from threading import Thread
 
 import msgspec
 
 from capflow.errors import DataError
-from capflow.files import sha256_of
+from capflow.files import flush_to_disk, sha256_of
 from capflow.findings import Finding, errors_in
 from capflow.pipeline.digests import signature_of
-from capflow.pipeline.job import Job, Outcome
+from capflow.pipeline.job import Job, Outcome, RunOptions
 from capflow.pipeline.plan import Stage
 from capflow.pipeline.stamps import StageFindings, Stamp, digest_of, read_stage_findings
 from capflow.pipeline.workspace import Workspace, locked, scratch_folder
 from capflow.versions.manifest import FileRecord
 
 PREVIEW_NAME = "preview.jpg"
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """What holds for one run and is never saved. `fresh` is a name for the run, as `Workspace` takes it."""
-
-    workers: int | None = None
-    dask: str | None = None
-    fresh: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,13 +83,11 @@ def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Ca
     # The stages' libraries take long to import, and a run that reuses everything needs none of them.
     from capflow.pipeline.stages import STAGE_FUNCTIONS
 
-    settings = workspace.settings
     inputs = workspace.input_digests(stage)
     with scratch_folder(workspace.folder) as scratch:
         draft = scratch / "stage"
         (draft / "out").mkdir(parents=True)
-        workers = options.workers or settings.workers
-        job = Job(workspace, stage, draft / "out", scratch, workers, options.dask or settings.dask, progress)
+        job = Job(workspace, stage, draft / "out", scratch, options, progress)
         try:
             outcome = STAGE_FUNCTIONS[stage.kind or stage.name](job)
         finally:
@@ -110,6 +101,14 @@ def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Ca
         if kept.exists():
             kept.rename(scratch / "replaced")
         draft.rename(kept)
+    Thread(target=_start_saving, args=[kept], daemon=True).start()
+
+
+def _start_saving(folder: Path) -> None:
+    """Publishing waits until all is on the disk. Begun now, that is done while the later stages run."""
+    with suppress(OSError):
+        for path in folder.rglob("*"):
+            flush_to_disk(path)
 
 
 def _require_steady_inputs(workspace: Workspace, stage: Stage, inputs: dict[str, str]) -> None:

@@ -69,7 +69,8 @@ def launch(address, job):
             "tags": [{"key": f"dagster/asset_partition_range_{k}", "value": v} for k, v in ends.items()]
         },
     }
-    query = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { ... on LaunchRunSuccess { run { id } } } }"
+    answer = "{ ... on LaunchRunSuccess { run { id } } }"
+    query = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) " + answer + " }"
     return ask(address, query, run=run)["launchRun"]["run"]["id"]
 
 

@@ -13,7 +13,8 @@ import pytest
 
 import capflow
 from capflow.config.file import save_settings
-from capflow.pipeline.running import Listener, RunOptions, run_stage
+from capflow.pipeline.job import RunOptions
+from capflow.pipeline.running import Listener, run_stage
 from capflow.pipeline.stages import captions
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders

@@ -5,7 +5,8 @@ import pytest
 
 import capflow
 from capflow.config.file import save_settings
-from capflow.pipeline.running import RunOptions, run_stage
+from capflow.pipeline.job import RunOptions
+from capflow.pipeline.running import run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest

@@ -5,8 +5,9 @@ import numpy as np
 from capflow.errors import DataError
 from capflow.findings import error
 from capflow.pipeline.digests import MISSING
-from capflow.pipeline.examining import read_sources, tolerated
+from capflow.pipeline.examining import tolerated
 from capflow.pipeline.job import Job, Outcome
+from capflow.pipeline.sources import read_sources
 from capflow.pipeline.stages.figures import length_histogram, spread_over
 
 # Warnings about images that are left out even without --skip-bad.
@@ -26,7 +27,8 @@ def raw_files(job: Job) -> Outcome:
 
 
 def captions(job: Job) -> Outcome:
-    reading = read_sources(job.workspace.folder, job.settings)
+    early = job.run.read_ahead.take(job.workspace) if job.run.read_ahead else None
+    reading = early or read_sources(job.workspace.folder, job.settings)
     table = reading.table
     if table is None:
         raise DataError(reading.findings)

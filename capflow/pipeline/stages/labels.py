@@ -25,7 +25,9 @@ MOST_CUT = 0.10
 def labels(job: Job) -> Outcome:
     table = CaptionTable.load(job.output_of("assignment"))
     vocabulary = load_vocabulary(job.output_of("vocab") / "vocab.json")
-    encoded = encode_labels(vocabulary, table.tokens, job.settings.max_length)
+    encoded = encode_labels(
+        job.run.learned.pop(vocabulary.fingerprint, vocabulary), table.tokens, job.settings.max_length
+    )
     path = job.out / "labels.h5"
     write_label_file(path, encoded, table.caption_offsets, vocabulary.fingerprint)
     write_info(

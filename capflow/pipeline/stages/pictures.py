@@ -34,7 +34,7 @@ def images(job: Job) -> Outcome:
         size=settings.image_size,
         fit=settings.image_fit,
         workers=job.workers,
-        dask=job.dask,
+        dask=job.run.dask or settings.dask,
         previous=workspace.latest / "pictures" if workspace.latest else None,
         progress=job.progress,
     )

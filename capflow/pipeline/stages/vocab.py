@@ -29,6 +29,7 @@ def vocab(job: Job) -> Outcome:
             message = "no image is in train; give training captions too, or pass --learn-from all or --vocab-from"
             raise DataError(error("no-training-captions", message))
         vocabulary = learn_vocabulary(teaching, settings.vocab_spec, settings.tokenizer)
+        job.run.learned[vocabulary.fingerprint] = vocabulary
         outcome.facts["origin"] = f"learned from {len(teaching):,} captions ({settings.learn_from})"
         if job.workspace.latest:
             cause = "the settings changed" if job.previous else "--fresh was given"
