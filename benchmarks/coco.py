@@ -5,8 +5,6 @@ first image's annotations in hand. capflow's first open writes its index and flu
 process. Memory is the peak resident size of the opening process. Queries are the best of three passes, over the same
 2,000 random images or the same filter, and the answers of all libraries must agree. Worker memory is the growth of the
 unique set size of each of four forked processes that decode every record.
-
-To see the rows: python -m benchmarks.coco FOLDER [TENFOLD_FOLDER]
 """
 
 import hashlib
@@ -16,7 +14,6 @@ import multiprocessing
 import random
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -74,7 +71,7 @@ def _first_open(file: Path, cache: Path) -> dict[str, Any]:
 
 
 def _in_process(task: str, library: str, file: Path, cache: Path) -> dict[str, Any]:
-    cost = measure([sys.executable, "-m", "benchmarks.coco", "--task", task, library, file, cache])
+    cost = measure([sys.executable, "-m", "benchmarks.coco", task, library, file, cache])
     return json.loads(cost.output.splitlines()[-1]) | {"megabytes": cost.megabytes}
 
 
@@ -143,11 +140,4 @@ def _memory_of_workers(coco: Any) -> float:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--task":
-        print(json.dumps(_task(*sys.argv[2:])))
-    else:
-        data, *tenfold = map(Path, sys.argv[1:])
-        with tempfile.TemporaryDirectory() as folder:
-            table = run(data, Path(folder)) + (run_tenfold(data, tenfold[0], Path(folder)) if tenfold else [])
-        for row in table:
-            print(f"{row.job}: {row.capflow_cost:.4g} {row.unit}; {row.peer} {row.peer_cost:.4g} ({row.ratio:.3g}x)")
+    print(json.dumps(_task(*sys.argv[1:])))

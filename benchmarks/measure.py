@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -60,3 +60,11 @@ def measure(command: Sequence[object]) -> Cost:
         raise SystemExit(f"{command} failed:\n{output}")
     own = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(seconds, max(own, *together) / 2**20, output)
+
+
+def median_of(run: Callable[[], Cost], times: int = 3) -> Cost:
+    return sorted(run() for _ in range(times))[times // 2]
+
+
+def run_peer(name: str, *arguments: object) -> Cost:
+    return measure([sys.executable, "-m", f"benchmarks.peers.{name}", *arguments])

@@ -1,6 +1,6 @@
 """The original commands against plain Python, subword-nmt and tokenizers, on `dataset_coco.json` with default flags.
 
-Each figure is a whole process, from its start to its files being written: one run of a peer, and the middle of three
+Each figure is a whole process, from its start to its files being written: one run of a peer, and the middle of five
 runs of capflow. The plain peers do the original scripts' work without their printing and temporary files. The info
 JSON must be equal byte for byte, and the label arrays and pickles in content. tokenizers learns other pieces, so
 there a sample of rows must decode to the same text. `prepro-ngrams` runs with `--split train`, as trainers need it.
@@ -8,13 +8,12 @@ there a sample of rows must decode to the same text. `prepro-ngrams` runs with `
 
 import json
 import pickle
-import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from benchmarks.measure import CAPFLOW, Cost, Row, measure
+from benchmarks.measure import CAPFLOW, Cost, Row, measure, median_of, run_peer
 from capflow.vocab.vocabulary import Vocabulary
 
 
@@ -30,16 +29,16 @@ def run(data: Path, scratch: Path) -> list[Row]:
 
     bpe, words = labels("prepro-bpe", "bpe"), labels("prepro-labels", "words")
     plain_bpe, tokenizers, plain_words = (
-        _peer(name, source, *outputs(name)) for name in ("plain_bpe", "tokenizers_bpe", "plain_words")
+        run_peer(name, source, *outputs(name)) for name in ("plain_bpe", "tokenizers_bpe", "plain_words")
     )
     info = scratch / "words.json"
     flags = ["--input_json", source, "--dict_json", info, "--output_pkl", scratch / "ngrams", "--split", "train"]
     ngrams = _capflow("prepro-ngrams", *flags)
-    plain_ngrams = _peer("plain_ngrams", source, info, scratch / "plain_ngrams", "train")
+    plain_ngrams = run_peer("plain_ngrams", source, info, scratch / "plain_ngrams", "train")
 
-    _require(_same_files(scratch / "bpe", scratch / "plain_bpe"), "prepro-bpe and subword-nmt")
+    for pair in [("bpe", "plain_bpe"), ("words", "plain_words")]:
+        require_same_labels(*((scratch / f"{name}.json", scratch / f"{name}_label.h5") for name in pair))
     _require(_same_text(scratch / "bpe", scratch / "tokenizers_bpe"), "prepro-bpe and tokenizers")
-    _require(_same_files(scratch / "words", scratch / "plain_words"), "prepro-labels and plain Python")
     _require(_same_pickles(scratch / "ngrams", scratch / "plain_ngrams"), "prepro-ngrams and plain Python")
     return [
         Row("prepro-bpe", "subword-nmt pipeline", "s", bpe.seconds, plain_bpe.seconds, 12),
@@ -51,11 +50,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
 
 
 def _capflow(*arguments: object) -> Cost:
-    return sorted(measure([CAPFLOW, *arguments]) for _ in range(3))[1]
-
-
-def _peer(name: str, *arguments: object) -> Cost:
-    return measure([sys.executable, "-m", f"benchmarks.peers.{name}", *arguments])
+    return median_of(lambda: measure([CAPFLOW, *arguments]), 5)
 
 
 def _require(agree: bool, who: str) -> None:
@@ -63,18 +58,16 @@ def _require(agree: bool, who: str) -> None:
         raise SystemExit(f"the outputs of {who} differ")
 
 
-def _arrays(prefix: Path) -> dict[str, np.ndarray]:
-    with h5py.File(f"{prefix}_label.h5") as file:
+def _arrays(path: Path | str) -> dict[str, np.ndarray]:
+    with h5py.File(path) as file:
         return {name: dataset[()] for name, dataset in file.items()}
 
 
-def _same_files(ours: Path, theirs: Path) -> bool:
-    arrays, expected = _arrays(ours), _arrays(theirs)
-    return (
-        ours.with_suffix(".json").read_bytes() == theirs.with_suffix(".json").read_bytes()
-        and arrays.keys() == expected.keys()
-        and all(np.array_equal(arrays[name], expected[name]) for name in expected)
-    )
+def require_same_labels(ours: tuple[Path, Path], theirs: tuple[Path, Path]) -> None:
+    """Each is an info JSON and a label file."""
+    arrays, expected = _arrays(ours[1]), _arrays(theirs[1])
+    same = arrays.keys() == expected.keys() and all(np.array_equal(arrays[name], expected[name]) for name in expected)
+    _require(same and ours[0].read_bytes() == theirs[0].read_bytes(), f"{ours[0]} and {theirs[0]}")
 
 
 def _same_text(ours: Path, theirs: Path) -> bool:
@@ -82,7 +75,7 @@ def _same_text(ours: Path, theirs: Path) -> bool:
 
     def texts(prefix: Path) -> list[str]:
         vocab = Vocabulary(json.loads(prefix.with_suffix(".json").read_bytes())["ix_to_word"].values(), codes="")
-        return [vocab.decode(row) for row in _arrays(prefix)["labels"][::50]]
+        return [vocab.decode(row) for row in _arrays(f"{prefix}_label.h5")["labels"][::50]]
 
     return all(
         a and b and (a.startswith(b) or b.startswith(a)) for a, b in zip(texts(ours), texts(theirs), strict=True)

@@ -1,0 +1,46 @@
+"""Run every comparison, and write the table and the chart of docs/benchmarks.md.
+
+DATA holds dataset_coco.json, captions_train.json, instances_train.json, photos/ and captions_photos.json.
+"""
+
+import argparse
+import compileall
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+import capflow
+from benchmarks.measure import Row
+from benchmarks.results import table, write_results
+
+PARTS = ("build", "prepro", "coco", "images", "loading")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument(
+        "--tenfold", type=Path, help="a folder with the Karpathy and instances files at ten times the size"
+    )
+    parser.add_argument("--only", choices=PARTS, nargs="+", help="run these, and leave the docs alone")
+    arguments = parser.parse_args()
+    data = arguments.data.resolve()
+    os.environ.pop("DAGSTER_HOME", None)
+    # An installed package has its bytecode, as the peers do; a checkout may not.
+    compileall.compile_dir(Path(capflow.__file__).parent, quiet=1)
+    rows: list[Row] = []
+    for name in arguments.only or PARTS:
+        part = importlib.import_module(f"benchmarks.{name}")
+        with tempfile.TemporaryDirectory() as scratch:
+            found = part.run(data, Path(scratch))
+            if arguments.tenfold and hasattr(part, "run_tenfold"):
+                found += part.run_tenfold(data, arguments.tenfold.resolve(), Path(scratch))
+        print(table(found), end="\n\n", flush=True)
+        rows += found
+    if not arguments.only:
+        write_results(rows, Path(__file__).parents[1] / "docs")
+
+
+if __name__ == "__main__":
+    main()
