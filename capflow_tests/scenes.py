@@ -3,9 +3,11 @@
 import io
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -15,6 +17,12 @@ CAPFLOW = [sys.executable, "-m", "capflow"]
 _COLOURS = ["red", "green", "blue", "yellow", "purple", "orange"]
 _THINGS = ["circle", "square", "triangle", "star", "diamond"]
 _PLACES = ["above", "below", "beside", "behind"]
+
+
+def copy_of_sample(parent):
+    """Without whatever a build in the checkout has added."""
+    built = shutil.ignore_patterns(".capflow", "latest", "v[0-9]*", "report.html", "exports")
+    return shutil.copytree(Path(__file__).parents[1] / "data/sample", parent / "sample", ignore=built)
 
 
 def caption_of(number, which=0):

@@ -22,7 +22,7 @@ def run_on_cluster(jobs: Iterable[Job], address: str, finished: Callable[[Outcom
     try:
         import distributed
     except ImportError:
-        raise UsageError("--dask needs the dask extra: pip install 'capflow[dask]'") from None
+        raise UsageError("--dask needs Dask: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as fault:

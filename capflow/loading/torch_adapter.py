@@ -33,7 +33,7 @@ class TorchLoader:
         try:
             import torch
         except ImportError as fault:
-            raise ImportError("this needs PyTorch: pip install 'capflow[torch]'") from fault
+            raise ImportError("this needs PyTorch: pip install torch") from fault
 
         if reserved := sorted(RESERVED_OPTIONS & options.keys()):
             raise UsageError(f"{', '.join(reserved)}: batches are formed by Dataset.loader(); set them up there")

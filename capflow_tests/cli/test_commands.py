@@ -103,7 +103,7 @@ def test_check_lists_every_fault_in_one_run_and_writes_nothing(tmp_path):
     assert found.keys() == {"images", "captions", "findings"}
     assert list(found["findings"][0]) == ["code", "severity", "file", "line", "where", "message"]
     errors = [finding["code"] for finding in found["findings"] if finding["severity"] == "error"]
-    assert errors == ["empty-caption"] * 7 + ["bad-record", "missing-picture", "impossible-split"]
+    assert errors == ["empty-caption"] * 7 + ["bad-record", "missing-image", "impossible-split"]
     assert set(tmp_path.rglob("*")) == before
     assert run_capflow("check", "c.json", "--images", "photos").stdout == "40 images, 80 captions: no faults\n"
 

@@ -15,7 +15,7 @@ from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_findings
 from capflow.versions.verifying import verify_version
 from capflow_tests.building import build
-from capflow_tests.scenes import records, splits_of, write_json, write_pictures
+from capflow_tests.scenes import copy_of_sample, records, splits_of, write_json, write_pictures
 
 ALL_SPLITS = {"dagster/asset_partition_range_start": "train", "dagster/asset_partition_range_end": "test"}
 
@@ -53,9 +53,8 @@ def failed_checks(result):
     return {check.check_name: check for check in result.get_asset_check_evaluations() if not check.passed}
 
 
-def test_the_sample_materialises_with_every_check_passing(repository, tmp_path, instance):
-    made = shutil.ignore_patterns(".capflow", "latest", "v[0-9]*", "report.html")
-    result = materialise(shutil.copytree(repository / "data/sample", tmp_path / "sample", ignore=made), instance)
+def test_the_sample_materialises_with_every_check_passing(tmp_path, instance):
+    result = materialise(copy_of_sample(tmp_path), instance)
     assert result.success and failed_checks(result) == {} and len(result.get_asset_check_evaluations()) == 15
     events = materialised(result)
     sizes = {

@@ -1,14 +1,7 @@
 """Dagster's real web server and daemon, as `capflow ui` starts them."""
 
-import json
-import os
-import shutil
-import signal
 import socket
-import subprocess
 import sys
-import urllib.request
-from contextlib import contextmanager, suppress
 
 import dagster as dg
 from playwright.sync_api import expect
@@ -19,45 +12,16 @@ from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow.versions.verifying import verify_version
 from capflow_tests.building import build
-from capflow_tests.scenes import CAPFLOW, records, run_capflow, wait_for, write_json, write_slow_pictures
-
-
-@contextmanager
-def served(command, log, **options):
-    """Yield the server's address; then stop it as Ctrl-C does, which must end all its processes."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with log.open("w") as output:
-        arguments = [*map(str, command), "--port", str(port)]
-        server = subprocess.Popen(arguments, stdout=output, stderr=output, start_new_session=True, **options)
-
-    def is_ready():
-        assert server.poll() is None, log.read_text()
-        with suppress(OSError):
-            return ask(f"http://127.0.0.1:{port}", "{ version }")
-
-    def is_gone():
-        with suppress(ProcessLookupError):
-            return os.killpg(server.pid, 0)
-        return True
-
-    try:
-        wait_for(is_ready)
-        yield f"http://127.0.0.1:{port}"
-        os.killpg(server.pid, signal.SIGINT)
-        assert server.wait(90) == 0, log.read_text()
-        wait_for(is_gone, 60)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
-def ask(address, query, **variables):
-    body = json.dumps({"query": query, "variables": variables}).encode()
-    request = urllib.request.Request(f"{address}/graphql", body, {"Content-Type": "application/json"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as response:
-        return json.load(response)["data"]
+from capflow_tests.scenes import (
+    CAPFLOW,
+    copy_of_sample,
+    records,
+    run_capflow,
+    wait_for,
+    write_json,
+    write_slow_pictures,
+)
+from capflow_tests.serving import ask, served
 
 
 def launch(address, job):
@@ -83,9 +47,8 @@ def outcome(address, run_id):
     return wait_for(ended)
 
 
-def test_the_graph_materialises_from_the_browser_and_its_checks_pass(repository, tmp_path, page):
-    made = shutil.ignore_patterns(".capflow", "latest", "v[0-9]*", "report.html")
-    folder = shutil.copytree(repository / "data/sample", tmp_path / "sample", ignore=made)
+def test_the_graph_materialises_from_the_browser_and_its_checks_pass(tmp_path, page):
+    folder = copy_of_sample(tmp_path)
     page.set_default_timeout(120_000)
     with served([*CAPFLOW, "ui", folder], tmp_path / "log") as address:
         page.goto(f"{address}/locations/capflow/asset-groups/sample")
