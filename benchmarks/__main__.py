@@ -8,6 +8,7 @@ import compileall
 import importlib
 import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import capflow
@@ -25,21 +26,27 @@ def main() -> None:
     )
     parser.add_argument("--only", choices=PARTS, nargs="+", help="run these, and leave the docs alone")
     arguments = parser.parse_args()
-    data = arguments.data.resolve()
     os.environ.pop("DAGSTER_HOME", None)
     # An installed package has its bytecode, as the peers do; a checkout may not.
     compileall.compile_dir(Path(capflow.__file__).parent, quiet=1)
     rows: list[Row] = []
     for name in arguments.only or PARTS:
-        part = importlib.import_module(f"benchmarks.{name}")
-        with tempfile.TemporaryDirectory() as scratch:
-            found = part.run(data, Path(scratch))
-            if arguments.tenfold and hasattr(part, "run_tenfold"):
-                found += part.run_tenfold(data, arguments.tenfold.resolve(), Path(scratch))
+        # A command's peak memory starts from that of the process that launched it, so each part gets a new one.
+        with ProcessPoolExecutor(1) as process:
+            found = process.submit(_run_part, name, arguments.data.resolve(), arguments.tenfold).result()
         print(table(found), end="\n\n", flush=True)
         rows += found
     if not arguments.only:
         write_results(rows, Path(__file__).parents[1] / "docs")
+
+
+def _run_part(name: str, data: Path, tenfold: Path | None) -> list[Row]:
+    part = importlib.import_module(f"benchmarks.{name}")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows: list[Row] = part.run(data, Path(scratch))
+        if tenfold and hasattr(part, "run_tenfold"):
+            rows += part.run_tenfold(data, tenfold.resolve(), Path(scratch))
+    return rows
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """`capflow build` with default settings, as a whole process, against the plain subword-nmt pipeline.
 
-Each build starts from an empty folder, so it also creates its Dagster instance. Dagster's share is what a build takes
-beyond a process that runs the same stages by themselves. With `--learn-from all` the files must equal the peer's.
+Each build starts from an empty folder, so it also creates its Dagster instance. Dagster's share is what a build of one
+caption takes beyond a process that runs the same stages by themselves; a large build reads its captions during part of
+that time. With `--learn-from all` the files must equal the peer's.
 """
 
 import shutil
@@ -36,11 +37,13 @@ def run(data: Path, scratch: Path) -> list[Row]:
         (latest / "info.json", latest / "labels.h5"), (scratch / "plain.json", scratch / "plain_label.h5")
     )
 
+    (tiny := scratch / "tiny.json").write_text('[{"image": "a.jpg", "caption": "A cat."}]', "utf-8")
+
     def stages_alone() -> Cost:
         shutil.rmtree(folder)
-        return measure([sys.executable, "-c", STAGES_ALONE, karpathy, folder])
+        return measure([sys.executable, "-c", STAGES_ALONE, tiny, folder])
 
-    alone = median_of(stages_alone)
+    dagster = median_of(lambda: _first_build(tiny, folder), 5).seconds - median_of(stages_alone, 5).seconds
     raw = median_of(lambda: _first_build(data / "captions_train.json", folder), 5)
     built = median_of(lambda: _first_build(karpathy, folder), 5)
     idle = median_of(lambda: measure([CAPFLOW, "build", folder]), 9)
@@ -50,7 +53,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
     return [
         Row("build", peer, "s", built.seconds, plain.seconds, 5),
         Row("build, peak memory", peer, "MB", built.megabytes, plain.megabytes, 1 / 0.6),
-        Row("build, Dagster's share", "its stages without Dagster", "s", built.seconds, alone.seconds),
+        Row("Dagster's share of a build", "the whole build", "s", dagster, built.seconds),
         Row("build with nothing to do", peer, "s", idle.seconds, plain.seconds, 100),
         Row("build from raw COCO captions", "build from the Karpathy file", "s", raw.seconds, built.seconds, 1),
         Row("check", "build", "s", median_of(lambda: measure([CAPFLOW, "check", karpathy])).seconds, built.seconds, 1),

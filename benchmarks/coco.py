@@ -63,11 +63,15 @@ def run_tenfold(data: Path, tenfold: Path, scratch: Path) -> list[Row]:
 
 
 def _first_open(file: Path, cache: Path) -> dict[str, Any]:
-    shutil.rmtree(cache, ignore_errors=True)
-    with file.open("rb") as warming:
-        while warming.read(1 << 20):
-            pass
-    return _in_process("open", "capflow", file, cache)
+    """The middle of three."""
+    runs = []
+    for _ in range(3):
+        shutil.rmtree(cache, ignore_errors=True)
+        with file.open("rb") as warming:
+            while warming.read(1 << 20):
+                pass
+        runs.append(_in_process("open", "capflow", file, cache))
+    return sorted(runs, key=lambda figures: figures["open"])[1]
 
 
 def _in_process(task: str, library: str, file: Path, cache: Path) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from capflow.findings import error
 SETTLING_SECONDS = 2.0
 _ORPHAN_SECONDS = 24 * 3600
 _FLUSH_SECONDS = 0.2
+_KEPT_IN_MEMORY = 1 << 30
 
 _Signature = tuple[int, int, int, int]
 
@@ -127,6 +128,9 @@ def _flushed_meanwhile(file: IO[bytes]) -> Iterator[None]:
     def flush() -> None:
         while not done.wait(_FLUSH_SECONDS):
             os.fsync(file.fileno())
+            # Writing into recycled pages is quicker than into fresh ones, and evicts nobody else's.
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), _KEPT_IN_MEMORY, 0, os.POSIX_FADV_DONTNEED)
 
     with ThreadPoolExecutor(1) as pool:
         flushing = pool.submit(flush)
