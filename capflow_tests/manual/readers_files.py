@@ -38,9 +38,8 @@ def provide(page, folder):
             write_json(folder / f"captions_{split}2017.json", _part(coco, ids))
             write_json(folder / f"instances_{split}2017.json", _part(instances, ids))
     elif page == "coco.md":
-        first = _part(instances, [1])
-        first["images"][0] |= {"id": 397133, "file_name": "000000397133.jpg"}
-        for annotation in first["annotations"]:
+        instances["images"][0] |= {"id": 397133, "file_name": "000000397133.jpg"}
+        for annotation in _part(instances, [1])["annotations"]:
             annotation["image_id"] = 397133
         write_json(folder / "instances_val2017.json", instances)
         Image.open(sample / "images" / names[1]).save(sample / "images/000000397133.jpg")

@@ -46,7 +46,7 @@ def postgres_url():
 
         run("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
         run("pg_ctl", "start", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
-        yield f"postgresql://dagster@127.0.0.1:{port}/postgres"
+        yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
         run("pg_ctl", "stop", "-m", "immediate")
 
 
