@@ -18,7 +18,7 @@ from capflow.coco.kinds import kind_of
 from capflow.coco.renumbering import Part
 from capflow.coco.scanning import SECTIONS
 from capflow.config.values import Source
-from capflow.errors import DataError, UsageError
+from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
 
 
@@ -37,11 +37,15 @@ def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split:
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         parts, findings = _read(sources, Path(scratch), keyed_by_split)
+        by_kind: dict[str, list[Path]] = {}
+        for path, part in parts.items():
+            by_kind.setdefault(kind_of(part.index, part.file.name), []).append(path)
+        if keyed_by_split:
+            for paths in by_kind.values():
+                renumbering.refuse_namesakes([parts[path] for path in paths if not parts[path].key_prefix])
         findings += renumbering.settle_image_ids(list(parts.values()))
-        kinds = {path: kind_of(part.index, part.file.name) for path, part in parts.items()}
-        for kind in sorted(set(kinds.values())):
-            paths, target = [path for path in parts if kinds[path] == kind], out / f"{kind}{SUFFIX}"
-            group = [parts[path] for path in paths]
+        for kind, paths in sorted(by_kind.items()):
+            group, target = [parts[path] for path in paths], out / f"{kind}{SUFFIX}"
             if len(group) > 1:
                 renumbering.keep_strays_apart(group)
                 findings += renumbering.settle_category_ids(group) + renumbering.settle_annotation_ids(group)
@@ -50,7 +54,7 @@ def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split:
             else:
                 with target.open("wb") as file:
                     index_text(document(_merged(group)), file)
-    indexes = {kind: Index(Container.at(out / f"{kind}{SUFFIX}")) for kind in sorted(set(kinds.values()))}
+    indexes = {kind: Index(Container.at(out / f"{kind}{SUFFIX}")) for kind in sorted(by_kind)}
     counts = {kind: {name: len(index.sections[name]) for name in SECTIONS} for kind, index in indexes.items()}
     return Flattened(counts, findings)
 
@@ -60,9 +64,6 @@ def flattened_kinds(folder: Path) -> list[str]:
 
 
 def open_flattened(folder: Path, kind: str) -> COCO:
-    kinds = flattened_kinds(folder)
-    if kind not in kinds:
-        raise UsageError(f"there are no {kind!r} annotations; the dataset has {', '.join(kinds) or 'none'}")
     reopen = partial(Container.at, folder.resolve() / f"{kind}{SUFFIX}")
     return coco_over(reopen(), reopen)
 

@@ -9,7 +9,8 @@ from capflow.captions.identity import derived_ids
 from capflow.coco.documents import Record, encode_records
 from capflow.coco.ids import Id
 from capflow.coco.index import Index
-from capflow.findings import Finding, warning
+from capflow.errors import DataError
+from capflow.findings import Finding, error, warning
 
 _CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
 
@@ -55,6 +56,21 @@ class Part:
             if self.first_annotation_id is not None and "id" in annotation:
                 annotation |= {"id": self.first_annotation_id + position, "source_id": annotation["id"]}
             yield annotation
+
+
+def refuse_namesakes(parts: list[Part]) -> None:
+    """For files that name no split where each split has its own folder: one path in two may be two pictures."""
+    if len(parts) < 2:
+        return
+    owners: dict[str, Part] = {}
+    for part, by_id in zip(parts, _image_keys(parts), strict=True):
+        for key in by_id.values():
+            if (owner := owners.setdefault(key, part)) is not part:
+                message = (
+                    f"lists {key}, as {owner.file} does, but each split has its own image folder; "
+                    "name each file's split, as in --annotations train=FILE"
+                )
+                raise DataError(error("ambiguous-image", message, file=part.file))
 
 
 def settle_image_ids(parts: list[Part]) -> list[Finding]:

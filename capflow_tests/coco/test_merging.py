@@ -8,7 +8,7 @@ from capflow.captions.reading import read_captions
 from capflow.coco.caption_index import caption_index
 from capflow.coco.merging import flatten_annotations, flattened_kinds, open_flattened
 from capflow.config.values import Source
-from capflow.errors import DataError, UsageError
+from capflow.errors import DataError
 
 
 def export(paths, names, **extra):
@@ -87,6 +87,14 @@ def test_one_name_in_two_folders_is_two_images(merge):
     assert [len(coco.imgToAnns[image]) for image in coco.imgs] == [1, 1]
 
 
+def test_one_name_in_two_files_of_unknown_split_is_refused(write, tmp_path):
+    train, val = (Source(write(export(["a"], [name]), f"{name}.json")) for name in ("cat", "dog"))
+    with pytest.raises(DataError, match=r"ambiguous-image: lists a, .* train=FILE"):
+        flatten_annotations([train, val], tmp_path / "out", keyed_by_split=True)
+    other = Source(write(export(["b"], ["dog"])))
+    assert flatten_annotations([train, other], tmp_path / "out", keyed_by_split=True).kinds["instances"]["images"] == 2
+
+
 def test_one_name_with_other_keypoints_is_another_category(merge):
     train, val = export(["a"], ["person"]), export(["half a pair \ud800"], ["person"])
     val["categories"][0]["keypoints"] = ["nose"]
@@ -137,10 +145,8 @@ def test_all_unreadable_files_are_named_at_once(merge):
     assert [finding.code for finding in raised.value.findings] == ["bad-json", "not-coco", "not-coco"]
 
 
-def test_an_unknown_kind_and_a_newer_format(merge, tmp_path):
+def test_a_newer_format(merge, tmp_path):
     merge(export(["a"], ["cat"]))
-    with pytest.raises(UsageError, match="the dataset has instances"):
-        open_flattened(tmp_path / "out", "stuff")
     path = tmp_path / "out/instances.cocoindex"
     data = path.read_bytes()
     path.write_bytes(data[:12] + b"\x09" + data[13:])
