@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from capflow.coco.documents import Record, document
 from capflow.coco.faults import count_faults, find_faults
 from capflow.coco.ids import Id
 from capflow.coco.index import Index, Section
-from capflow.coco.views import ListsById, RecordList, RecordsById
+from capflow.coco.views import ListsById, RecordList, RecordsById, TopLevel
 from capflow.errors import DataError
 from capflow.findings import Finding, format_findings, printable
 
@@ -28,6 +28,12 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FAULTS_SHOWN = 3
+
+
+class _View(NamedTuple):
+    """Stands in a pickle for one of a COCO's own views."""
+
+    name: str
 
 
 class COCO:
@@ -59,40 +65,64 @@ class COCO:
         self._file = file
         self.anns: Mapping[Id, Record] = RecordsById(index.annotations)
         self.imgs: Mapping[Id, Record] = RecordsById(index.images)
-        self.cats: Mapping[Id, Record] = RecordsById(index.categories)
         self.imgToAnns: Mapping[Id, list[Record]] = ListsById(index.image_of, index.annotations_of)
         self.catToImgs: Mapping[Id, list[Id]] = ListsById(index.category_of, index.images_with)
-        for name in ("dataset", "columns", "findings"):
+        self.columns = Columns(index)
+        self._views: dict[str, Any] = {
+            **{name: getattr(self, name) for name in ("anns", "imgs", "imgToAnns", "catToImgs", "columns")},
+            "images": RecordList(index.images),
+            "annotations": RecordList(index.annotations),
+        }
+        for name in ("cats", "dataset", "findings"):
             vars(self).pop(name, None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """How to open the index again, and whatever the caller or a subclass has set."""
-        state = {
-            name: value
-            for name, value in vars(self).items()
-            if name != "findings" and not isinstance(value, Index | Columns | RecordsById | ListsById)
-        }
-        if not any(isinstance(state.get("dataset", {}).get(name), list) for name in self._index.sections):
-            state.pop("dataset", None)
+        """How to open the index again, and whatever the caller or a subclass has set, aliases of views included."""
+        names = {id(view): _View(name) for name, view in self._views.items()}
+
+        def with_views_named(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: names.get(id(values[key]), values[key]) for key in values}
+
+        state = with_views_named(vars(self))
+        for name in ("_index", "_views", "findings"):
+            state.pop(name, None)
+        if "cats" in state and state["cats"] == self._categories_by_id():
+            del state["cats"]
+        if state.get("dataset"):
+            state["dataset"] = with_views_named(self.dataset)
+            if state["dataset"] == with_views_named(self._top_level()):
+                del state["dataset"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        def with_views(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: self._views[item.name] if isinstance(item, _View) else item for key, item in values.items()}
+
         self._attach(state["_reopen"]())
-        vars(self).update(state)
+        vars(self).update(with_views(state))
+        if state.get("dataset"):
+            self.dataset = TopLevel(with_views(state["dataset"]))
 
     def __repr__(self) -> str:
         return f"<COCO: {', '.join(f'{len(section):,} {name}' for name, section in self._index.sections.items())}>"
 
     @cached_property
     def dataset(self) -> dict[str, Any]:
-        """The file's top level. `images`, `annotations` and `categories` are read-only views."""
-        members = self._index.members()
-        return {key: RecordList(value) if isinstance(value, Section) else value for key, value in members.items()}
+        """The file's top level. `images` and `annotations` are read-only views."""
+        return self._top_level()
+
+    def _top_level(self) -> TopLevel:
+        lists = {**self._views, "categories": list(self._index.categories)}
+        members = self._index.members().items()
+        return TopLevel({key: lists[key] if isinstance(value, Section) else value for key, value in members})
 
     @cached_property
-    def columns(self) -> Columns:
-        """Boxes, areas, ids and offsets as arrays, without a Python object per record."""
-        return Columns(self._index)
+    def cats(self) -> dict[Id, Record]:
+        """A plain dict, as categories are few."""
+        return self._categories_by_id()
+
+    def _categories_by_id(self) -> dict[Id, Record]:
+        return RecordsById(self._index.categories).copy()
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from capflow.coco.documents import Record
 from capflow.coco.ids import Id
 from capflow.coco.shapes import Points, Shape, captions_of, shapes_of
-from capflow.errors import DataError
+from capflow.errors import DataError, UsageError
 from capflow.findings import error, printable
 
 _OPACITY = 110
@@ -46,19 +47,29 @@ def _read(path: Path, size: tuple[float, float]) -> Image.Image:
         with Image.open(path) as stored:
             stored.load()
             upright = ImageOps.exif_transpose(stored)
-    except (OSError, ValueError, Image.DecompressionBombError) as fault:
+    except Exception as fault:  # Pillow's parsers raise nearly every type on damaged bytes.
         message = f"cannot be read as a picture ({getattr(fault, 'strerror', None) or fault}); check the file"
         raise DataError(error("broken-image", message, file=path)) from None
     return stored if stored.size == size[::-1] != upright.size else upright
 
 
 def _as_rgb(image: Any) -> Image.Image:
-    picture = image if isinstance(image, Image.Image) else Image.fromarray(np.asarray(image))
+    picture = image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
     if picture.mode.startswith("I;16"):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     picture = picture.convert("RGB")
     picture.info.clear()
     return picture
+
+
+def _from_array(pixels: NDArray[Any]) -> Image.Image:
+    if pixels.ndim == 3 and pixels.shape[0] == 3 and pixels.shape[2] > 4:
+        pixels = pixels.transpose(1, 2, 0)  # as in a batch
+    try:
+        return Image.fromarray(pixels)
+    except TypeError:
+        message = f"the image is {pixels.dtype} {pixels.shape}; give a path, a Pillow image or a uint8 RGB array"
+        raise UsageError(message) from None
 
 
 class _Canvas:

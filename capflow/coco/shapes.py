@@ -35,8 +35,10 @@ def captions_of(annotations: Iterable[Record]) -> list[str]:
 
 def shapes_of(annotations: Iterable[Record], categories: Mapping[Id, Record]) -> Iterator[Shape]:
     for number, record in enumerate(_objects(annotations)):
-        category_id = record.get("category_id")
-        category = categories[category_id] if category_id in categories else {}  # noqa: SIM401
+        category_id: Id = record.get("category_id")
+        if hasattr(category_id, "tolist"):  # straight from a model
+            category_id = category_id.tolist()
+        category = {} if isinstance(category_id, list | dict) else categories.get(category_id, {})
         name = str(category.get("name", "" if category_id is None or "caption" in record else category_id))
         if isinstance(record.get("score"), int | float):
             name += f" {record['score']:.2f}"

@@ -43,6 +43,19 @@ class RecordList(Sequence[Record]):
         return f"<{len(self):,} {self._section.name}>"
 
 
+class TopLevel(dict[str, Any]):
+    """`COCO.dataset`. Only `items`, through which `json.dump`, `copy` and `pickle` read, turns views into lists."""
+
+    def items(self) -> Any:
+        return {key: value.copy() if isinstance(value, RecordList) else value for key, value in super().items()}.items()
+
+    def copy(self) -> "TopLevel":
+        return TopLevel(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
 class _LazyMapping(Mapping[Id, Any]):
     def copy(self) -> dict[Id, Any]:
         return dict(self)

@@ -1,6 +1,7 @@
 """Where capflow goes beyond pycocotools, or differs from it on purpose."""
 
 import copy
+import io
 import json
 import math
 import pickle
@@ -87,6 +88,34 @@ def test_views_act_as_lists_and_copy_to_plain_ones(coco, scene):
     assert type(copy.deepcopy(coco.imgs)) is dict
     with pytest.raises(IndexError):
         annotations[3]
+
+
+def test_the_dataset_and_its_categories_can_be_written_as_json(coco, scene):
+    written = io.StringIO()
+    json.dump(coco.dataset, written)
+    assert written.getvalue() == json.dumps(coco.dataset) == json.dumps(coco.dataset.copy()) == json.dumps(scene)
+    assert json.dumps(coco.dataset["categories"]) == json.dumps(scene["categories"])
+    assert json.loads(json.dumps(coco.cats))["2"] == scene["categories"][1]
+    assert not isinstance(coco.dataset["annotations"], list), "it stays lazy"
+
+
+def test_a_renamed_category_is_indexed(coco):
+    coco.dataset["categories"][0]["name"] = "wolf"
+    coco.createIndex()
+    assert (coco.getCatIds("wolf"), coco.cats[1]["name"]) == ([1], "wolf")
+
+
+def test_a_pickle_keeps_aliases_and_edits_but_no_records(coco, scene):
+    unused = pickle.dumps(coco)
+    assert (len(coco.cats), len(coco.dataset), coco.findings) == (2, 4, [])
+    assert pickle.dumps(coco) == unused
+    coco.by_image = coco.imgToAnns
+    coco.dataset["info"] = {"year": 1}
+    pickled = pickle.dumps(coco)
+    restored = pickle.loads(pickled)
+    assert b"segmentation" not in pickled
+    assert restored.by_image is restored.imgToAnns
+    assert json.dumps(restored.dataset) == json.dumps(scene | {"info": {"year": 1}})
 
 
 def test_a_dataset_made_in_memory(coco, scene):

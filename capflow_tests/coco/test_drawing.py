@@ -45,6 +45,21 @@ def test_bones_join_labelled_points_and_hidden_ones_differ(scene, write, picture
     assert COCO(write(scene)).draw(picture, [{**POSE, "iscrowd": 1}]).getpixel((60, 50)) == GREY
 
 
+def test_a_picture_from_a_batch_and_a_category_from_a_model(coco, picture):
+    record = coco.anns[10] | {"category_id": np.array(1)}
+    assert coco.draw(np.asarray(picture).transpose(2, 0, 1), [record]) == coco.draw(picture, [10])
+    with pytest.raises(UsageError, match="uint8 RGB"):
+        coco.draw(np.zeros((8, 8, 3)), [10])
+
+
+def test_a_png_with_a_broken_chunk_is_a_fault_in_the_data(coco, tmp_path):
+    path = tmp_path / "noise.png"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)).save(path)
+    path.write_bytes(b"\0\0\0\0".join(path.read_bytes().rsplit(b"IDAT", 1)))
+    with pytest.raises(DataError, match="broken-image"):
+        coco.draw(path, [10])
+
+
 def test_captions_go_below(coco, picture):
     short, long = (coco.draw(picture, [{"image_id": 0, "caption": "A dog\n" * count}]) for count in (1, 40))
     assert picture.height < short.height < long.height
