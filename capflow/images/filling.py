@@ -15,9 +15,8 @@ from capflow.captions.table import write_table
 from capflow.files import flush_to_disk, link_or_copy, replacing
 from capflow.findings import Finding, error, warning
 from capflow.images.digests import DigestMemo
-from capflow.images.index import INDEX_NAME, Recipe, Records, blank_records, column, index_table
+from capflow.images.index import INDEX_NAME, Fit, Recipe, Records, blank_records, column, index_table
 from capflow.images.jobs import Job, Outcome, run_here
-from capflow.images.resizing import Fit
 from capflow.images.reuse import SHARD_ROWS, Reuse, find_reuse, read_earlier
 from capflow.images.shards import row_count
 from capflow.images.threads import thread_count

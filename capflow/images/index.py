@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from capflow.captions.arrays import in_one_piece, text_array, to_arrow, to_numpy
 from capflow.captions.table import read_table
 from capflow.errors import DataError
 from capflow.images.perceptual import THUMBNAIL_BYTES
@@ -18,6 +19,7 @@ FORMAT = 1
 # Raise this when the same file would decode, resize or hash differently, so that old shards are not reused.
 DECODER_VERSION = 1
 
+Fit = Literal["squeeze", "crop"]
 Records = NDArray[np.void]
 RECORD = np.dtype(
     [
@@ -39,7 +41,7 @@ class Recipe(NamedTuple):
     """All that a stored picture depends on, apart from its file."""
 
     size: int
-    fit: Literal["squeeze", "crop"]
+    fit: Fit
     decoder: int = DECODER_VERSION
 
 
@@ -58,10 +60,8 @@ def blank_records(count: int) -> Records:
 
 def index_table(records: Records, recipe: Recipe, shards: list[str]) -> pa.Table:
     header = Header(FORMAT, recipe, shards, _checksum(records, shards))
-    columns = {name: _arrow_column(records[name]) for name in RECORD.names or () if name != "mode"}
-    return pa.table(
-        {**columns, "mode": _text_column(records["mode"])}, metadata={"capflow": msgspec.json.encode(header)}
-    )
+    columns = {name: _arrow_column(name, records[name]) for name in RECORD.names or ()}
+    return pa.table(columns, metadata={"capflow": msgspec.json.encode(header)})
 
 
 def read_index(path: Path) -> tuple[pa.Table, Header]:
@@ -91,20 +91,15 @@ def read_records(path: Path) -> tuple[Records, Header]:
 
 
 def column(index: pa.Table, name: str) -> NDArray[Any]:
-    """One column as NumPy. Arrow's own conversions import pandas, and make an object of each digest."""
-    kind = RECORD[name]
-    if not index.num_rows:
+    """One column as `RECORD` has it, without an object for each digest."""
+    kind, array = RECORD[name], in_one_piece(index[name])
+    if not len(array):
         return np.empty(0, kind)
-    chunks = index[name].chunks
-    array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     if name == "mode":
-        codes = np.frombuffer(array.indices.buffers()[1], np.int8, len(array), array.offset)
-        return np.array(array.dictionary.to_pylist(), kind)[codes]
-    values = array.buffers()[1]
-    if name == "ok":
-        bits = np.unpackbits(np.frombuffer(values, np.uint8), bitorder="little")
-        return bits[array.offset : array.offset + len(array)].view(np.bool_)
-    return np.frombuffer(values, kind, len(array), array.offset * kind.itemsize)
+        return np.take(np.array(array.dictionary.to_pylist(), kind), to_numpy(array.indices))
+    if kind.kind in "SV":
+        return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)
+    return to_numpy(array).view(kind)
 
 
 def _checksum(records: Records, shards: list[str]) -> str:
@@ -113,14 +108,11 @@ def _checksum(records: Records, shards: list[str]) -> str:
     return digest.hexdigest()
 
 
-def _arrow_column(values: NDArray[Any]) -> pa.Array:
-    kind = pa.binary(values.itemsize) if values.dtype.kind in "SV" else pa.from_numpy_dtype(values.dtype)
-    data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data.view(np.uint8))])
-
-
-def _text_column(values: NDArray[np.bytes_]) -> pa.Array:
-    distinct, codes = np.unique(values, return_inverse=True)
-    offsets = np.cumsum([0, *map(len, distinct)], dtype=np.int32)
-    names = pa.StringArray.from_buffers(len(distinct), pa.py_buffer(offsets), pa.py_buffer(b"".join(distinct)))
-    return pa.DictionaryArray.from_arrays(_arrow_column(codes.astype(np.int8)), names)
+def _arrow_column(name: str, values: NDArray[Any]) -> pa.Array:
+    if name == "mode":
+        modes, codes = np.unique(values, return_inverse=True)
+        return pa.DictionaryArray.from_arrays(to_arrow(codes.astype(np.int8)), text_array(modes.astype(str).tolist()))
+    if values.dtype.kind in "SV":
+        data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+        return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, data])
+    return to_arrow(values)

@@ -1,14 +1,13 @@
 """Antialiased bilinear resizing to a square: Pillow's filter, run with SIMD where the library for it exists."""
 
 from importlib.util import find_spec
-from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from capflow.images.decoding import Decoded, Pixels, upright
+from capflow.images.index import Fit
 
-Fit = Literal["squeeze", "crop"]
 Square = tuple[int, Fit]
 _Box = tuple[float, float, float, float]
 
