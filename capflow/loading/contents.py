@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from capflow.config.values import canonical_split
 from capflow.errors import DataError, UsageError
 from capflow.findings import error
 from capflow.vocab.label_file import LabelFile
@@ -52,10 +53,15 @@ class Contents(ABC):
     def annotations(self) -> dict[str, "COCO"]:
         return {}
 
-    def split(self, name: str) -> NDArray[np.int64]:
+    def split_name(self, given: str) -> str:
+        """A split that was built as `valid` is `val`, and may be asked for either way."""
+        name = given if given in self.splits else canonical_split(str(given))
         if name not in self.splits:
-            raise UsageError(f"there is no split {name!r}; the splits are {', '.join(map(repr, self.splits))}")
-        return self.splits[name]
+            raise UsageError(f"there is no split {given!r}; the splits are {', '.join(map(repr, self.splits))}")
+        return name
+
+    def split(self, name: str) -> NDArray[np.int64]:
+        return self.splits[self.split_name(name)]
 
     def caption_ranges(self, positions: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each image's first label row, and how many it has."""

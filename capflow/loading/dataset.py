@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.errors import UsageError
@@ -18,7 +19,6 @@ from capflow.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
     from capflow.coco.api import COCO
 
@@ -63,14 +63,12 @@ class Dataset:
     @cached_property
     def images(self) -> "pd.DataFrame":
         """A row per image: `id`, `file_path`, `split`, `width`, `height`, `caption_count` and more."""
-        frame: pd.DataFrame = self._contents.image_table().to_pandas()
-        return frame
+        return _frame(self._contents.image_table())
 
     @cached_property
     def captions(self) -> "pd.DataFrame":
         """A row per caption, in image order: `id`, `image_id`, `text` and `label_row`."""
-        frame: pd.DataFrame = self._contents.caption_table().to_pandas()
-        return frame
+        return _frame(self._contents.caption_table())
 
     def coco(self, kind: str = "captions") -> "COCO":
         """The captions, or one kind of annotation such as `instances` or `keypoints`, with pycocotools' methods."""
@@ -112,10 +110,21 @@ class Dataset:
     def _caption_index(self) -> "COCO":
         from capflow.coco.caption_index import caption_index
 
-        return caption_index(partial(coco_tables, self._contents))
+        return caption_index(partial(_coco_tables, self._contents))
 
 
-def coco_tables(contents: Contents) -> tuple["pa.Table", "pa.Table"]:
+def _frame(table: pa.Table) -> "pd.DataFrame":
+    """Integer columns with gaps stay integers: as floats, large ids would be rounded."""
+    import pandas as pd
+
+    frame: pd.DataFrame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and pa.types.is_integer(column.type):
+            frame[name] = column.cast(pa.int64()).to_pandas(types_mapper=lambda _: pd.Int64Dtype())
+    return frame
+
+
+def _coco_tables(contents: Contents) -> tuple[pa.Table, pa.Table]:
     """Images and captions under COCO's field names."""
     images = contents.image_table().select(["id", "file_path", "width", "height", "split"])
     captions = contents.caption_table()

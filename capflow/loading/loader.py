@@ -98,7 +98,7 @@ class Loader:
         world_size = whole_number("world_size", world_size, least=1)
         rank = whole_number("rank", rank, below=world_size)
         captions_per_image = whole_number("captions_per_image", captions_per_image, least=1)
-        self._split = split
+        self._split = contents.split_name(split)
         self._batches = RankBatches(contents, split, batch_size, captions_per_image, rank)
         self._stride = batch_size * world_size
         self._next = Step(whole_number("seed", seed, least=None), bool(shuffle), epoch=0, position=0)

@@ -158,3 +158,8 @@ def test_without_pixels_and_with_an_empty_split(tmp_path, settings):
     assert batch.images is None
     empty = dataset.loader("test")
     assert (list(empty), len(empty), empty.epoch) == ([], 0, 1)
+
+
+def test_a_split_answers_to_its_other_spellings(album):
+    assert saved(album.loader("Valid")) == saved(album.loader("val"))
+    assert len(album.torch_dataset("dev")) == 4
