@@ -71,7 +71,11 @@ def _karpathy_images(exported: Exported, positions: NDArray[np.int64]) -> Iterat
             for row, text, caption_words in islice(captions, table.caption_counts[position])
         ]
         if "file_path" in image:
-            folder, slash, name = image.pop("file_path").rpartition("/")
+            path = image.pop("file_path")
+            folder, slash, name = path.rpartition("/")
+            # A web address may end in a slash, or have two in a row, which joining the parts would not restore.
+            if not name or folder.endswith("/"):
+                folder, slash, name = "", "", path
             image |= {"filepath": folder or slash, "filename": name}
         ids = {"cocoid": image.pop("id"), "imgid": position, "sentids": [each["sentid"] for each in sentences]}
         yield image | ids | {"sentences": sentences}

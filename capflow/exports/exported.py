@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.captions.table import FIELD_PREFIX, CaptionTable
@@ -40,6 +41,8 @@ class Exported:
         """The fields that describe an image to other tools: ours where any image has them, then the source's own."""
         images = self.table.images
         columns = {name: images[name] for name in OWN_FIELDS if images[name].null_count < len(images)}
+        # Readers take `restval` for training data, so it keeps its name only where that is true.
+        columns["split"] = pc.if_else(pc.equal(images["partition"], "train"), images["split"], images["partition"])
         # Splitting anew can bring one name from two image folders into one split, where a reader would see one image.
         if "root" in columns and len(images.group_by(["partition", "file_path"]).aggregate([])) < len(images):
             columns["file_path"] = images["key"]

@@ -67,6 +67,7 @@ def test_repeated_caption_ids_lose_no_caption(tmp_path):
 SOURCES = {
     "paths.csv": "image,caption,studio\n" + "".join(f"/p/{n % 20}.jpg,=Caption {n} 猫,s{n % 4}\n" for n in range(50)),
     "names.jsonl": "".join(f'{{"image_id": "x{n}", "image": "{n}.jpg", "caption": "A\\nB {n}"}}\n' for n in range(20)),
+    "addresses.tsv": "".join(f"Caption number {n}\thttp://a.invalid/{n}{('/', '//a')[n % 2]}\n" for n in range(20)),
     "ids.json": json.dumps([{"image_id": n, "caption": f"Only an id, {n}."} for n in range(20)]),
 }
 
@@ -79,6 +80,13 @@ def test_building_from_an_export_gives_the_same_captions_and_splits(album, tmp_p
     first = album if source == "album" else capflow.open(build(tmp_path, captions=[source], seed=3))
     again = capflow.open(build(tmp_path / "again", captions=export(first, form, tmp_path / "out")))
     assert captions_and_splits(again) == captions_and_splits(first)
+
+
+@pytest.mark.parametrize("form", ["coco", "karpathy"])
+def test_restval_that_is_held_out_does_not_come_back_as_training_data(tmp_path, form):
+    first = capflow.open(build_album(tmp_path, images=[], restval="val"))
+    again = capflow.open(build(tmp_path / "again", captions=export(first, form, tmp_path / "out")))
+    assert {split: texts_by_id(again, split) for split in again.splits} == captions_and_splits(first)[1]
 
 
 def test_karpathy_keeps_tokens_and_restval(album, tmp_path):
