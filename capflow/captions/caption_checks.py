@@ -25,6 +25,7 @@ _COMPARED = 1000
 # UTF-8 that was read as Latin-1 or cp1252 shows as a lead byte's letter followed by these.
 _TRAIL = r"[\x{80}-\x{BF}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 _GARBLED = rf"\x{{FFFD}}|[ÂÃÅ]{_TRAIL}|â[€\x{{80}}]|ðŸ|ï»¿|(?:[Ä-Û]{_TRAIL}){{2}}|(?:[à-ï]{_TRAIL}{{2}}){{2}}"
+_FORMULA_ERROR = r"^#(?:N/A|NAME\?|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)$"
 
 
 def tokens_of(draft: Draft, tokenizer: str) -> Tokens:
@@ -86,6 +87,11 @@ def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> NDArray[np.b
         _report(draft, empty & ~has_text, "error", "empty-caption", f"has an empty caption; {remedy}")
         _report(draft, empty & has_text, "error", "empty-caption", f"has a caption with no tokens, {{text}}; {remedy}")
         usable &= ~empty
+    if pc.any(pc.starts_with(draft.texts, "#")).as_py():
+        failed = usable & to_numpy(pc.match_substring_regex(draft.texts, _FORMULA_ERROR))
+        fault = "has a spreadsheet's error, {text}, for a caption; type the caption in, or pass --skip-bad"
+        _report(draft, failed, "error", "non-text-caption", fault)
+        usable &= ~failed
     if usable.any():
         _check_garbling(draft, usable)
         _check_lengths(draft, tokens, usable)

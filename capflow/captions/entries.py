@@ -62,6 +62,9 @@ class Entries:
                 unfit = unfit | (to_numpy(pc.binary_length(names)) > MAX_NAME_BYTES)
                 fault = f"has a control character or over {MAX_NAME_BYTES:,} bytes in its name; correct it"
                 self.reject(unfit, "bad-record", fault)
+                rounded = to_numpy(pc.match_substring_regex(names, r"^[1-9](?:[.,][0-9]+)?E\+[0-9]{2}$"))
+                fault = "has a name or id that a spreadsheet rounded; import that column as text and save it again"
+                self.reject(rounded, "bad-record", fault)
 
 
 def clean_paths(paths: pa.Array) -> pa.Array:

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from capflow.captions.arrays import codes_of, first_in_group, is_given, take, text_array, text_scalar, to_arrow
 from capflow.captions.draft import shortened, with_derived_ids
 from capflow.captions.entries import Entries
+from capflow.captions.forms.naming import plain_name
 from capflow.captions.identity import derived_ids
 from capflow.captions.supplied_splits import Splits
 from capflow.captions.table import FIELD_PREFIX
 from capflow.config.values import Source
 from capflow.errors import UsageError
+
+_FOLDER_NAMES = ("folder", "subfolder", "directory", "dir", "filepath")
 
 
 class Images(NamedTuple):
@@ -38,6 +41,7 @@ def merge_entries(entries: Entries, splits: Splits, roots: Sequence[Source]) -> 
     _check_splits(entries, splits, of_entry, first(splits.codes != 0))
     _check_ids_within_sources(entries, of_entry)
     _check_repeated_listing(entries, of_entry)
+    _check_folder_fields(entries, of_entry, len(keys))
     ids, source_ids = _settle_ids(entries, keys, first(is_given(entries.ids)))
     columns = {
         "key": keys,
@@ -147,6 +151,23 @@ def _check_repeated_listing(entries: Entries, of_entry: NDArray[np.int32]) -> No
     for entry in np.flatnonzero(earliest != np.arange(len(entries))).tolist():
         fault = f"is also listed at {entries.place(earliest[entry])}, and the two become one image; remove one listing"
         entries.report(entry, "warning", "repeated-image", fault)
+
+
+def _check_folder_fields(entries: Entries, of_entry: NDArray[np.int32], image_count: int) -> None:
+    """A `folder` column may or may not be part of the path, so it is not joined to the name unasked."""
+    for name in entries.table.column_names:
+        field = name.removeprefix(FIELD_PREFIX)
+        if field == name or plain_name(field) not in _FOLDER_NAMES:
+            continue
+        folders = codes_of(entries.table[name])[0]
+        given = entries.usable & (folders >= 0)
+        first = np.append(first_in_group(of_entry, image_count, given), -1)[of_entry]
+        for entry in _one_per_image(of_entry, np.flatnonzero(given & (folders != folders[first]))):
+            fault = (
+                f"has another {field} at {entries.place(first[entry])}, and the two become one image; "
+                f"if they are two pictures, put the {field} in front of each name"
+            )
+            entries.report(entry, "warning", "repeated-image", fault)
 
 
 def _settle_ids(entries: Entries, keys: pa.Array, first: NDArray[np.int64]) -> tuple[pa.Array, pa.Array]:

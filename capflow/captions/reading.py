@@ -184,17 +184,17 @@ def _shared_ids(
     return np.isin(codes, codes[repeats])
 
 
-def read_verbatim(path: Path) -> CaptionTable:
+def read_verbatim(path: Path) -> tuple[CaptionTable, list[Finding]]:
     """Karpathy JSON as the original scripts see it: nothing dropped, merged or tidied, and no caption text.
 
-    Any other form is read as `read_captions` reads it. Errors raise DataError.
+    Any other form is read as `read_captions` reads it, and comes with its warnings. Errors raise DataError.
     """
     draft = read_source(path, Choice(), None, tokens_only=True)
     if draft.form != karpathy.FORM:
         reading = _combine([draft], [Source(path)], (), (), "words", None)
         if reading.table is None or errors_in(reading.findings):
             raise DataError(errors_in(reading.findings))
-        return reading.table
+        return reading.table, reading.findings
 
     tokens = tokens_of(draft, "words")
     check_limits(draft, tokens)
@@ -220,4 +220,4 @@ def read_verbatim(path: Path) -> CaptionTable:
     }
     images = _finished(pa.table(columns), np.bincount(draft.owners, minlength=len(entries)))
     captions = {"id": to_arrow(np.arange(len(tokens))), "text": pa.nulls(len(tokens), pa.large_string())}
-    return CaptionTable(images, pa.table(captions), tokens)
+    return CaptionTable(images, pa.table(captions), tokens), []

@@ -23,7 +23,7 @@ def make_labels(
 ) -> list[str]:
     label_path = Path(f"{label_prefix}_label.h5")
     refuse_clashes([info_path, label_path], [source])
-    table = read_input(source)
+    table, warnings = read_input(source)
     vocab = learn_vocabulary(table.tokens, spec, "words", always_unk=False)
     labels = encode_labels(vocab, table.tokens, max_length)
     require_captions(table, labels.lengths, source)
@@ -39,6 +39,7 @@ def make_labels(
     )
     unknown = labels.unknown_counts.sum() / labels.full_lengths.sum()
     return [
+        *warnings,
         f"{len(images):,} images ({_split_sizes(table)}), {len(labels.rows):,} captions",
         f"{len(vocab):,} tokens in the vocabulary; {unknown:.2%} of uses are UNK",
         f"{np.count_nonzero(labels.full_lengths > max_length):,} captions cut at {max_length} tokens"
@@ -51,22 +52,23 @@ def make_ngrams(source: Path, vocab_path: Path, prefix: str, split: str) -> list
     outputs = ngram_paths(prefix)
     refuse_clashes(outputs, [source, vocab_path])
     vocab = load_vocabulary(vocab_path)
-    table = read_input(source)
+    table, warnings = read_input(source)
     present = set(table.images["split"].to_pylist())
     if split not in {"all", *present} and not (split == "train" and "restval" in present):
         raise UsageError(f"no image has the split {split!r}; use all, or one of: {_split_sizes(table)}")
     with writing(outputs):
         count = write_ngrams(vocab, table, split, prefix)
-    return [f"counted the n-grams of {count:,} images", f"wrote {outputs[0]} and {outputs[1]}"]
+    return [*warnings, f"counted the n-grams of {count:,} images", f"wrote {outputs[0]} and {outputs[1]}"]
 
 
 def make_reference(sources: list[Path], path: Path) -> list[str]:
     """Like the original, this takes several sources and reads the first."""
     refuse_clashes([path], sources)
-    table = read_input(sources[0])
+    table, warnings = read_input(sources[0])
     with writing([path]):
         count = write_reference(table, path)
-    return [f"{count:,} of {len(table.images):,} images are outside train ({_split_sizes(table)})", f"wrote {path}"]
+    summary = f"{count:,} of {len(table.images):,} images are outside train ({_split_sizes(table)})"
+    return [*warnings, summary, f"wrote {path}"]
 
 
 def _split_sizes(table: CaptionTable) -> str:

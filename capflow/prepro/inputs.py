@@ -1,23 +1,54 @@
 """What the original commands read: captions as they stand in the file, and pictures' stated sizes."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from capflow.captions.arrays import codes_of
+from capflow.captions.draft import shortened
 from capflow.captions.reading import read_verbatim
 from capflow.captions.table import CaptionTable
 from capflow.errors import DataError
-from capflow.findings import Finding, error
+from capflow.findings import Finding, error, format_findings, warning
+
+_BUILD_FLAG = re.compile("--(?:skip-bad|(?:image|caption)-column|encoding|tokenizer)")
 
 
-def read_input(path: Path) -> CaptionTable:
+def read_input(path: Path) -> tuple[CaptionTable, list[str]]:
+    """The captions, and the lines that warn of what is odd in them or was left out."""
+    try:
+        table, warnings = read_verbatim(path)
+    except DataError as fault:
+        raise DataError(map(_with_build_flags, fault.findings)) from None
+    shown = format_findings(map(_with_build_flags, warnings + _shared_ids(table, path)))
+    return _with_splits(table), shown.splitlines()
+
+
+def _with_build_flags(finding: Finding) -> Finding:
+    """The readers' remedies name flags that these commands lack."""
+    message = _BUILD_FLAG.sub(r"`capflow build \g<0>`", finding.message.replace("pass --", "use --"))
+    return msgspec.structs.replace(finding, message=message)
+
+
+def _shared_ids(table: CaptionTable, path: Path) -> list[Finding]:
+    codes, distinct = codes_of(table.images["id"])
+    if len(distinct) == len(codes):
+        return []
+    message = (
+        f"{len(codes) - len(distinct):,} images repeat another's id, such as "
+        f"{shortened(distinct[int(np.bincount(codes).argmax())])}; "
+        "the trainer finds features by id, so give each its own"
+    )
+    return [warning("duplicate-image-id", message, file=path)]
+
+
+def _with_splits(table: CaptionTable) -> CaptionTable:
     """Images without a split get the one that a first `capflow build` would give them, so all commands agree."""
-    table = read_verbatim(path)
-    if not len(table.images):
-        raise DataError(error("no-captions", "holds no images; give a file of captions", file=path))
     if not table.images["split"].null_count:
         return table
     from capflow.config.settings import Settings

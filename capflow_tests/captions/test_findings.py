@@ -180,3 +180,28 @@ def test_the_manual_lists_every_code(repository):
     manual = (repository / "docs/captions.md").read_text()
     assert len(used) > 25
     assert {code for code in used if f"`{code}`" not in manual} == set()
+
+
+@pytest.mark.parametrize("form", [delimited, workbook])
+def test_what_a_spreadsheet_spoiled_is_named(read, form):
+    rows = [("a.jpg", "#N/A"), ("a.jpg", "#NAME?"), ("a.jpg", "#1 in the race"), ("1.00027E+11", "A cat sat down")]
+    reading = read(form([("image", "caption"), *rows]))
+    assert codes(reading) == ["non-text-caption", "non-text-caption", "bad-record"]
+    assert captions_in(reading) == {"a.jpg": ["#1 in the race"]}
+
+
+def test_a_caption_column_that_is_passed_over_is_named(read):
+    table = "image,caption,Second caption,caption_source\na.jpg,A cat sat down,A pet at rest,web\n"
+    (finding,) = read(table).findings
+    assert (finding.code, "not Second caption;" in finding.message) == ("unread-column", True)
+    assert codes(read(table, caption_columns=["caption"])) == []
+
+
+def test_one_name_in_two_folders_of_a_table_is_not_merged_silently(read):
+    reading = read("Folder,filename,caption\nx,1.jpg,A cat\nx,1.jpg,A pet\ny,1.jpg,A dog\ny,2.jpg,A cow\n")
+    assert [(finding.code, finding.line) for finding in reading.findings] == [("repeated-image", 4)]
+
+
+@pytest.mark.parametrize("filler", [b"\n", b","])
+def test_a_small_gzip_of_millions_of_empty_lines_or_cells_is_refused(read, filler):
+    assert codes(read(gzip.compress(FORMS["csv"] + filler * 5_000_000))) == ["too-large"]

@@ -3,7 +3,9 @@ import gzip
 import io
 import json
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from capflow.captions.reading import read_captions
@@ -221,3 +223,34 @@ def test_two_folders_do_not_pool_pictures_that_share_a_name(save, tmp_path):
     assert codes(read_captions([Source(tmp_path / "x"), Source(tmp_path / "y")]), "error") == ["same-name"]
     sources = [Source(tmp_path / "x", "train"), Source(tmp_path / "y", "val")]
     assert list(captions_in(read_captions(sources, roots=sources))) == ["train/1.jpg", "val/1.jpg"]
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_lists_of_captions_as_pandas_saves_them(read, kind):
+    texts = ["A cat, asleep on a mat by the door", 'A man\'s "best" hat on a peg in the hall', "Two\nlines\\"]
+    assert captions_in(read(pd.DataFrame({"image": ["a.jpg"], "captions": [kind(texts)]}).to_csv())) == {"a.jpg": texts}
+
+
+def test_json_as_pandas_saves_it(read):
+    assert captions_in(read(pd.DataFrame(PAIRS, columns=["image", "caption"]).to_json())) == CAPTIONS
+
+
+def test_a_number_sign_in_a_name_is_not_a_caption_number(read):
+    assert list(captions_in(read("image,caption\nLot #1,A red vase\nLot #2,A blue cup\n"))) == ["Lot #1", "Lot #2"]
+    assert list(captions_in(read("image,caption\nvase#0,A red vase\nvase#1,A tall vase\n"))) == ["vase"]
+
+
+@pytest.mark.parametrize("title", [("Export", "2024"), ("Made by the studio", "Monday"), ("Export", "Final")])
+def test_a_title_of_two_cells_above_unusual_column_names(read, title):
+    reading = read(delimited([title, ("ref", "words"), ("a.jpg", "A cat sat down"), ("b.jpg", "A dog ran off")]))
+    assert list(captions_in(reading)) == ["a.jpg", "b.jpg"]
+
+
+def test_karpathy_records_on_lines_keep_their_tokens(read):
+    lines = [json.dumps(karpathy(tokens)["images"][0] | {"filename": f"{len(tokens)}.jpg"}) for tokens in (["A"], [])]
+    reading = read("\n".join([*lines, "{broken}"]))
+    assert reading.table.tokens[0] == ["A"]
+    assert {(f.code, f.line) for f in reading.findings if f.severity == "error"} == {
+        ("empty-caption", 2),
+        ("unparsable", 3),
+    }

@@ -92,7 +92,7 @@ def test_reshaped_json(save, form):
         path = save(json.dumps(reshaped(DOCUMENTS[form], rng)))
         assert_sound(path)
         with suppress(DataError):
-            table = read_verbatim(path)
+            table, _ = read_verbatim(path)
             assert table.caption_counts.sum() == len(table.tokens)
 
 

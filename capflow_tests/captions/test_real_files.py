@@ -67,14 +67,14 @@ def test_karpathy_tokens_are_kept_exactly(real_data, name):
     path = real_data / name / "dataset.json"
     images = json.loads(path.read_bytes())["images"]
     expected = [sentence["tokens"] for image in images for sentence in image["sentences"]]
-    for table in (read_verbatim(path), read_captions([Source(path)]).table):
+    for table in (read_verbatim(path)[0], read_captions([Source(path)]).table):
         assert [table.tokens[at] for at in range(len(table.tokens))] == expected
         assert table.images["id"].to_pylist() == [image.get("cocoid", image["imgid"]) for image in images]
 
 
 def test_verbatim_reading_tidies_nothing(save):
     first = karpathy([], ["a,b"], split="Dev", filepath="x\\y/", imgid=3)["images"][0]
-    table = read_verbatim(save({"images": [first, first, {"filepath": "x", "filename": "/b.jpg"}]}))
+    table, _ = read_verbatim(save({"images": [first, first, {"filepath": "x", "filename": "/b.jpg"}]}))
     assert table.images.select(["file_path", "split", "caption_count"]).to_pydict() == {
         "file_path": ["x\\y/a.jpg", "x\\y/a.jpg", "/b.jpg"],
         "split": ["Dev", "Dev", None],
@@ -85,7 +85,7 @@ def test_verbatim_reading_tidies_nothing(save):
 
 
 def test_verbatim_reading_takes_other_forms_and_raises_their_faults(save):
-    assert len(read_verbatim(save(FORMS["csv"])).captions) == 6
+    assert len(read_verbatim(save(FORMS["csv"]))[0].captions) == 6
     for content in ("image,caption\na.jpg,\nb.jpg,A dog\n", karpathy(["a", 1]), karpathy(["a"], imgid=[1])):
         with pytest.raises(DataError):
             read_verbatim(save(content))

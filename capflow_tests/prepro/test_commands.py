@@ -160,3 +160,22 @@ def test_coco_is_known_by_its_names_and_ids(karpathy, image_id, licences):
     fields = {"filepath": "val2014", "filename": "COCO_val2014_000000000042.jpg", "cocoid": image_id}
     prepro_reference(karpathy(("val", ["a"], fields)))
     assert len(read()["licenses"]) == licences
+
+
+def test_images_that_are_left_out_are_named(capsys):
+    annotations = [{"image_id": 1, "caption": "A cat"}]
+    Path("a.json").write_text(json.dumps({"images": [{"id": 1}, {"id": 2}], "annotations": annotations}))
+    prepro_labels(Path("a.json"))
+    assert "warning no-captions: image 2" in capsys.readouterr().out
+
+
+def test_shared_ids_are_written_as_the_originals_do_with_a_warning(karpathy, capsys):
+    prepro_labels(karpathy(("train", ["a"]), ("train", ["b"], {"cocoid": 0})))
+    assert [image["id"] for image in read()["images"]] == [0, 0]
+    assert "warning duplicate-image-id" in capsys.readouterr().out
+
+
+def test_remedies_name_the_command_that_has_the_flag():
+    Path("a.csv").write_text("image,caption\na.jpg,A cat\nb.jpg,\n")
+    with pytest.raises(DataError, match="use `capflow build --skip-bad`"):
+        prepro_labels(Path("a.csv"))

@@ -55,16 +55,24 @@ def header_among(rows: Sequence[list[str]], choice: Choice) -> int | None:
 
 
 def _find_top(rows: Sequence[list[str]], choice: Choice) -> tuple[int | None, int]:
-    """Where the header is, if anywhere, and where the data starts. A title fills only one cell of its row."""
+    """Where the header is, if anywhere, and where the data starts. Most titles fill only one cell of their row."""
     header = header_among(rows, choice)
     if header is not None:
         return header, header + 1
     for at, row in enumerate(rows[:_TOP_ROWS]):
         if any(map(is_picture, row)):
             return None, at
-        if len(row) - row.count("") > 1:
+        if len(row) - row.count("") > 1 and not _is_title(row, rows[at + 1 : at + _SAMPLE], choice):
             return (at, at + 1) if _is_header(row, rows[at + 1 : at + _SAMPLE], choice) else (None, at)
     return None, 0
+
+
+def _is_title(row: list[str], below: Sequence[list[str]], choice: Choice) -> bool:
+    """Whether a row of several cells stands above a header, which has a picture's name right under it."""
+    first = next((at for at, cells in enumerate(below[:_TOP_ROWS]) if any(map(is_picture, cells))), 0)
+    if not first or any(map(is_image_name, row)) or any(map(is_caption_name, row)):
+        return False
+    return len(below[first - 1]) > 1 and _is_header(below[first - 1], below[first:], choice)
 
 
 def _is_header(row: list[str], below: Sequence[list[str]], choice: Choice) -> bool:

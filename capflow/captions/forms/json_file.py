@@ -1,6 +1,6 @@
 """Telling the JSON forms apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from capflow.captions.forms.json_text import (
 from capflow.captions.forms.karpathy import NAMING_FIELDS, read_karpathy
 from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name, is_image_name, is_prose
 from capflow.captions.forms.rows import Rows, read_rows
+from capflow.captions.limits import MAX_COLUMNS
 from capflow.captions.tokens import BATCH
 from capflow.errors import DataError
 from capflow.findings import Finding, error
@@ -100,23 +101,29 @@ def _refuse_detections(path: Path, fields: set[str]) -> None:
         raise not_captions(path, what, "pass it with --annotations, beside a captions file")
 
 
+def _names_captions(fields: Iterable[str], choice: Choice) -> bool:
+    return any(is_caption_name(name) or name in choice.captions for name in fields)
+
+
 def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
-    """Records at the top or under one key; else one record, or file names mapped to their captions."""
+    """Records at the top or under one key; else columns, one record, or file names mapped to their captions."""
     key, records = "", decode_as(data, list[msgspec.Raw])
     if records is None:
         members = decode_as(data, dict[str, msgspec.Raw]) or {}
         if 2 * sum(map(bool, map(PICTURE_NAME.search, members))) > len(members):
             return _read_mapping(path, members, choice)
+        if table := _as_columns(path, members, choice):
+            return read_rows(table, choice)
         lists = {name: decode_as(value, list[msgspec.Raw]) or [] for name, value in members.items()}
         fields = {name: found for name, value in lists.items() if (found := _fields(value))}
-        keys = [name for name in fields if any(is_caption_name(f) or f in choice.captions for f in fields[name])]
+        keys = [name for name in fields if _names_captions(fields[name], choice)]
         keys = keys or [name for name in fields if name not in ("licenses", "categories")]
         if len(keys) > 1:
             message = f"it has several lists of records, {shortened(keys)}; save each as a file of its own"
             raise DataError(error("unclear-columns", message, file=path))
         if keys:
             key, records = keys[0], lists[keys[0]]
-        elif any(is_caption_name(name) or name in choice.captions for name in members):
+        elif _names_captions(members, choice):
             records = [msgspec.Raw(data)]
     names = _fields(records or [])
     if not names:
@@ -137,6 +144,18 @@ def _read_mapping(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -
     return read_rows(rows, choice)
 
 
+def _as_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Rows | None:
+    """Each field with its values by row label, which is how pandas writes a table unless told otherwise."""
+    if not 1 < len(members) <= MAX_COLUMNS or not _names_captions(members, choice):
+        return None
+    columns = [decode_as(value, dict[str, Any]) for value in members.values()]
+    if not all(column and column.keys() == columns[0].keys() for column in columns):
+        return None
+    labels = list(columns[0])
+    cells = [[column[label] for label in labels] for column in columns]
+    return Rows(path, "JSON columns", list(members), cells, lambda row: Place(path, None, f"row {labels[row]}"))
+
+
 def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
     records, numbers = [], []
     findings: list[Finding] = []
@@ -150,7 +169,16 @@ def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
                 findings.append(syntax_finding(path, line, fault, number))
     if not records:
         raise DataError(findings)
-    rows = _rows(path, "JSON Lines", records, lambda row: Place(path, numbers[row], None))
+
+    def place(row: int) -> Place:
+        return Place(path, numbers[row], None)
+
+    if not choice.captions and _is_karpathy(_fields(records)):
+        draft = read_karpathy(path, records)
+        draft.entry_place, draft.caption_place = place, lambda caption: place(draft.owners[caption])
+        draft.findings, draft.unread_captions = findings, len(findings)
+        return draft
+    rows = _rows(path, "JSON Lines", records, place)
     rows.unread = findings
     return read_rows(rows, choice)
 

@@ -24,6 +24,7 @@ from capflow.files import decode_text, reading
 from capflow.findings import error
 
 _HEAD = 4096
+_BYTES_PER_PIECE = 16
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:[^\0]*+\0){8}")
 # A comment or code fence may come first, so that it is reported as a fault in the JSON.
 _JSON_START = re.compile(
@@ -77,8 +78,11 @@ def _gunzipped(path: Path, data: bytes) -> bytes:
     """The size is measured first, keeping nothing, so that a refusal costs no memory."""
     try:
         with gzip.open(io.BytesIO(data)) as stream:
-            while stream.read(1 << 20):
-                check_expansion(path, len(data), stream.tell())
+            pieces = 0
+            while chunk := stream.read(1 << 20):
+                # An empty line or cell is one byte here, and far more once it is read.
+                pieces += chunk.count(b"\n") + chunk.count(b",")
+                check_expansion(path, len(data), max(stream.tell(), _BYTES_PER_PIECE * pieces))
             size = stream.tell()
             stream.seek(0)
             return stream.read(size)

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from capflow.captions.arrays import codes_of, lengths_of, take, text_array
 from capflow.captions.draft import Draft, Place, entry_table, id_array, name_array, shortened
-from capflow.captions.forms.naming import Choice, Roles, find_roles, mostly, plain_name
+from capflow.captions.forms.naming import PICTURE_NAME, Choice, Roles, find_roles, is_prose, mostly, plain_name
 from capflow.captions.limits import MAX_CAPTION_LENGTH
 from capflow.findings import Finding, warning
 
 _CAPTION_NUMBER = re.compile(r"#\d+$")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:\.0+)?")
 _TEXT_FIELDS = ("raw", "caption", "text")
+_PYTHON_TEXT = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
 
 
 @dataclass
@@ -57,11 +58,6 @@ def read_rows(rows: Rows, choice: Choice) -> Draft:
     }
     texts, counts = _captions([rows.columns[at] for at in roles.captions], rows.is_untyped)
     owners = np.repeat(np.arange(len(counts)), counts)
-    findings = list(rows.unread)
-    if roles.guessed:
-        names = shortened(", ".join(rows.names[at] for at in roles.captions))
-        message = f"took column {names} for the captions; confirm or change that with --caption-column"
-        findings.append(warning("guessed-column", message, file=rows.path))
     return Draft(
         form=rows.form,
         entries=entry_table(paths, ids(image_id), column(roles.split), others),
@@ -71,19 +67,41 @@ def read_rows(rows: Rows, choice: Choice) -> Draft:
         caption_ids=take(id_array(ids(caption_id)), np.where(counts[owners] == 1, owners, -1)),
         caption_place=lambda caption: rows.place(int(owners[caption])),
         unread_captions=len(rows.unread),
-        findings=findings,
+        findings=rows.unread + ([] if choice.captions else _column_warnings(rows, roles)),
     )
+
+
+def _column_warnings(rows: Rows, roles: Roles) -> list[Finding]:
+    taken = shortened(", ".join(rows.names[at] for at in roles.captions))
+    if roles.guessed:
+        message = f"took column {taken} for the captions; confirm or change that with --caption-column"
+        return [warning("guessed-column", message, file=rows.path)]
+    passed_over = [
+        name
+        for at, name in enumerate(rows.names)
+        if at not in roles.captions and "caption" in plain_name(name) and mostly(is_prose, rows.columns[at])
+    ]
+    message = f"captions come from {taken}, not {shortened(', '.join(passed_over))}; choose with --caption-column"
+    return [warning("unread-column", message, file=rows.path)] if passed_over else []
 
 
 def _paths(names: Sequence[Any], folders: Sequence[Any]) -> Sequence[Any]:
     if mostly(lambda name: type(name) is dict, names):
         names = [name.get("path") if type(name) is dict else name for name in names]
-    if mostly(lambda name: type(name) is str and bool(_CAPTION_NUMBER.search(name)), names):
+    if _has_caption_numbers(names):
         names = [_CAPTION_NUMBER.sub("", name) if type(name) is str else name for name in names]
     if any(folders):
         pairs = zip(folders, names, strict=True)
         names = [f"{str(folder).rstrip('/')}/{name}" if folder and name else name for folder, name in pairs]
     return names
+
+
+def _has_caption_numbers(names: Sequence[Any]) -> bool:
+    """Flickr's `#n` follows an extension, or starts at 0. `Photo #1` and `Photo #2` are two images."""
+    if not mostly(lambda name: type(name) is str and bool(_CAPTION_NUMBER.search(name)), names):
+        return False
+    texts = (name for name in names if type(name) is str)
+    return any(PICTURE_NAME.search(name) or (name.endswith("#0") and not name.endswith(" #0")) for name in texts)
 
 
 def _id_columns(roles: Roles, paths: Sequence[Any], bare_ids: Sequence[Any]) -> tuple[int | None, int | None]:
@@ -133,11 +151,13 @@ def _looks_like_list(cell: str) -> bool:
 
 
 def _written_list(cell: str) -> Any:
-    """A list of captions as pandas or a JSON writer leaves it in a cell."""
+    """A list of captions as JSON, Python or NumPy writes it. NumPy puts no commas between them."""
     if not _looks_like_list(cell) or len(cell) > 5 * MAX_CAPTION_LENGTH:
         return cell
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(cell, type=list[str])
-    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), catch_warnings(action="ignore"):
-        return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(cell)), type=list[str])
+    if not _PYTHON_TEXT.sub("", cell[1:-1]).strip(", \n"):
+        with suppress(ValueError, SyntaxError), catch_warnings(action="ignore"):
+            # The trip through bytes refuses half of a surrogate pair.
+            return [ast.literal_eval(text).encode().decode() for text in _PYTHON_TEXT.findall(cell)]
     return cell
