@@ -13,12 +13,16 @@ from capflow.errors import DataError, UsageError
 from capflow.findings import error
 
 
+def require_known_encoding(encoding: str | None) -> None:
+    if encoding and not webencodings.lookup(encoding):
+        raise UsageError(f"unknown encoding {encoding!r}; use a name such as utf-8, cp1252, latin1 or gbk")
+
+
 def decode_text(data: bytes, source: Path, encoding: str | None = None) -> str:
     """A byte-order mark settles the encoding; without one it is `encoding`, or UTF-8."""
+    require_known_encoding(encoding)
     try:
         text: str = webencodings.decode(data, encoding or "utf-8", errors="strict")[0]
-    except LookupError:
-        raise UsageError(f"unknown encoding {encoding!r}; use a name such as utf-8, cp1252, latin1 or gbk") from None
     except UnicodeDecodeError as fault:
         message = (
             f"byte 0x{fault.object[fault.start]:02x} at offset {fault.start} is not {encoding or fault.encoding} text; "

@@ -73,13 +73,13 @@ def build(
     flags = {key: value for key, value in locals().items() if key not in ("workers", "dask")}
     folder, flags["captions"] = _folder_and_sources(captions or [], output)
     changes = options.changed_settings(flags, folder)
-    is_new = not (folder / CONFIG_NAME).exists()
-    if is_new:
-        changes = options.with_own_pictures(changes, folder)
+    saved = load_settings(folder) if (folder / CONFIG_NAME).exists() else None
+    if saved is None:
         _require_room(folder)
+    changes = options.with_own_pictures(changes, folder, saved)
     settings = settings_with(folder, changes)
     results: dict[str, StageResult] = {}
-    if is_new or fresh or settings != load_settings(folder) or Workspace(folder, settings).stale():
+    if fresh or settings != saved or Workspace(folder, settings).stale():
         results = _run(folder, changes, RunOptions(workers, dask, os.urandom(8).hex() if fresh else None))
     if not print_summary(folder, results, as_json=as_json):
         raise typer.Exit(1)
@@ -163,7 +163,11 @@ def _run(folder: Path, changes: dict[str, Any], run_options: RunOptions) -> dict
     if recorder.faults:
         latest = latest_version(folder)
         state = f"{latest.name} is the latest version." if latest else "No version is published."
-        raise CapflowError("\n".join([*map(str, recorder.faults), f"The build stopped. {state}"]))
+        if changes.keys() - {"captions"}:
+            state += f" The flags stay saved in {folder / CONFIG_NAME}; to undo one, give it again or edit that file."
+        misused = all(isinstance(fault, UsageError) for fault in recorder.faults)
+        message = "\n".join([*map(str, recorder.faults), f"The build stopped. {state}"])
+        raise UsageError(message) if misused else CapflowError(message)
     if not succeeded:
         raise CapflowError(f"Dagster stopped the run; `capflow ui {folder}` shows its log")
     return recorder.results

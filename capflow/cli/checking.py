@@ -11,6 +11,7 @@ from capflow.cli.terminal import counted, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
 from capflow.config.settings import parse_settings
 from capflow.findings import Finding, errors_in, format_findings, group_by_code
+from capflow.pipeline.workspace import Workspace
 
 
 def check(
@@ -34,13 +35,14 @@ def check(
     if len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file():
         folder = Path(captions[0]).resolve()
         settings = settings_with(folder, options.changed_settings(flags | {"captions": None}, folder))
+        previous = Workspace(folder, settings).previous
     else:
-        folder = Path()
+        folder, previous = Path(), None
         changes = options.with_own_pictures(options.changed_settings(flags, folder), folder)
         settings = parse_settings({key: value for key, value in changes.items() if value is not None})
     with progress_line() as show:
         show("reading captions", 0, None)
-        found = examine(folder, settings, lambda done, total: show("checking pictures", done, total))
+        found = examine(folder, settings, previous, lambda done, total: show("checking pictures", done, total))
     counts = f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}"
     _conclude(found._asdict() if as_json else None, counts, found.findings, shown=5)
 

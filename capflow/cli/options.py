@@ -54,8 +54,10 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return changes
 
 
-def with_own_pictures(changes: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A folder of pictures with their captions beside them needs no `--images`."""
+def with_own_pictures(changes: dict[str, Any], folder: Path, saved: Settings | None = None) -> dict[str, Any]:
+    """A folder of pictures with their captions beside them needs no `--images`, nor does one that takes its place."""
+    if saved and (saved.images not in ([], saved.captions) or changes.get("captions") == saved.captions):
+        return changes
     given = sources(changes.get("captions") or [], folder.resolve())
     if (
         given
@@ -70,11 +72,15 @@ def _seen_from(folder: Path, source: Source) -> str:
     if not source.path.exists():
         raise UsageError(f"{source.path}: there is no such file or folder")
     path = source.path.as_posix()
+    if not source.path.is_absolute() or ".." in source.path.parts:
+        path = _without_detours(source.path.absolute(), folder.absolute())
     if not source.path.is_absolute():
-        # `..` in the given path is the system's to follow; a link in its last part is the user's to repoint.
-        real = (
-            source.path.resolve() if source.path.name in ("", "..") else source.path.parent.resolve() / source.path.name
-        )
-        path = Path(os.path.relpath(real, folder.resolve())).as_posix()
+        path = os.path.relpath(path, folder.resolve())
         path = f"./{path}" if ("=" in path or path.startswith("~")) and not path.startswith("../") else path
     return f"{source.split}={path}" if source.split else path
+
+
+def _without_detours(path: Path, folder: Path) -> str:
+    """Follow links up to the last `..`, or the last folder shared with the dataset. People repoint the later ones."""
+    start = next(part for part in (path, *path.parents) if part.name == ".." or folder.is_relative_to(part))
+    return (start.resolve() / path.relative_to(start)).as_posix()

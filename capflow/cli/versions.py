@@ -10,7 +10,7 @@ from capflow.cli import options
 from capflow.cli.terminal import counted, say, say_json
 from capflow.errors import UsageError
 from capflow.findings import format_findings
-from capflow.versions.folder import LATEST, find_version, version_before
+from capflow.versions.folder import LATEST, find_version, intended_latest, version_before
 
 
 def diff(
@@ -41,7 +41,7 @@ def verify(
     """Check a version's files against their digests."""
     from capflow.versions.verifying import verify_version
 
-    found = _version(folder, version)
+    found = intended_latest(folder) if version == LATEST else _version(folder, version)
     findings = verify_version(found)
     if as_json:
         say_json({"folder": str(found), "findings": findings})

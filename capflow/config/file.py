@@ -70,6 +70,6 @@ def _read(path: Path) -> dict[str, Any]:
         if _key(written) in values:
             raise UsageError(f"{path}: {_key(written)} is set twice; remove one")
         values[_key(written)] = value
-    if (found := values.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
+    if str(found := values.pop("format", CONFIG_FORMAT)) != str(CONFIG_FORMAT):
         raise UsageError(f"{path} has format {found!r}, and this capflow reads {CONFIG_FORMAT}; upgrade capflow")
     return values

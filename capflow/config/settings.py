@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,12 +11,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from capflow.config.shares import DEFAULT_SHARES, Shares
-from capflow.config.values import MAX_LABEL_LENGTH, SPLIT_NAME, Source, VocabSpec, canonical_split
+from capflow.config.values import MAX_LABEL_LENGTH, SPLIT_NAME, Source, Tokenizer, VocabSpec, canonical_split
 from capflow.errors import UsageError
+from capflow.files import require_known_encoding
 
 MAX_IMAGE_SIZE = 4096
 
-Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
 ExportFormat = Literal["coco", "karpathy", "parquet", "webdataset", "neuraltalk2", "scst"]
 
 
@@ -109,7 +110,8 @@ def sources(texts: list[str], folder: Path) -> list[Source]:
 
 def asset_name(text: str) -> str:
     """`text` as Dagster allows it in a name."""
-    return re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_") or "dataset"
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^A-Za-z0-9_]+", "_", unaccented).strip("_") or "dataset"
 
 
 def parse_settings(values: Mapping[str, Any]) -> Settings:
@@ -171,11 +173,12 @@ def _allowed(kind: msgspec.inspect.Type) -> str:
 def _check_meaning(settings: Settings) -> None:
     VocabSpec.parse(settings.vocab)
     Shares.parse(settings.split or DEFAULT_SHARES)
+    require_known_encoding(settings.encoding)
     if not settings.captions:
         raise UsageError('captions is missing; name at least one caption file, as in captions = ["captions.json"]')
     if not re.fullmatch(r"[A-Za-z0-9_]+", settings.name):
         suggestion = asset_name(settings.name)
-        raise UsageError(f"name is {settings.name!r}; use only letters, digits and underscores, as in {suggestion}")
+        raise UsageError(f"name is {settings.name!r}; use only a-z, A-Z, digits and underscores, as in {suggestion}")
     if not SPLIT_NAME.fullmatch(settings.restval):
         raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
     for text in settings.split_lists:

@@ -21,6 +21,9 @@ HOST = "127.0.0.1"
 def serve(folders: Sequence[Path], port: int) -> NoReturn:
     """Become `dagster dev`, which stops all its processes on Ctrl-C. Runs are kept with the first dataset."""
     definitions(folders)  # A fault in the settings is plainer here than in the UI.
+    for folder in folders:
+        if os.pathsep in str(folder.resolve()):
+            raise UsageError(f"the UI cannot serve {folder.resolve()}, as it has {os.pathsep!r} in it; rename it")
     _require_free(port)
     home = instance_home(folders[0])
     workspace = folders[0].resolve() / WORK_FOLDER / "workspace.yaml"

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from capflow.config.file import CONFIG_NAME
+from capflow.errors import UsageError
 from capflow.pipeline.workspace import PICTURE_CACHE, WORK_FOLDER, Workspace, locked, scratch_folder
 from capflow.versions.folder import find_version, version_folders
 from capflow.versions.manifest import MANIFEST_NAME, read_manifest
@@ -11,7 +12,8 @@ from capflow.versions.manifest import MANIFEST_NAME, read_manifest
 
 def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
     """Remove all versions but the newest `keep` and `latest`. Returns their numbers, and the bytes freed."""
-    find_version(folder)
+    if find_version(folder) == folder.resolve():
+        raise UsageError(f"{folder} is one version; give its dataset's folder, {folder.resolve().parent}")
     with locked(folder), scratch_folder(folder) as scratch:
         latest = find_version(folder)
         read_manifest(latest)  # Nothing is removed beside a version that this release cannot read.

@@ -12,7 +12,8 @@ import msgspec
 from capflow.config.file import CONFIG_NAME
 from capflow.files import reading, replacing, sha256_of
 from capflow.pipeline.plan import REPORT_NAME
-from capflow.versions.folder import LATEST, VERSION_NAME
+from capflow.versions.folder import LATEST, version_folders
+from capflow.versions.manifest import MANIFEST_NAME
 
 MISSING = "missing"
 
@@ -80,16 +81,22 @@ class Digests:
 
 def _files_below(root: Path) -> Iterator[str]:
     """Without hidden files, and without what capflow writes where the dataset lies among its pictures."""
-    for folder, subfolders, names in os.walk(root):
-        is_dataset = CONFIG_NAME in names
-
-        def is_input(name: str, is_dataset: bool = is_dataset) -> bool:
-            ours = name in {CONFIG_NAME, LATEST, "exports", REPORT_NAME} or VERSION_NAME.fullmatch(name)
-            return not name.startswith(".") and not (is_dataset and ours)
-
-        subfolders[:] = filter(is_input, subfolders)
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        # A link may lead back to a folder that was already listed.
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        ours = _written_by_builds(Path(folder)) if CONFIG_NAME in names else set()
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in ours)
         prefix = os.path.relpath(folder, root)
-        yield from (f"{prefix}/{name}" for name in names if is_input(name))
+        yield from (f"{prefix}/{name}" for name in names if name[0] != "." and name not in ours)
+
+
+def _written_by_builds(dataset: Path) -> set[str]:
+    versions = (path.name for path in version_folders(dataset).values() if (path / MANIFEST_NAME).is_file())
+    return {CONFIG_NAME, LATEST, "exports", REPORT_NAME, *versions}
 
 
 def _folder_digest(root: Path, names: list[str]) -> str:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from capflow.captions.table import read_table
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
 from capflow.errors import DataError
@@ -16,7 +17,9 @@ from capflow.images.duplicates import duplicate_groups
 from capflow.images.filling import check_pictures, size_findings
 from capflow.images.locating import picture_paths
 from capflow.pipeline.sources import read_sources
-from capflow.splits.assignment import assign_splits, supplies_every_split
+from capflow.splits.assignment import assign_splits
+from capflow.versions.manifest import Manifest
+from capflow.versions.verifying import carried_file
 
 
 class Examination(NamedTuple):
@@ -25,7 +28,9 @@ class Examination(NamedTuple):
     findings: list[Finding]
 
 
-def examine(folder: Path, settings: Settings, progress: Callable[[int, int], None]) -> Examination:
+def examine(
+    folder: Path, settings: Settings, previous: tuple[Path, Manifest] | None, progress: Callable[[int, int], None]
+) -> Examination:
     """Go as far as a build would, on past every fault that leaves something to look at, and write nothing."""
     reading = read_sources(folder, settings)
     if reading.table is None:
@@ -38,11 +43,27 @@ def examine(folder: Path, settings: Settings, progress: Callable[[int, int], Non
             findings += picture_findings(images, index, faults, paths)
             images = with_pictures(images, index).filter(index["ok"])
         if len(images):
-            replace = settings.split is not None and supplies_every_split(images)
-            findings += assign_splits(images, settings, replace_supplied=replace).findings
+            history, replace = carried_splits(images, settings, previous)
+            findings += assign_splits(images, settings, history=history, replace_supplied=replace).findings
     except DataError as fault:
         findings += fault.findings
     return Examination(len(reading.table.images), len(reading.table.captions), findings)
+
+
+def carried_splits(
+    images: pa.Table, settings: Settings, previous: tuple[Path, Manifest] | None
+) -> tuple[pa.Table | None, bool]:
+    """The assignments to carry over, if any, and whether the split setting replaces supplied splits."""
+    replace = settings.split is not None and images["split"].null_count == 0
+    if not previous or previous[1].pins.splits != settings.split_pins():
+        return None, replace
+    version, manifest = previous
+    if settings.split and manifest.settings.get("split"):
+        # Decided when the setting was made: splits that a source begins to supply later are news, and win.
+        replace = manifest.pins.supplied_splits_replaced
+    if replace != manifest.pins.supplied_splits_replaced:
+        return None, replace
+    return read_table(carried_file(version, "assignments.arrow")), replace
 
 
 def locate_pictures(images: pa.Table, roots: Sequence[Source]) -> list[str]:

@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING
 
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
-from capflow.errors import DataError
-from capflow.files import sha256_of
-from capflow.findings import Finding, error
+from capflow.findings import Finding
 from capflow.pipeline.plan import Stage
 from capflow.pipeline.read_ahead import ReadAhead
 from capflow.pipeline.stamps import Fact
 from capflow.pipeline.workspace import Workspace
-from capflow.versions.folder import version_folders
-from capflow.versions.manifest import Manifest
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -55,26 +51,6 @@ class Job:
     @property
     def settings(self) -> Settings:
         return self.workspace.settings
-
-    @property
-    def previous(self) -> tuple[Path, Manifest] | None:
-        """The version to carry splits and token ids over from."""
-        workspace = self.workspace
-        if workspace.fresh or not (workspace.latest and workspace.manifest):
-            return None
-        return workspace.latest, workspace.manifest
-
-    def carried_file(self, name: str) -> Path:
-        """A file of the last version. Damage to it would pass into every later one, so it is checked."""
-        assert self.previous
-        version, manifest = self.previous
-        wanted = manifest.files[name].sha256
-        # An older version may have the very same file, undamaged.
-        for path in (folder / name for folder in [version, *version_folders(version.parent).values()]):
-            if path.is_file() and sha256_of(path) == wanted:
-                return path
-        message = "it is damaged, so nothing can be carried over; restore it from a copy, or pass --fresh"
-        raise DataError(error("damaged-file", message, file=version / name))
 
     def output_of(self, stage: str) -> Path:
         return self.workspace.output(stage)

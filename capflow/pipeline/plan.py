@@ -201,11 +201,11 @@ def named_splits(folder: Path, settings: Settings) -> list[str]:
 
 def _map_stages(folder: Path, settings: Settings) -> list[Stage]:
     stems = [asset_name(Path(entry.path).stem) for entry in settings.maps]
+    names = [stem if "map" in stem.lower() else f"map_{stem}" for stem in stems]
 
     def stage(position: int, entry: MapFile) -> Stage:
-        stem = stems[position] if stems.count(stems[position]) == 1 else f"{stems[position]}_{position + 1}"
         return Stage(
-            stem if "map" in stem.lower() else f"map_{stem}",
+            names[position] if names.count(names[position]) == 1 else f"{names[position]}_{position + 1}",
             "A map file of pictures and class ids, with every line checked.",
             settings={"map": msgspec.to_builtins(entry), **settings.pick("encoding")},
             inputs={entry.path: resolve(entry.path, folder)},

@@ -12,7 +12,7 @@ from capflow.pipeline.digests import MISSING, Digests, signature_of
 from capflow.pipeline.plan import Stage, plan_stages
 from capflow.pipeline.stamps import Stamp, digest_of, read_stamp
 from capflow.versions.folder import latest_version
-from capflow.versions.manifest import read_manifest
+from capflow.versions.manifest import Manifest, read_manifest
 
 WORK_FOLDER = ".capflow"
 PICTURE_CACHE = "pictures"
@@ -71,6 +71,11 @@ class Workspace:
     @property
     def carries_from(self) -> str:
         return f"fresh {self.fresh}" if self.fresh else self.latest.name if self.latest else "nothing"
+
+    @property
+    def previous(self) -> tuple[Path, Manifest] | None:
+        """The version to carry splits and token ids over from."""
+        return (self.latest, self.manifest) if self.latest and self.manifest and not self.fresh else None
 
     def stage_folder(self, name: str) -> Path:
         return self.folder / WORK_FOLDER / "stages" / name

@@ -30,15 +30,11 @@ class Assignment:
     origins: dict[str, int]
 
 
-def supplies_every_split(images: pa.Table) -> bool:
-    return bool(images["split"].null_count == 0)
-
-
 def assign_splits(
     images: pa.Table, settings: Settings, *, history: pa.Table | None = None, replace_supplied: bool = False
 ) -> Assignment:
     """`images` are a caption table's, with `duplicate_group` and `sha256` where the pictures were read."""
-    history = history if history is not None else HISTORY.empty_table()
+    history = HISTORY.empty_table() if history is None else _with_current_keys(history, images)
     nothing = pa.nulls(len(images), pa.string())
     now = pa.table(
         [
@@ -76,7 +72,24 @@ def assign_splits(
 
 
 def partitions_of(splits: pa.Array, settings: Settings) -> pa.Array:
-    return pc.if_else(pc.equal(splits, "restval"), settings.restval, splits)
+    return _restval_as(settings.restval, splits)
+
+
+def _with_current_keys(history: pa.Table, images: pa.Table) -> pa.Table:
+    """A key starts with its root's name only while each split has its own folder, and `--images` can change that."""
+    unseen = images.filter(pc.invert(pc.is_in(images["key"], history["key"])))
+    if not len(unseen):
+        return history
+    keys, paths, supplied = (_text(unseen[name]) for name in ("key", "file_path", "split"))
+    former = [pc.binary_join_element_wise(root, paths, "/") for root in (supplied, _restval_as("train", supplied))]
+    olds, news = pa.concat_arrays([paths, *former]), pa.concat_arrays([keys] * 3)
+    renamed = news.take(pc.index_in(history["key"], olds))
+    current = pc.if_else(pc.is_in(history["key"], images["key"]), history["key"], pc.coalesce(renamed, history["key"]))
+    return history.set_column(0, "key", current)
+
+
+def _restval_as(name: str, splits: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(splits, "restval"), name, splits)
 
 
 def _place_newcomers(

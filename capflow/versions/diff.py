@@ -11,8 +11,11 @@ import pyarrow.compute as pc
 
 from capflow.captions.table import CaptionTable
 from capflow.captions.tokens import run_positions
+from capflow.errors import DataError
 from capflow.images.store import PictureStore
+from capflow.versions.folder import version_before
 from capflow.versions.manifest import read_manifest
+from capflow.versions.verifying import naming_damage
 from capflow.vocab.storage import load_vocabulary
 
 
@@ -51,7 +54,21 @@ class Diff(msgspec.Struct):
         return lines or ["the same data"]
 
 
+def compare_with_earlier(version_folder: Path) -> Diff | None:
+    """None if there is no earlier version, or if it is damaged: that must not hold up the ones after it."""
+    try:
+        before = version_before(version_folder)
+        return compare_versions(before, version_folder) if before else None
+    except DataError:
+        return None
+
+
 def compare_versions(old_folder: Path, new_folder: Path) -> Diff:
+    with naming_damage(old_folder, new_folder):
+        return _compare(old_folder, new_folder)
+
+
+def _compare(old_folder: Path, new_folder: Path) -> Diff:
     manifests = read_manifest(old_folder), read_manifest(new_folder)
     old, new = CaptionTable.load(old_folder), CaptionTable.load(new_folder)
     match = np.asarray(pc.index_in(new.images["key"], old.images["key"]).fill_null(-1))

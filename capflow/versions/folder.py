@@ -8,12 +8,12 @@ from capflow.errors import DataError
 from capflow.versions.manifest import MANIFEST_NAME, read_manifest
 
 LATEST = "latest"
-VERSION_NAME = re.compile(r"v([1-9][0-9]*)")
+_VERSION_NAME = re.compile(r"v([1-9][0-9]*)")
 
 
 def version_folders(folder: Path) -> dict[int, Path]:
     """Every `vN` in the folder, oldest first."""
-    matches = (VERSION_NAME.fullmatch(entry.name) for entry in folder.glob("v*"))
+    matches = (_VERSION_NAME.fullmatch(entry.name) for entry in folder.glob("v*"))
     return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
 
@@ -43,6 +43,13 @@ def find_version(folder: str | os.PathLike[str], version: int | None = None) -> 
     if version not in versions:
         raise DataError(f"{folder} has no version {version!r}; it has {', '.join(map(str, versions)) or 'none'}")
     return versions[version].resolve()
+
+
+def intended_latest(folder: Path) -> Path:
+    """As `find_version`, but a damaged version is not passed over for an older one."""
+    if (folder / LATEST).is_symlink() and (folder / LATEST).is_dir():
+        return (folder / LATEST).resolve()
+    return next(reversed(version_folders(folder).values()), None) or find_version(folder)
 
 
 def version_before(version_folder: Path) -> Path | None:

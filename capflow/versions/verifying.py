@@ -1,10 +1,15 @@
 """Checking a version's files against its manifest."""
 
+import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from capflow.errors import DataError
 from capflow.files import sha256_of
 from capflow.findings import Finding, error
+from capflow.versions.folder import version_folders
 from capflow.versions.manifest import FileRecord, read_manifest
 
 _REMEDY = "restore it from a copy, or run `capflow build` to publish a whole version"
@@ -17,11 +22,36 @@ def verify_version(version_folder: Path) -> list[Finding]:
         return [fault for fault in faults if fault]
 
 
+@contextmanager
+def naming_damage(*versions: Path) -> Iterator[None]:
+    """A damaged file can make its reader fail in any way. Digests are slow, so only a failure has them checked."""
+    try:
+        yield
+    except Exception:
+        if faults := [fault for version in dict.fromkeys(versions) for fault in verify_version(version)]:
+            raise DataError(faults) from None
+        raise
+
+
+def carried_file(version_folder: Path, name: str) -> Path:
+    """A file to carry over. Damage to it would pass into every later version, so it is checked."""
+    wanted = read_manifest(version_folder).files[name].sha256
+    # An older version may have the very same file, undamaged.
+    for path in (folder / name for folder in [version_folder, *version_folders(version_folder.parent).values()]):
+        if path.is_file() and sha256_of(path) == wanted:
+            return path
+    message = "it is damaged, so nothing can be carried over; restore it from a copy, or pass --fresh"
+    raise DataError(error("damaged-file", message, file=version_folder / name))
+
+
 def _fault(path: Path, record: FileRecord) -> Finding | None:
     if not path.is_file():
         return error("missing-file", f"the file is gone; {_REMEDY}", file=path)
     if (size := path.stat().st_size) != record.size:
         return error("damaged-file", f"it has {size:,} bytes in place of {record.size:,}; {_REMEDY}", file=path)
     if sha256_of(path) != record.sha256:
+        # A build trusts a file whose size and time are as it left them, and a failing disk changes neither.
+        with suppress(OSError):
+            os.utime(path)
         return error("damaged-file", f"its contents differ from those published; {_REMEDY}", file=path)
     return None

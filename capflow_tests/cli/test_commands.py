@@ -5,12 +5,15 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import capflow
+from capflow.cli.options import changed_settings, with_own_pictures
 from capflow.config.file import save_settings
+from capflow.config.settings import Settings
 from capflow.pipeline.read_ahead import reading_ahead
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_manifest
@@ -78,6 +81,7 @@ def test_pictures_with_their_captions_beside_them_build_with_progress_on_a_termi
         ("build c.json -o new --vocab 500", "use bpe:N"),
         ("build c.json -o new --max-length 100000", "from 1 to 4096"),
         ("build c.json -o new --split-list c.json", "names no split"),
+        ("build c.json -o new --encoding klingon", "unknown encoding"),
         ("status photos", "has no capflow.toml"),
         ("clean photos --keep 0", "--keep"),
     ],
@@ -165,3 +169,55 @@ def test_a_large_file_read_ahead_gives_what_the_stage_itself_reads(tmp_path):
         assert len(read_ahead.take(Workspace(plain)).table.images) == 40
     with reading_ahead(Workspace(plain)) as read_ahead:
         assert read_ahead.take(Workspace(tmp_path / "early")) is None
+
+
+@pytest.mark.parametrize(
+    ("given", "folder", "saved"),
+    [
+        ("current/0.png", "data", "../current/0.png"),
+        ("current/0.png", "current/data", "../0.png"),
+        ("inner/../0.png", "data", "../photos/0.png"),
+        ("{here}/inner/../0.png", "data", "{here}/photos/0.png"),
+    ],
+)
+def test_a_saved_path_keeps_the_links_that_people_repoint(tmp_path, given, folder, saved):
+    (tmp_path / "photos/inner").mkdir()
+    (tmp_path / "current").symlink_to("photos")
+    (tmp_path / "inner").symlink_to("photos/inner")
+    changes = changed_settings({"captions": [given.format(here=tmp_path)]}, Path(folder))
+    assert changes == {"captions": [saved.format(here=tmp_path)]}
+
+
+@pytest.mark.parametrize(("saved", "images"), [(["old"], ["photos"]), ([], ["photos"]), (["resized"], None)])
+def test_a_new_folder_of_captions_brings_its_own_pictures(saved, images):
+    changes = with_own_pictures({"captions": ["photos"]}, Path(), Settings(captions=["old"], images=saved))
+    assert changes.get("images") == images
+
+
+def test_check_carries_splits_over_as_a_build_does(data, tmp_path):
+    build(data, split="train=30,val=5,test=5")
+    write_json(tmp_path / "c.json", records(range(41)))
+    assert run_capflow("check", data).stdout == "41 images, 82 captions: no faults\n"
+
+
+def test_verify_does_not_pass_over_a_half_copied_version(data):
+    build(data, max_length=5)
+    (data / "latest").unlink()
+    (data / "v2/labels.h5").unlink()
+    assert "v2/labels.h5: error missing-file" in run_capflow("verify", data, status=1).stdout
+
+
+def test_a_path_that_dagster_cannot_use_builds_with_dagster_home_and_without_telemetry(tmp_path):
+    assert "set DAGSTER_HOME" in run_capflow("build", "c.json", "-o", "my%20data", status=2).stderr
+    (home := tmp_path / "home").mkdir()
+    plain = {name: value for name, value in os.environ.items() if name != "DAGSTER_DISABLE_TELEMETRY"}
+    options = {"env": plain | {"DAGSTER_HOME": str(home)}}
+    failed = run_capflow("build", "my%20data", "--images", "photos", "--images", ".", status=2, **options).stderr
+    assert "flags stay saved in my%20data/capflow.toml" in failed
+    done = run_capflow("build", "my%20data", "--images", "none", **options)
+    assert done.stdout.startswith("my_20data v1 published") and "Welcome" not in failed + done.stderr
+    assert not (home / ".telemetry").exists()
+
+
+def test_the_ui_refuses_a_path_that_its_list_of_datasets_would_cut(data):
+    assert "has ':' in it" in run_capflow("ui", data.rename("at 12:00"), status=2).stderr

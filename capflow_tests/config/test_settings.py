@@ -102,3 +102,9 @@ def test_fractions_account_for_every_image(weights, total):
     sizes = Shares.parse(str(Shares(shares, {}, None))).sizes(total)
     assert sum(sizes.values()) == total
     assert all(abs(sizes[name] - share * total) < 1 for name, share in shares.items())
+
+
+def test_the_default_name_keeps_accented_letters_and_the_format_may_be_quoted(tmp_path):
+    (folder := tmp_path / "données 2024").mkdir()
+    (folder / "capflow.toml").write_text('format = "1"\ncaptions = "c.json"')
+    assert load_settings(folder).name == "donnees_2024"

@@ -12,7 +12,7 @@ from capflow.pipeline.running import run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_findings, read_manifest
 from capflow_tests.building import build, run_stages
-from capflow_tests.scenes import records, splits_of, write_json
+from capflow_tests.scenes import records, splits_of, write_json, write_pictures
 
 OTTERS = [{"file_path": f"{n}.png", "captions": ["Otters juggle quickly."] * 2} for n in range(40, 60)]
 
@@ -145,3 +145,38 @@ def test_annotations_are_tied_by_name_where_the_ids_differ(folder, tmp_path):
         "../captions.json",
         str(tmp_path / "instances.json"),
     }
+
+
+def test_splits_stay_when_each_source_gets_or_loses_its_own_pictures(tmp_path):
+    captions, roots = [], []
+    for split, numbers in [("train", range(30)), ("val", range(30, 40))]:
+        captions.append(f"{split}={write_json(tmp_path / f'{split}.json', records(numbers))}")
+        roots.append(f"{split}={write_pictures(tmp_path / split, numbers)}")
+    folder = build(tmp_path / "data", captions=captions, split="train=0.5,test=0.5", image_size=8)
+    expected = splits_of(capflow.open(folder))
+    assert splits_of(capflow.open(build(folder, images=roots))) == expected
+    assert splits_of(capflow.open(build(folder, fresh=True))) != expected
+    expected = splits_of(capflow.open(folder))
+    assert splits_of(capflow.open(build(folder, images=None))) == expected
+
+
+def test_an_imported_vocabulary_that_moves_keeps_its_appended_ids(folder, tmp_path):
+    new = write_json(tmp_path / "new.json", records(range(20)) + OTTERS)
+    other = build(tmp_path / "b", captions=[new], vocab_from=folder, extend_vocab=True)
+    extended = capflow.open(other).vocab.fingerprint
+    write_json(new, records(range(20)))
+    assert capflow.open(build(other, vocab_from=folder.rename(tmp_path / "moved"))).vocab.fingerprint == extended
+
+
+def test_annotations_are_tied_by_path_where_file_names_repeat(tmp_path):
+    paths = ["clip1/0.png", "clip2/0.png", "clip3/0.png"]
+    captions = [{"image_id": n, "file_path": path, "caption": "A frame."} for n, path in enumerate(paths)]
+    images = [{"id": 0, "file_name": paths[2]}, {"id": 2, "file_name": paths[1]}]
+    boxes = [{"id": 1, "image_id": 0, "category_id": 1, "bbox": [0, 0, 5, 5], "area": 25}]
+    instances = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "spot"}]}
+    folder = build(
+        tmp_path / "data",
+        captions=[write_json(tmp_path / "c.json", captions)],
+        annotations=[write_json(tmp_path / "i.json", instances)],
+    )
+    assert capflow.open(folder).images["instances_count"].tolist() == [0, 0, 1]

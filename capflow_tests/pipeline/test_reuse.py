@@ -101,6 +101,18 @@ def test_a_file_damaged_through_its_hard_link_is_built_again(folder):
     assert capflow.open(folder).version == 2 and verify_version(folder / "v2") == []
 
 
+@pytest.mark.parametrize("name", ["labels.h5", "pictures/*.h5"])
+def test_damage_that_keeps_size_and_time_is_mended_once_verify_has_seen_it(folder, name):
+    damaged = next((folder / "v1").glob(name))
+    before = damaged.stat()
+    damaged.chmod(0o644)
+    damaged.write_bytes(damaged.read_bytes()[:-4] + b"junk")
+    os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert verify_version(folder / "v1")
+    run_stages(folder)
+    assert verify_version(folder / "latest") == []
+
+
 def test_a_damaged_history_is_never_carried_on(folder, source):
     history = folder / "v1/assignments.arrow"
     history.chmod(0o644)
@@ -129,3 +141,23 @@ def test_a_dataset_among_its_own_pictures_does_not_disturb_itself(tmp_path):
     assert Workspace(photos / "data").stale() == {}
     (photos / "3.txt").write_text("Something else entirely.")
     assert "captions" in run_stages(photos / "data")
+
+
+def test_captions_in_a_linked_folder_or_one_named_like_a_version_are_watched(tmp_path):
+    (root := tmp_path / "all").mkdir()
+    (root / "linked").symlink_to(write_pictures(tmp_path / "elsewhere", [1]))
+    (root / "linked/loop").symlink_to(root)
+    write_pictures(root / "v1", [1])
+    notes = [root / "linked/1.txt", root / "v1/1.txt"]
+    for note in notes:
+        note.write_text(caption_of(1))
+    build(root, captions=["."])
+    for note in notes:
+        assert Workspace(root).stale() == {}
+        note.write_text("Something else entirely.")
+        assert "captions" in run_stages(root)
+
+
+def test_every_map_file_gets_a_stage_of_its_own(folder):
+    save_settings(folder, {"maps": ["train.txt", "map_train.txt"]})
+    assert sum(stage.kind == "map" for stage in Workspace(folder).stages.values()) == 2

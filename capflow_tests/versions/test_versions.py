@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import capflow
+from capflow.exports.report.page import write_report
 from capflow.pipeline.cleaning import clean_dataset
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.diff import Change, compare_versions
@@ -72,3 +73,22 @@ def test_a_newer_format_is_refused_by_readers_and_writers(folder):
     for use in (capflow.open, build, lambda folder: clean_dataset(folder, 1)):
         with pytest.raises(capflow.DataError, match="format 99, from a newer capflow"):
             use(folder)
+
+
+@pytest.mark.parametrize("name", ["captions.arrow", "vocab.json"])
+def test_a_damaged_version_is_named_and_does_not_hold_up_the_next(folder, tmp_path, name):
+    damaged = folder / "v1" / name
+    damaged.chmod(0o644)
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    build(folder, fresh=True)
+    assert capflow.open(folder).version == 2 and Workspace(folder).stale() == {}
+    with pytest.raises(capflow.DataError, match=f"v1/{name}: error damaged-file"):
+        compare_versions(folder / "v1", folder / "v2")
+    with pytest.raises(capflow.DataError, match=f"v1/{name}: error damaged-file"):
+        write_report(folder / "v1", tmp_path / "report.html")
+
+
+def test_clean_writes_nothing_into_a_version(folder):
+    with pytest.raises(capflow.UsageError, match="is one version"):
+        clean_dataset(folder / "latest", keep=1)
+    assert not (folder / "v1/.capflow").exists()

@@ -15,8 +15,7 @@ from capflow.captions.tokens import Tokens, offsets_of, run_positions
 from capflow.findings import group_by_code
 from capflow.images.store import PictureStore
 from capflow.splits.leaks import spanning_groups
-from capflow.versions.diff import compare_versions
-from capflow.versions.folder import version_before
+from capflow.versions.diff import compare_with_earlier
 from capflow.versions.manifest import read_findings, read_manifest
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.labels import encode_whole
@@ -38,7 +37,7 @@ def report_content(version: Path) -> Content:
     manifest, table = read_manifest(version), CaptionTable.load(version)
     lengths = read_table(version / "lengths.arrow")
     cards = _Cards(version, table)
-    before = version_before(version)
+    changes = compare_with_earlier(version)
     return {
         "name": manifest.name,
         "version": manifest.version,
@@ -53,7 +52,7 @@ def report_content(version: Path) -> Content:
             for group in group_by_code(read_findings(version))
         ],
         "leaks": _leaks(table, cards),
-        "diff": before and {"since": before.name, "lines": [*map(_short, compare_versions(before, version).lines())]},
+        "diff": changes and {"since": f"v{changes.old}", "lines": [*map(_short, changes.lines())]},
         "gallery": _gallery(table, cards),
     }
 

@@ -113,7 +113,7 @@ function leaks(found) {
 }
 
 function changes(diff) {
-  if (!diff) return section("changes", "Changes", remark("There is no earlier version."));
+  if (!diff) return section("changes", "Changes", remark("There is no earlier version to compare with."));
   return section("changes", `Changes since ${diff.since}`, element("pre", {}, diff.lines.join("\n")));
 }
 

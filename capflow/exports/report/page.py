@@ -9,12 +9,15 @@ import msgspec
 
 from capflow.exports.report.content import report_content
 from capflow.files import replacing
+from capflow.versions.verifying import naming_damage
 
 
 def write_report(version: Path, path: Path) -> None:
     style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    with naming_damage(version):
+        shown = report_content(version)
     # With no `<` in it, the JSON can neither end its element nor open a comment.
-    content = msgspec.json.encode(report_content(version)).decode().replace("<", "\\u003c")
+    content = msgspec.json.encode(shown).decode().replace("<", "\\u003c")
     policy = f"default-src 'none'; img-src data:; style-src {_allowed(style)}; script-src {_allowed(script)}"
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

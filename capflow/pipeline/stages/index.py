@@ -40,25 +40,41 @@ def coco_index(job: Job) -> Outcome:
 
 
 def _counterparts(images: pa.Table, coco: COCO) -> list[int]:
-    """Each image's position among the annotated ones, or -1: by id where the names agree, else by a unique name."""
+    """Each image's position among the annotated ones, or -1.
+
+    By a unique path, else by id where the file names agree, else by a unique file name.
+    """
     records = coco.loadImgs(coco.columns.image_ids.tolist())
-    names = [_name(record.get("file_name")) for record in records]
+    paths = [_path(record.get("file_name")) for record in records]
+    ours = images["file_path"].to_pylist()
     by_id = {str(record["id"]): position for position, record in enumerate(records)}
-    ours = [_name(path) for path in images["file_path"].to_pylist()]
-    uses = Counter(names) + Counter(ours)
-    by_name = {name: position for position, name in enumerate(names) if name and uses[name] == 2}
+    by_path = _unique_pairs(ours, paths)
+    by_name = _unique_pairs([*map(_name, ours)], [*map(_name, paths)])
+    taken = set(by_path.values())
 
-    def counterpart(image_id: object, name: str | None) -> int:
-        position = by_id.get(str(image_id))
-        if position is not None and (not name or names[position] in (None, name)):
+    def counterpart(image_id: object, path: str | None) -> int:
+        if path in by_path:
+            return by_path[path]
+        position, name = by_id.get(str(image_id)), _name(path)
+        if position is not None and position not in taken and (not name or _name(paths[position]) in (None, name)):
             return position
-        return by_name.get(name or "", -1)
+        return by_name.get(name, -1)
 
-    return [counterpart(image_id, name) for image_id, name in zip(images["id"].to_pylist(), ours, strict=True)]
+    return list(map(counterpart, images["id"].to_pylist(), ours))
 
 
-def _name(path: object) -> str | None:
-    return path.replace("\\", "/").rpartition("/")[2] if isinstance(path, str) else None
+def _unique_pairs(ours: list[str | None], theirs: list[str | None]) -> dict[str | None, int]:
+    """The positions among `theirs` of the texts that each side has once."""
+    here, there = Counter(ours), Counter(theirs)
+    return {text: position for position, text in enumerate(theirs) if text and here[text] == there[text] == 1}
+
+
+def _path(path: object) -> str | None:
+    return path.replace("\\", "/").removeprefix("./") if isinstance(path, str) else None
+
+
+def _name(path: str | None) -> str | None:
+    return path and path.rpartition("/")[2]
 
 
 def _mismatches(kind: str, ours: list[Any], theirs: list[Any], found: list[int]) -> list[Finding]:

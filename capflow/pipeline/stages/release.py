@@ -9,8 +9,8 @@ import msgspec
 from capflow.files import sha256_of
 from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stamps import Stamp, read_stage_findings
-from capflow.versions.diff import compare_versions
-from capflow.versions.folder import LATEST, version_before
+from capflow.versions.diff import compare_with_earlier
+from capflow.versions.folder import LATEST
 from capflow.versions.manifest import MANIFEST_NAME, Counts, FileRecord, Manifest, Pins, read_manifest
 from capflow.versions.publishing import publish
 
@@ -73,11 +73,10 @@ def release(job: Job) -> Outcome:
         },
         watched=[f"{LATEST}/{name}" for name in (MANIFEST_NAME, *published.files)],
     )
-    if before := version_before(version):
-        changes = compare_versions(before, version)
-        outcome.facts[f"changes since {before.name}"] = [{"change": line} for line in changes.lines()]
+    if changes := compare_with_earlier(version):
+        outcome.facts[f"changes since v{changes.old}"] = [{"change": line} for line in changes.lines()]
         if version != workspace.latest:
-            outcome.notes.append(f"since {before.name}: {changes.headline()}")
+            outcome.notes.append(f"since v{changes.old}: {changes.headline()}")
     return outcome
 
 

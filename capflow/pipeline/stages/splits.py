@@ -7,9 +7,9 @@ from capflow.captions.table import CaptionTable, read_table, write_table
 from capflow.files import link_or_copy
 from capflow.findings import Finding, error
 from capflow.images.store import PictureStore
-from capflow.pipeline.examining import with_pictures
+from capflow.pipeline.examining import carried_splits, with_pictures
 from capflow.pipeline.job import Job, Outcome
-from capflow.splits.assignment import assign_splits, supplies_every_split
+from capflow.splits.assignment import assign_splits
 
 
 def assignment(job: Job) -> Outcome:
@@ -19,7 +19,7 @@ def assignment(job: Job) -> Outcome:
         index = PictureStore(job.output_of("images")).index
         table = CaptionTable(with_pictures(table.images, index), table.captions, table.tokens)
         table = table.select(np.asarray(index["ok"]))
-    history, replace, notes = _carried(job, table.images)
+    history, replace = carried_splits(table.images, job.settings, job.workspace.previous)
     assigned = assign_splits(table.images, job.settings, history=history, replace_supplied=replace)
     images = table.images.drop_columns([name for name in ["sha256"] if name in table.images.column_names])
     images = images.set_column(images.column_names.index("split"), "split", assigned.splits)
@@ -38,8 +38,12 @@ def assignment(job: Job) -> Outcome:
 
     sizes = table.images.group_by(["partition", "split"]).aggregate([([], "count_all")])
     sizes = sizes.sort_by([("partition", "ascending"), ("split", "ascending")])
+    notes = []
     if history is not None:
         notes.append("splits: " + ", ".join(f"{count:,} {how}" for how, count in assigned.origins.items() if count))
+    elif job.workspace.latest:
+        cause = "the split settings changed" if job.workspace.previous else "--fresh was given"
+        notes.append(f"splits: assigned anew, as {cause}")
     return Outcome(
         {
             "dagster/row_count": len(table.images),
@@ -54,22 +58,6 @@ def assignment(job: Job) -> Outcome:
         notes=notes,
         digests=digests,
     )
-
-
-def _carried(job: Job, images: pa.Table) -> tuple[pa.Table | None, bool, list[str]]:
-    """The assignments to carry over, whether the split setting replaces supplied splits, and what to tell the user."""
-    settings = job.settings
-    replace = settings.split is not None and supplies_every_split(images)
-    if not job.previous:
-        return None, replace, ["splits: assigned anew (--fresh)"] if job.workspace.latest else []
-    _, manifest = job.previous
-    same_settings = manifest.pins.splits == settings.split_pins()
-    if same_settings and settings.split and manifest.settings.get("split"):
-        # Decided when the setting was made: splits that a source begins to supply later are news, and win.
-        replace = manifest.pins.supplied_splits_replaced
-    if same_settings and replace == manifest.pins.supplied_splits_replaced:
-        return read_table(job.carried_file("assignments.arrow")), replace, []
-    return None, replace, ["splits: assigned anew, as the split settings changed"]
 
 
 def splits(job: Job) -> Outcome:

@@ -9,6 +9,8 @@ from capflow.config.values import VocabSpec
 from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
 from capflow.pipeline.job import Job, Outcome
+from capflow.versions.manifest import Pins
+from capflow.versions.verifying import carried_file
 from capflow.vocab.labels import encode_labels
 from capflow.vocab.learning import extend_vocabulary, learn_vocabulary
 from capflow.vocab.storage import load_vocabulary, save_vocabulary
@@ -32,7 +34,7 @@ def vocab(job: Job) -> Outcome:
         job.run.learned[vocabulary.fingerprint] = vocabulary
         outcome.facts["origin"] = f"learned from {len(teaching):,} captions ({settings.learn_from})"
         if job.workspace.latest:
-            cause = "the settings changed" if job.previous else "--fresh was given"
+            cause = "the settings changed" if job.workspace.previous else "--fresh was given"
             outcome.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
     elif len(teaching):
         if settings.extend_vocab:
@@ -61,13 +63,13 @@ def _teaching_captions(job: Job) -> Tokens:
 
 
 def _carried(job: Job, outcome: Outcome) -> Vocabulary | None:
-    if not job.previous:
+    if not job.workspace.previous:
         return None
-    settings, pins = job.settings, job.previous[1].pins
-    resplit = pins.supplied_splits_replaced != job.workspace.built("assignment").facts["supplied splits replaced"]
-    if pins.vocab != settings.vocab_pins() or (resplit and settings.learn_from == "train" and not settings.vocab_from):
+    version, manifest = job.workspace.previous
+    pins = manifest.pins
+    if not _still_holds(pins, job):
         return None
-    outcome.facts["origin"] = f"carried over from {job.previous[0].name}"
+    outcome.facts["origin"] = f"carried over from {version.name}"
     outcome.notes.append("vocabulary: carried over; every token keeps its id")
     if pins.imported_vocab:
         outcome.facts["imported"] = pins.imported_vocab
@@ -76,7 +78,19 @@ def _carried(job: Job, outcome: Outcome) -> Vocabulary | None:
             message = "it has changed since it was imported, and the old ids are kept; to take the new ones, "
             remedy = "name a copy of it with --vocab-from, or pass --fresh"
             outcome.findings.append(warning("imported-vocabulary-changed", message + remedy, file=source))
-    return load_vocabulary(job.carried_file("vocab.json"))
+    return load_vocabulary(carried_file(version, "vocab.json"))
+
+
+def _still_holds(pins: Pins, job: Job) -> bool:
+    settings = job.settings
+    if pins.vocab == settings.vocab_pins():
+        resplit = pins.supplied_splits_replaced != job.workspace.built("assignment").facts["supplied splits replaced"]
+        return not (resplit and settings.learn_from == "train" and not settings.vocab_from)
+    # The same vocabulary under a new path, as after a move. Importing it again would lose the appended ids.
+    source = job.stage.inputs.get("vocab_from")
+    if source and pins.imported_vocab and pins.vocab["tokenizer"] == settings.tokenizer:
+        return load_vocabulary(source).fingerprint == pins.imported_vocab
+    return False
 
 
 def _imported(job: Job, outcome: Outcome) -> Vocabulary | None:
