@@ -1,25 +1,22 @@
 """`capflow build` and `capflow status`."""
 
 import os
-import sys
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from capflow.cli import options
+from capflow.cli.running import run_under_dagster
 from capflow.cli.summary import print_summary
-from capflow.cli.terminal import ShowProgress, progress_line, say, say_json
-from capflow.config.file import CONFIG_NAME, load_settings, save_settings, settings_with
-from capflow.errors import CapflowError, UsageError
+from capflow.cli.terminal import say, say_json
+from capflow.config.file import CONFIG_NAME, load_settings, settings_with
+from capflow.errors import UsageError
 from capflow.pipeline.job import RunOptions
 from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.read_ahead import reading_ahead
-from capflow.pipeline.running import Listener, StageResult
-from capflow.pipeline.workspace import Workspace, locked
+from capflow.pipeline.running import StageResult
+from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import LATEST, latest_version
 
 
@@ -80,7 +77,8 @@ def build(
     settings = settings_with(folder, changes)
     results: dict[str, StageResult] = {}
     if fresh or settings != saved or Workspace(folder, settings).stale():
-        results = _run(folder, changes, RunOptions(workers, dask, os.urandom(8).hex() if fresh else None))
+        run_options = RunOptions(workers, dask, os.urandom(8).hex() if fresh else None)
+        results = run_under_dagster(folder, changes, run_options, as_json=as_json)
     if not print_summary(folder, results, as_json=as_json):
         raise typer.Exit(1)
 
@@ -122,52 +120,3 @@ def _require_room(folder: Path) -> None:
     taken = [name for name in (LATEST, REPORT_NAME) if (folder / name).exists()]
     if taken and not latest_version(folder):
         raise UsageError(f"{folder} has its own {taken[0]}, which a build would replace; choose another folder")
-
-
-class _Recorder(Listener):
-    def __init__(self, show: ShowProgress) -> None:
-        self.results: dict[str, StageResult] = {}
-        self.faults: list[BaseException] = []
-        self._show = show
-
-    def progressed(self, stage: str, done: int, total: int | None) -> None:
-        self._show(stage, done, total)
-
-    def finished(self, stage: str, result: StageResult) -> None:
-        self.results[stage] = result
-
-    def failed(self, stage: str, fault: BaseException) -> None:
-        self.faults.append(fault)
-
-
-def _run(folder: Path, changes: dict[str, Any], run_options: RunOptions) -> dict[str, StageResult]:
-    waiting = partial(print, f"Waiting for another build of {folder}.", file=sys.stderr)
-    with progress_line() as show:
-        show("starting Dagster", 0, None)
-        recorder = _Recorder(show)
-        if changes.get("schedule"):
-            from capflow.orchestration.triggers import check_schedule
-
-            check_schedule(settings_with(folder, changes))
-        with locked(folder, on_wait=waiting):
-            settings = save_settings(folder, changes)
-            with reading_ahead(Workspace(folder, settings)) as read_ahead:
-                from capflow.orchestration.launching import run_build
-
-                succeeded = run_build(folder, replace(run_options, read_ahead=read_ahead), recorder)
-    for fault in recorder.faults:
-        if not isinstance(fault, Exception):
-            raise KeyboardInterrupt
-        if not isinstance(fault, CapflowError):
-            raise fault
-    if recorder.faults:
-        latest = latest_version(folder)
-        state = f"{latest.name} is the latest version." if latest else "No version is published."
-        if changes.keys() - {"captions"}:
-            state += f" The flags stay saved in {folder / CONFIG_NAME}; to undo one, give it again or edit that file."
-        misused = all(isinstance(fault, UsageError) for fault in recorder.faults)
-        message = "\n".join([*map(str, recorder.faults), f"The build stopped. {state}"])
-        raise UsageError(message) if misused else CapflowError(message)
-    if not succeeded:
-        raise CapflowError(f"Dagster stopped the run; `capflow ui {folder}` shows its log")
-    return recorder.results

@@ -13,6 +13,7 @@ from capflow.coco.building import index_file, index_text
 from capflow.coco.container import SUFFIX, Container
 from capflow.coco.documents import Record, document, encode_records
 from capflow.coco.faults import find_faults
+from capflow.coco.ids import Id
 from capflow.coco.index import Index
 from capflow.coco.kinds import kind_of
 from capflow.coco.renumbering import Part
@@ -57,6 +58,14 @@ def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split:
     indexes = {kind: Index(Container.at(out / f"{kind}{SUFFIX}")) for kind in sorted(by_kind)}
     counts = {kind: {name: len(index.sections[name]) for name in SECTIONS} for kind, index in indexes.items()}
     return Flattened(counts, findings)
+
+
+def write_renumbered(folder: Path, kind: str, image_ids: dict[Id, Id], out: Path) -> None:
+    """Write a kind's index again into `out`, with some image ids replaced."""
+    source = folder / f"{kind}{SUFFIX}"
+    out.mkdir(exist_ok=True)
+    with (out / source.name).open("wb") as file:
+        index_text(document(_merged([Part(source, Index(Container.at(source)), "", image_ids)])), file)
 
 
 def flattened_kinds(folder: Path) -> list[str]:

@@ -72,10 +72,7 @@ class PublishedContents(Contents):
         columns |= {name: images[name] for name in ("caption_count", "source_id", "root")}
         if self.store:
             columns["duplicate_group"] = images["duplicate_group"]
-        for kind in self._annotations:
-            columns |= {
-                name: images[name] for name in (f"{kind}_image_id", f"{kind}_count") if name in images.column_names
-            }
+        columns |= {f"{kind}_count": images[f"{kind}_count"] for kind in self._annotations}
         for name in images.column_names:
             if name.startswith(FIELD_PREFIX):
                 plain = name.removeprefix(FIELD_PREFIX)

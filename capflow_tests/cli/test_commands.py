@@ -46,8 +46,9 @@ def test_a_build_saves_its_settings_and_bad_input_keeps_the_last_version(tmp_pat
 
     write_json(tmp_path / "c.json", [*records(range(40)), {"file_path": "40.png", "captions": ["..."]}])
     assert "../../c.json changed" in run_capflow("status", "out/data").stdout
-    failed = run_capflow("build", "out/data", status=1).stderr
-    assert all(part in failed for part in ("c.json", "empty-caption", "40.png", "v1 is the latest version"))
+    failed = run_capflow("build", "out/data", "--json", status=1)
+    assert json.loads(failed.stdout)["findings"][0]["code"] == "empty-caption"
+    assert all(part in failed.stderr for part in ("c.json", "empty-caption", "40.png", "v1 is the latest version"))
 
     summary = report_of("build", "out/data", "--skip-bad", "--max-length", 5)
     assert (summary["version"], summary["counts"]["dropped_images"], summary["counts"]["cut_captions"]) == (2, 1, 80)

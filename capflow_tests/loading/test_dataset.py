@@ -43,14 +43,14 @@ def test_string_ids_and_fields_of_the_source(tmp_path):
     assert dataset.images.studio[1] == "Studio 1"
 
 
-def test_large_ids_in_a_column_with_gaps_are_not_rounded(tmp_path):
+def test_annotations_answer_to_the_datasets_ids(tmp_path):
     boxes = {
         "images": [{"id": 2**60 + 1, "file_name": "a/3.png"}],
         "annotations": [{"id": 1, "image_id": 2**60 + 1, "bbox": [0, 0, 2, 2]}],
     }
     (tmp_path / "boxes.json").write_text(json.dumps(boxes))
     dataset = capflow.open(build_album(tmp_path, range(5), annotations=["boxes.json"]))
-    found = [dataset.coco("instances").getAnnIds(imgIds=each) for each in dataset.images.instances_image_id]
+    found = [dataset.coco("instances").getAnnIds(imgIds=each) for each in dataset.images.id]
     assert found == [[], [], [], [1], []]
 
 

@@ -139,7 +139,8 @@ def test_annotations_are_tied_by_name_where_the_ids_differ(folder, tmp_path):
     instances = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "spot"}]}
     build(folder, annotations=[write_json(tmp_path / "instances.json", instances)])
     frame = capflow.open(folder).images.set_index("file_path")
-    assert frame.loc["5.png", ["instances_image_id", "instances_count"]].tolist() == [105, 3]
+    coco, (ours, count) = capflow.open(folder).coco("instances"), frame.loc["5.png", ["id", "instances_count"]]
+    assert (count, coco.getAnnIds(imgIds=ours), coco.imgs[ours]["source_id"]) == (3, [0, 1, 2], 105)
     assert "annotation-ids-differ" in codes(folder)
     assert json.loads((folder / "latest/manifest.json").read_text())["inputs"].keys() == {
         "../captions.json",
@@ -180,3 +181,15 @@ def test_annotations_are_tied_by_path_where_file_names_repeat(tmp_path):
         annotations=[write_json(tmp_path / "i.json", instances)],
     )
     assert capflow.open(folder).images["instances_count"].tolist() == [0, 0, 1]
+
+
+def test_an_id_never_finds_the_annotations_of_another_picture(tmp_path):
+    captions = [
+        {"image_id": n, "file_name": name, "caption": "A cat."} for n, name in enumerate(["a.png", "b.png", "c.png"])
+    ]
+    images = [{"id": n, "file_name": name} for n, name in enumerate(["b.png", "a.png", "z.png"])]
+    boxes = [{"id": 10 + n, "image_id": n, "bbox": [0, 0, 1, 1]} for n in range(3)]
+    annotations = write_json(tmp_path / "boxes.json", {"images": images, "annotations": boxes})
+    folder = build(tmp_path / "data", captions=[write_json(tmp_path / "c.json", captions)], annotations=[annotations])
+    coco = capflow.open(folder).coco("instances")
+    assert [coco.getAnnIds(imgIds=[n]) for n in range(3)] == [[11], [10], []] and len(coco.anns) == 3
