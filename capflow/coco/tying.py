@@ -79,7 +79,7 @@ def _unique_pairs(ours: Sequence[str | None], theirs: Sequence[str | None]) -> l
     """Where each of our texts is among theirs, if both sides have it just once; else -1."""
     here, there = Counter(ours), Counter(theirs)
     positions = {text: position for position, text in enumerate(theirs) if text and here[text] == there[text] == 1}
-    return [positions.get(text, -1) for text in ours]
+    return [positions.get(text or "", -1) for text in ours]
 
 
 def _path(path: object) -> str | None:
