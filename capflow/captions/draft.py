@@ -139,6 +139,11 @@ def entry_table(
     paths: Sequence[Any], ids: Sequence[Any], splits: Sequence[Any], others: Mapping[str, Sequence[Any]]
 ) -> pa.Table:
     """Values of any type as columns. `malformed` marks a path, id or split that was there but of no use."""
+    others = dict(others)
+    for name in [name for name in others if name.strip().casefold() == "split"]:
+        splits = [
+            other if split in (None, "") else split for split, other in zip(splits, others.pop(name), strict=True)
+        ]
     named = {"file_path": name_array(paths), "id": id_array(ids), "split": name_array(splits)}
     malformed = np.zeros(len(paths), np.bool_)
     for column, values in zip(named.values(), (paths, ids, splits), strict=True):

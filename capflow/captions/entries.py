@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 
 from capflow.captions.arrays import in_one_piece, is_given, text_scalar, to_arrow, to_numpy
 from capflow.captions.draft import Draft, Place, joined_entries, name_of
+from capflow.captions.forms.naming import PICTURE_NAME
 from capflow.captions.limits import MAX_NAME_BYTES
 from capflow.captions.tokens import offsets_of
 from capflow.findings import Finding, Severity
 
 MALFORMED = "has a file name, id or split that is neither text nor a whole number; correct it"
+# An extension, an address, or one word of letters and digits such as IMG_0042.
+_POSSIBLE_FILE = r"\.\pL\w{0,4}$|://|^\S*(?:\pL\S*\d|\d\S*\pL)\S*$"
+_FOOTER_ROWS = 3
 
 
 class Entries:
@@ -33,6 +37,9 @@ class Entries:
         self.findings: list[Finding] = []
         self._places = [draft.entry_place for draft in drafts]
         self._check_names()
+        for source, draft in enumerate(drafts):
+            if not draft.lists_images_once and not draft.holds_pictures:
+                self._check_stray_rows(self.sources == source)
 
     def __len__(self) -> int:
         return len(self.usable)
@@ -65,6 +72,19 @@ class Entries:
                 rounded = to_numpy(pc.match_substring_regex(names, r"^[1-9](?:[.,][0-9]+)?E\+[0-9]{2}$"))
                 fault = "has a name or id that a spreadsheet rounded; import that column as text and save it again"
                 self.reject(rounded, "bad-record", fault)
+
+    def _check_stray_rows(self, of_source: NDArray[np.bool_]) -> None:
+        """A few names that no file would have, among pictures. Many of them are a way of naming."""
+        named = of_source & self.usable & is_given(self.paths)
+        paths = self.paths.filter(to_arrow(named))
+        is_stray = ~to_numpy(pc.match_substring_regex(paths, _POSSIBLE_FILE))
+        if not 0 < is_stray.sum() <= max(_FOOTER_ROWS, len(paths) // 100):
+            return
+        is_picture = to_numpy(pc.match_substring_regex(paths, f"{PICTURE_NAME.pattern}|://", ignore_case=True))
+        if 3 * is_picture.sum() >= 2 * len(paths):
+            named[named] = is_stray & ~is_picture
+            fault = "is no picture's name, unlike the rest; delete the row if it is a total or a note, correct the name"
+            self.reject(named, "not-a-picture-name", fault)
 
 
 def clean_paths(paths: pa.Array) -> pa.Array:

@@ -9,7 +9,18 @@ from PIL import Image
 from capflow.captions import limits
 from capflow.captions.reading import read_captions
 from capflow.config.values import Source
-from capflow_tests.captions.samples import FORMS, captions_in, coco, codes, delimited, karpathy, parquet, workbook
+from capflow_tests.captions.samples import (
+    CAPTIONS,
+    FORMS,
+    TABLE,
+    captions_in,
+    coco,
+    codes,
+    delimited,
+    karpathy,
+    parquet,
+    workbook,
+)
 
 
 def test_every_fault_is_listed_in_one_run_and_the_rest_is_kept(read):
@@ -205,3 +216,59 @@ def test_one_name_in_two_folders_of_a_table_is_not_merged_silently(read):
 @pytest.mark.parametrize("filler", [b"\n", b","])
 def test_a_small_gzip_of_millions_of_empty_lines_or_cells_is_refused(read, filler):
     assert codes(read(gzip.compress(FORMS["csv"] + filler * 5_000_000))) == ["too-large"]
+
+
+@pytest.mark.parametrize("separator", [b",", b"\n"])
+def test_a_small_gzip_of_millions_of_empty_records_is_refused(read, separator):
+    records = b'{"image": "a.jpg", "caption": "A cat"}' + (separator + b"{}") * 3_000_000
+    (finding,) = read(gzip.compress(b"[%b]" % records if separator == b"," else records)).findings
+    assert (finding.code, "more records" in finding.message) == ("too-large", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('[{"image": "a.jpg", "caption": "A cat", "caption": "A pet"}]', ["repeated-key"]),
+        ('{"image": "a.jpg", "text": "A cat", "text": "A pet"}\n{"image": "b.jpg", "text": "A dog"}', ["repeated-key"]),
+        ('{"a.jpg": {"caption": "A cat", "caption": "A pet"}}', ["repeated-key"]),
+        (
+            '{"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": "A"}], "annotations": []}',
+            ["unparsable"],
+        ),
+        ('[{"image": "a.jpg", "caption": "A cat", "old": {"caption": "A pet"}}]', []),
+        ('{"image": {"0": "a.jpg", "0": "b.jpg"}, "caption": {"0": "A cat", "0": "A dog"}}', ["unparsable"]),
+    ],
+    ids=range(6),
+)
+def test_a_repeated_key_that_hides_captions_is_named(read, text, expected):
+    assert codes(read(text)) == expected
+
+
+@pytest.mark.parametrize("form", [delimited, workbook])
+@pytest.mark.parametrize("footer", ["Total", "Total: 6 captions", "n/a", "6"])
+def test_a_footer_is_not_taken_for_an_image(read, form, footer):
+    reading = read(form([*TABLE, (footer, "Six captions")]))
+    assert [(f.code, f.line) for f in reading.findings] == [("not-a-picture-name", 8)]
+    assert captions_in(reading) == CAPTIONS
+
+
+@pytest.mark.parametrize("names", [["scan.dcm"], ["IMG_0042"], ["https://x.invalid/p"], ["cat", "dog", "cow", "hen"]])
+def test_unusual_names_are_no_footer(read, names):
+    assert read(delimited([*TABLE, *((name, f"A view of {name}") for name in names)])).findings == []
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "is_cut"),
+    [
+        ("notes", "a.jpg,A cat, asleep", True),
+        ("notes", "a.jpg,A cat,asleep,", True),
+        ("", "a.jpg,A cat, asleep", True),
+        ("caption_2", "a.jpg,A cat, asleep", True),
+        ("notes", "a.jpg,A cat,check this", False),
+        ("notes", "a.jpg, A cat, check this", False),
+        ("notes", 'a.jpg,"A cat, asleep", check this', False),
+    ],
+)
+def test_a_comma_that_pushes_a_caption_into_a_blank_column_is_named(read, header, row, is_cut):
+    reading = read(f"image,caption,{header}\n{row}\nb.jpg,A dog,\nc.jpg,A cow,\n")
+    assert [(f.code, f.line) for f in reading.findings] == [("cut-caption", 2)] * is_cut

@@ -254,3 +254,31 @@ def test_karpathy_records_on_lines_keep_their_tokens(read):
         ("empty-caption", 2),
         ("unparsable", 3),
     }
+
+
+def test_a_name_that_a_mapping_repeats_keeps_every_caption(read):
+    reading = read("{" + ", ".join(f"{json.dumps(name)}: {json.dumps(text)}" for name, text in PAIRS) + "}")
+    assert (captions_in(reading), reading.findings) == (CAPTIONS, [])
+
+
+@pytest.mark.parametrize("name", ["Split", "SPLIT"])
+def test_the_split_of_a_json_image_may_be_in_any_case(read, name):
+    document = coco({"a.jpg": ["A cat"], "b.jpg": ["A dog"]})
+    document["images"][0][name], document["images"][1]["split"] = "val", "test"
+    for content, splits in ((document, ["val", "test"]), (karpathy(["a", "cat"], **{name: "val"}), ["val"])):
+        reading = read(content)
+        assert column(reading, "split") == splits
+        assert f"field:{name}" not in reading.table.images.column_names
+
+
+def test_cells_merged_down_count_in_each_of_their_rows(read):
+    rows = [("Holiday",), (), ("image", "caption", "split"), ("a.jpg", "A cat", "val"), (None, "A pet"), ()]
+    rows += [("b.jpg", "A dog"), ("c.jpg",), (None, "A cow")]
+    book, file = openpyxl.load_workbook(io.BytesIO(workbook(rows))), io.BytesIO()
+    for cells in ("A1:C2", "A4:A6", "C4:C7", "B7:B8"):
+        book.active.merge_cells(cells)
+    book.save(file)
+    reading = read(file.getvalue())
+    assert captions_in(reading) == {"a.jpg": ["A cat", "A pet"], "b.jpg": ["A dog"], "c.jpg": ["A dog"]}
+    assert column(reading, "split") == ["val", "val", None]
+    assert [(f.code, f.line) for f in reading.findings] == [("no-image", 9)]

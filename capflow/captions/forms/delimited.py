@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 from capflow.captions.draft import Draft, Place, not_captions
 from capflow.captions.forms.grid import Grid, header_among, rows_of_grid, trimmed
-from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_picture, mostly
+from capflow.captions.forms.naming import PICTURE_NAME, Choice, is_caption_name, is_picture, is_prose, mostly
 from capflow.captions.forms.rows import Rows, read_rows
 from capflow.errors import DataError
 from capflow.findings import Finding, error
@@ -46,7 +47,37 @@ def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
         raise DataError(unread)
     sheet = Grid(_FORMS[separator], grid, numbers, lambda line: Place(path, line, None), widths)
     rows = rows_of_grid(path, sheet, choice, unread)
-    return read_rows(rows, choice)
+    draft = read_rows(rows, choice)
+    if rows.has_header and separator in ",;":
+        draft.findings += _cut_captions(rows, sheet, lines, separator)
+    return draft
+
+
+def _cut_captions(rows: Rows, sheet: Grid, lines: list[str], separator: str) -> list[Finding]:
+    """Rows that reach a last column which others leave blank, and show signs of an unquoted separator in a caption."""
+    *leading, last = rows.columns
+    captions = [at for at, cells in enumerate(leading) if is_caption_name(rows.names[at]) or mostly(is_prose, cells)]
+    if not captions or all(last):
+        return []
+    width_of = dict(zip(sheet.numbers, sheet.widths, strict=True))
+    numbers = [rows.place(row).line or 0 for row in range(len(last))]
+    blank = [width_of[number] for number, cell in zip(numbers, last, strict=True) if not cell]
+    width = max(len(rows.columns), mode(blank))
+    unpadded = re.compile(rf"{separator}[^\s{separator}]")
+
+    def is_cut(row: int) -> bool:
+        line = lines[numbers[row] - 1]
+        halves = [(rows.columns[at][row], rows.columns[at + 1][row]) for at in captions]
+        # Prose has a space after its commas, which the separators of this line lack.
+        runs_on = any(head[-1:].isalnum() and tail and f"{head}{separator} {tail}" in line for head, tail in halves)
+        return width_of[numbers[row]] > width or (runs_on and bool(unpadded.search(line)))
+
+    filled = [row for row, cell in enumerate(last) if cell]
+    cut = list(filter(is_cut, filled))
+    if len(filled) - len(cut) > len(blank):
+        return []
+    message = f"a caption seems cut at a {separator!r}, with its end in the next column; put quotes around the caption"
+    return [rows.place(row).finding("warning", "cut-caption", message) for row in cut]
 
 
 def _is_flickr_line(line: str) -> bool:

@@ -1,5 +1,6 @@
 """Telling the JSON forms apart."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from capflow.captions.forms.json_text import (
     decode_as,
     decode_columns,
     decode_each,
+    decode_members,
+    repeated_keys,
     syntax_finding,
 )
 from capflow.captions.forms.karpathy import NAMING_FIELDS, read_karpathy
@@ -27,11 +30,8 @@ from capflow.findings import Finding, error
 
 _PEEK = 200
 _DETECTION_FIELDS = {"bbox", "segmentation", "keypoints", "segments_info", "category_id"}
-
-
-class _Lists(msgspec.Struct):
-    images: list[msgspec.Raw] | None = None
-    annotations: list[msgspec.Raw] | None = None
+# Any value, with a list cut into its records in the same pass.
+_MEMBER = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | float | bool | None
 
 
 def read_json(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft:
@@ -60,18 +60,29 @@ def _fields(records: Records) -> set[str]:
 
 
 def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -> Draft:
-    lists = decode_as(data, _Lists) or _Lists()
-    image_fields, annotation_fields = _fields(lists.images or []), _fields(lists.annotations or [])
-    if lists.images and _is_karpathy(image_fields) and not choice.captions:
-        return read_karpathy(path, lists.images, tokens_only=tokens_only)
-    if lists.images is not None:
+    members = decode_members(data, _MEMBER)
+    if 2 * sum(bool(PICTURE_NAME.search(name)) for name, _ in members) > len(members):
+        return _read_mapping(path, decode_members(data), choice)
+    _refuse_repeats(path, [(name, value) for name, value in members if type(value) in (list, dict)])
+    lists = {name: value for name, value in members if type(value) is list}
+    images, annotations = lists.get("images"), lists.get("annotations")
+    image_fields, annotation_fields = _fields(images or []), _fields(annotations or [])
+    if images and _is_karpathy(image_fields) and not choice.captions:
+        return read_karpathy(path, images, tokens_only=tokens_only)
+    if images is not None:
         name = _annotation_caption_field(annotation_fields, choice)
-        if name and lists.annotations:
-            return read_coco(path, lists.images, lists.annotations, name)
+        if name and annotations:
+            return read_coco(path, images, annotations, name)
         if not choice.captions and not any(map(is_caption_name, image_fields)):
             _refuse_detections(path, annotation_fields)
-            _refuse_bare_images(path, data, lists.images, annotation_fields)
+            _refuse_bare_images(path, data, images, annotation_fields)
     return _read_record_list(path, data, choice)
+
+
+def _refuse_repeats(path: Path, members: list[tuple[str, Any]]) -> None:
+    if repeated := repeated_keys(members):
+        message = f"the key {shortened(repeated[0])!r} is used twice, so one value hides another; join or rename them"
+        raise DataError(error("unparsable", message, file=path))
 
 
 def _is_karpathy(fields: set[str]) -> bool:
@@ -106,12 +117,10 @@ def _names_captions(fields: Iterable[str], choice: Choice) -> bool:
 
 
 def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
-    """Records at the top or under one key; else columns, one record, or file names mapped to their captions."""
+    """Records at the top or under one key; else columns, or one record."""
     key, records = "", decode_as(data, list[msgspec.Raw])
     if records is None:
         members = decode_as(data, dict[str, msgspec.Raw]) or {}
-        if 2 * sum(map(bool, map(PICTURE_NAME.search, members))) > len(members):
-            return _read_mapping(path, members, choice)
         if table := _as_columns(path, members, choice):
             return read_rows(table, choice)
         lists = {name: decode_as(value, list[msgspec.Raw]) or [] for name, value in members.items()}
@@ -133,15 +142,27 @@ def _read_record_list(path: Path, data: bytes, choice: Choice) -> Draft:
     if not choice.captions and not any(map(is_caption_name, names)):
         _refuse_detections(path, names)
     rows = _rows(path, "JSON records", records, lambda row: Place(path, None, f"{key}[{row}]"))
-    return read_rows(rows, choice)
+    return _read_records(rows, records, choice)
 
 
-def _read_mapping(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Draft:
-    names, values = list(members), decode_each(list(members.values()), Any, None)
-    records = [value if type(value) is dict else {"caption": value} for value in values]
+def _read_mapping(path: Path, members: list[tuple[str, msgspec.Raw]], choice: Choice) -> Draft:
+    names, values = zip(*members, strict=True)
+    records = [value if type(value) is dict else {"caption": value} for value in decode_each(values, Any, None)]
     columns = {**columns_of(path, records, set()), "file_name": names}
     rows = Rows(path, "JSON mapping", list(columns), list(columns.values()), lambda row: Place(path, None, names[row]))
-    return read_rows(rows, choice)
+    return _read_records(rows, values, choice)
+
+
+def _read_records(rows: Rows, records: Records, choice: Choice) -> Draft:
+    """Read `rows`, and name each of the `records` behind them in which one caption field hid another."""
+    draft = read_rows(rows, choice)
+    for name in (name for name in rows.names if _names_captions([name], choice)):
+        uses = re.compile(re.escape(msgspec.json.encode(name))).findall
+        for row, record in enumerate(records):
+            if len(uses(record)) > 1 and name in repeated_keys(decode_members(record)):
+                message = f"this record repeats {shortened(name)!r} and only the last is read; put them in one list"
+                draft.findings.append(rows.place(row).finding("warning", "repeated-key", message))
+    return draft
 
 
 def _as_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Rows | None:
@@ -151,6 +172,8 @@ def _as_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> 
     columns = [decode_as(value, dict[str, Any]) for value in members.values()]
     if not all(column and column.keys() == columns[0].keys() for column in columns):
         return None
+    for column in members.values():
+        _refuse_repeats(path, decode_members(column))
     labels = list(columns[0])
     cells = [[column[label] for label in labels] for column in columns]
     return Rows(path, "JSON columns", list(members), cells, lambda row: Place(path, None, f"row {labels[row]}"))
@@ -180,7 +203,7 @@ def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
         return draft
     rows = _rows(path, "JSON Lines", records, place)
     rows.unread = findings
-    return read_rows(rows, choice)
+    return _read_records(rows, records, choice)
 
 
 def _rows(path: Path, form: str, records: Records, place: Callable[[int], Place]) -> Rows:

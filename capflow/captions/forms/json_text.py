@@ -1,6 +1,7 @@
 """Decoding JSON a batch of records at a time, so that one odd record spoils nothing else."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -17,9 +18,16 @@ from capflow.findings import Finding, error
 Records = Sequence[msgspec.Raw]
 
 
+class _Key:
+    """Equal only to itself, so that a dict keeps every use of a key."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
 @lru_cache(64)
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind)
+    return msgspec.json.Decoder(kind, dec_hook=lambda _, name: _Key(name))
 
 
 def decode_as(data: bytes | msgspec.Raw, kind: Any) -> Any:
@@ -28,6 +36,15 @@ def decode_as(data: bytes | msgspec.Raw, kind: Any) -> Any:
         return _decoder(kind).decode(data)
     except msgspec.ValidationError:
         return None
+
+
+def decode_members(data: bytes | msgspec.Raw, kind: Any = msgspec.Raw) -> list[tuple[str, Any]]:
+    """An object's keys and values, repeated keys included. Nothing, if it is JSON of another shape."""
+    return [(key.name, value) for key, value in (decode_as(data, dict[_Key, kind]) or {}).items()]
+
+
+def repeated_keys(members: Iterable[tuple[str, Any]]) -> list[str]:
+    return [name for name, count in Counter(name for name, _ in members).items() if count > 1]
 
 
 def decode_all(records: Records, kind: Any) -> Any:

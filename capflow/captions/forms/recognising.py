@@ -18,13 +18,12 @@ from capflow.captions.forms.json_file import read_json
 from capflow.captions.forms.naming import Choice
 from capflow.captions.forms.parquet import read_parquet
 from capflow.captions.forms.workbook import read_workbook
-from capflow.captions.limits import check_expansion
+from capflow.captions.limits import check_expansion, check_pieces
 from capflow.errors import DataError
 from capflow.files import decode_text, reading
 from capflow.findings import error
 
 _HEAD = 4096
-_BYTES_PER_PIECE = 16
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:[^\0]*+\0){8}")
 # A comment or code fence may come first, so that it is reported as a fault in the JSON.
 _JSON_START = re.compile(
@@ -78,11 +77,12 @@ def _gunzipped(path: Path, data: bytes) -> bytes:
     """The size is measured first, keeping nothing, so that a refusal costs no memory."""
     try:
         with gzip.open(io.BytesIO(data)) as stream:
-            pieces = 0
+            pieces = records = 0
             while chunk := stream.read(1 << 20):
-                # An empty line or cell is one byte here, and far more once it is read.
                 pieces += chunk.count(b"\n") + chunk.count(b",")
-                check_expansion(path, len(data), max(stream.tell(), _BYTES_PER_PIECE * pieces))
+                records += chunk.count(b"{")
+                check_expansion(path, len(data), stream.tell())
+                check_pieces(path, len(data), pieces, records)
             size = stream.tell()
             stream.seek(0)
             return stream.read(size)

@@ -17,6 +17,7 @@ from capflow.errors import DataError
 from capflow.findings import error, warning
 
 _LAST_ROW = 1 << 20
+_MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
 
 
 def read_workbook(path: Path, choice: Choice) -> Draft:
@@ -60,17 +61,45 @@ def _read_sheets(path: Path, book: Any) -> Iterator[tuple[str, Grid]]:
         # Many writers state a wrong size for the sheet.
         sheet.reset_dimensions()
         grid, numbers = [], []
-        for number, cells in enumerate(sheet.iter_rows(), 1):
+        for number, row in enumerate(_shown_rows(sheet), 1):
             if number > _LAST_ROW:
                 raise not_captions(path, "a workbook with more rows than Excel allows")
-            if row := trimmed(list(map(_as_shown, cells[: MAX_COLUMNS + 1]))):
+            if row:
                 grid.append(row)
                 numbers.append(number)
                 # One stored string can fill any number of cells.
-                expanded += sum(map(len, row))
+                expanded += len(row) + sum(map(len, row))
                 check_expansion(path, stored, expanded)
         # A cell cannot spill into the next, so no row is wider than the table.
         yield sheet.title, Grid("XLSX", grid, numbers, partial(_place, path, sheet.title), [MAX_COLUMNS] * len(grid))
+
+
+def _shown_rows(sheet: Any) -> Iterator[list[str]]:
+    """A cell that is merged downwards counts in each of its rows that has something of its own."""
+    merges = _downward_merges(sheet)
+    reaching: dict[int, tuple[int, str]] = {}  # by column: the last row and the text
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        row = trimmed(list(map(_as_shown, cells[: MAX_COLUMNS + 1])))
+        if row and reaching:
+            reaching = {column: merge for column, merge in reaching.items() if merge[0] >= number}
+            for column, (_, text) in reaching.items():
+                row += [""] * (column + 1 - len(row))
+                row[column] = text
+        for column, last in merges.get(number, ()):
+            if column < len(row) and row[column]:
+                reaching[column] = last, row[column]
+        yield row
+
+
+def _downward_merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row: the column from 0, and the last row. openpyxl tells these only if it holds every cell in memory."""
+    from openpyxl.utils import column_index_from_string
+
+    merges: dict[int, list[tuple[int, int]]] = {}
+    with sheet._get_source() as xml:
+        for letters, first, last in _MERGED_RANGE.findall(xml.read()):
+            merges.setdefault(int(first), []).append((column_index_from_string(letters.decode()) - 1, int(last)))
+    return merges
 
 
 def _place(path: Path, title: str, row: int) -> Place:
