@@ -7,7 +7,7 @@ import msgspec
 
 from capflow.captions.tokenizers import TOKENIZER_VERSION
 from capflow.errors import DataError
-from capflow.files import read_text
+from capflow.files import decode_text, reading
 from capflow.findings import error
 from capflow.vocab.codes import Codes
 from capflow.vocab.vocabulary import Vocabulary
@@ -41,11 +41,26 @@ def save_vocabulary(vocab: Vocabulary, path: Path) -> None:
 
 def load_vocabulary(path: Path, tokenizer: str = "words") -> Vocabulary:
     """Read `vocab.json` or an info JSON. The latter names no tokeniser, so it gets `tokenizer`."""
-    text = read_text(path)
+    text = _text_of(path)
     try:
         return _vocabulary_in(text, tokenizer)
     except DataError as fault:
         raise DataError(error("bad-vocabulary", str(fault), file=path)) from None
+
+
+def _text_of(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        # A label file can hold gigabytes of pictures, so it is told by its first bytes.
+        if file.peek(4).startswith(b"\x89HDF"):
+            message = "this is an HDF5 file where a JSON is expected; give the JSON first and the label file second"
+            raise DataError(error("bad-vocabulary", message, file=path))
+        data = file.read()
+    try:
+        return decode_text(data, path)
+    except DataError:
+        # No option names a vocabulary's encoding, so the usual remedy would mislead.
+        message = "not UTF-8 text; give a dataset's vocab.json or an info JSON, saved as UTF-8"
+        raise DataError(error("bad-vocabulary", message, file=path)) from None
 
 
 def _vocabulary_in(text: str, tokenizer: str) -> Vocabulary:

@@ -3,11 +3,13 @@
 import json
 import pickle
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import capflow
 from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError, UsageError
@@ -151,3 +153,16 @@ def test_a_bad_vocabulary_file_is_named_with_its_fault(tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(DataError, match=rf"bad\.json.*{cause}"):
         load_vocabulary(tmp_path / "bad.json")
+
+
+def test_a_label_file_in_place_of_the_json_is_called_so(tmp_path):
+    h5py.File(tmp_path / "labels.h5", "w").close()
+    (tmp_path / "info.json").write_text('{"ix_to_word": {"1": "a"}, "images": []}')
+    with pytest.raises(DataError, match=r"labels\.h5.*an HDF5 file.*JSON first"):
+        capflow.open_legacy(tmp_path / "labels.h5", tmp_path / "info.json")
+
+
+def test_other_bytes_do_not_suggest_an_option_that_vocabularies_lack(tmp_path):
+    (tmp_path / "infos.pkl").write_bytes(pickle.dumps({}))
+    with pytest.raises(DataError, match="not UTF-8 text; give a dataset's vocab"):
+        load_vocabulary(tmp_path / "infos.pkl")
