@@ -2,13 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from capflow.errors import UsageError
 
 Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
 
-TOKENIZERS = get_args(Tokenizer)
 STANDARD_SPLITS = ("train", "val", "test")
 MAX_LABEL_LENGTH = 4096
 # A split's name becomes a file name and a Dagster partition key.

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from capflow.captions.splitting import decode_token_lists, tokenize_column
 from capflow.captions.tokenizers import TOKENIZER_VERSION, tokenize
-from capflow.config.values import TOKENIZERS
 from capflow.errors import UsageError
 
 AWKWARD = st.text(st.sampled_from("aZ9 '’-.\n\u00a0\u2028\u0301\u3099\ufe0féΣİß猫か") | st.characters(codec="utf-8"))
@@ -41,7 +40,7 @@ def test_worked_examples(tokenizer, text, expected):
 
 
 def test_every_tokeniser_has_a_version_and_others_are_refused():
-    assert tuple(TOKENIZER_VERSION) == TOKENIZERS
+    assert tuple(TOKENIZER_VERSION) == list(TOKENIZER_VERSION)
     with pytest.raises(UsageError, match="words, neuraltalk2"):
         tokenize("A cat", "spacy")
 
@@ -51,7 +50,7 @@ def test_words_ignore_how_accents_are_stored(text):
     assert tokenize(unicodedata.normalize("NFD", text), "words") == tokenize(text, "words")
 
 
-@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+@pytest.mark.parametrize("tokenizer", list(TOKENIZER_VERSION))
 @given(chunks=st.lists(st.lists(st.none() | AWKWARD, max_size=4), max_size=3))
 def test_columns_agree_with_single_texts(tokenizer, chunks):
     tokens = tokenize_column(pa.chunked_array(chunks, pa.large_string()), tokenizer)

@@ -1,0 +1,54 @@
+"""Datasets that released formats wrote, from generated inputs. They are never written again, and must always open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import capflow
+from capflow.exports.report.page import write_report
+from capflow.versions.diff import compare_versions
+from capflow.versions.verifying import verify_version
+from capflow_tests.building import build
+from capflow_tests.scenes import records, splits_of, write_json, write_pictures
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored", symlinks=True)
+
+
+@pytest.fixture
+def expected(stored):
+    return json.loads((stored / "expected.json").read_bytes())
+
+
+def test_it_opens_whole(stored, expected, tmp_path):
+    assert verify_version(stored / "v1") == verify_version(stored / "v2") == []
+    dataset = capflow.open(stored)
+    assert (dataset.version, dataset.vocab.fingerprint) == (2, expected["fingerprint"])
+    assert splits_of(dataset) == expected["splits"]["v2"]
+    assert dataset.captions["text"].tolist() == [
+        text for record in records(range(2, 12)) for text in record["captions"]
+    ]
+    assert dataset.vocab.encode("A red star.") == expected["a red star"]
+    assert dataset.coco("instances").loadAnns(1) == json.loads((stored / "instances.json").read_bytes())["annotations"]
+    assert compare_versions(stored / "v1", stored / "v2").counts["images_removed"] == 2
+    write_report(stored / "v2", tmp_path / "report.html")
+    assert expected["fingerprint"] in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_saved_loader_resumes_with_the_same_batch(stored, expected):
+    loader = capflow.open(stored).loader("train", batch_size=2, captions_per_image=1)
+    loader.load_state_dict(expected["loader state"])
+    batch = next(iter(loader))
+    assert [batch.ids.tolist(), batch.tokens.tolist(), int(batch.images.sum())] == expected["next batch"]
+
+
+def test_a_build_carries_on_from_it(stored, expected):
+    write_pictures(stored / "photos", range(16))
+    write_json(stored / "captions.json", records(range(16)))
+    dataset = capflow.open(build(stored))
+    assert (dataset.version, dataset.vocab.fingerprint) == (3, expected["fingerprint"])
+    assert splits_of(dataset).items() >= (expected["splits"]["v1"] | expected["splits"]["v2"]).items()
