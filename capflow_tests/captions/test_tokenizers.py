@@ -1,6 +1,7 @@
 import gzip
 import json
 import unicodedata
+from typing import get_args
 
 import msgspec
 import pyarrow as pa
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from capflow.captions.splitting import decode_token_lists, tokenize_column
 from capflow.captions.tokenizers import TOKENIZER_VERSION, tokenize
+from capflow.config.values import Tokenizer
 from capflow.errors import UsageError
 
 AWKWARD = st.text(st.sampled_from("aZ9 '’-.\n\u00a0\u2028\u0301\u3099\ufe0féΣİß猫か") | st.characters(codec="utf-8"))
@@ -40,7 +42,7 @@ def test_worked_examples(tokenizer, text, expected):
 
 
 def test_every_tokeniser_has_a_version_and_others_are_refused():
-    assert tuple(TOKENIZER_VERSION) == list(TOKENIZER_VERSION)
+    assert tuple(TOKENIZER_VERSION) == get_args(Tokenizer)
     with pytest.raises(UsageError, match="words, neuraltalk2"):
         tokenize("A cat", "spacy")
 
