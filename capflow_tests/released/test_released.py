@@ -33,7 +33,9 @@ def test_it_opens_whole(stored, expected, tmp_path):
         text for record in records(range(2, 12)) for text in record["captions"]
     ]
     assert dataset.vocab.encode("A red star.") == expected["a red star"]
-    assert dataset.coco("instances").loadAnns(1) == json.loads((stored / "instances.json").read_bytes())["annotations"]
+    (given,) = json.loads((stored / "instances.json").read_bytes())["annotations"]
+    (owner,) = dataset.images.query("file_path == '5.png'")["id"]
+    assert dataset.coco("instances").imgToAnns[owner] == [given | {"image_id": owner}]
     assert compare_versions(stored / "v1", stored / "v2").counts["images_removed"] == 2
     write_report(stored / "v2", tmp_path / "report.html")
     assert expected["fingerprint"] in (tmp_path / "report.html").read_text("utf-8")
