@@ -1,5 +1,6 @@
 """`capflow build` with default settings, as a whole process, against the plain subword-nmt pipeline.
 
+A shared machine's speed drifts, so three runs of the peer alternate with nine builds, and the medians count.
 Each build starts from an empty folder, so it also creates its Dagster instance. Dagster's share is what a build of one
 caption takes beyond a process that runs the same stages by themselves; a large build reads its captions during part of
 that time. With `--learn-from all` the files must equal the peer's.
@@ -8,6 +9,7 @@ that time. With `--learn-from all` the files must equal the peer's.
 import shutil
 import sys
 from pathlib import Path
+from statistics import median_low
 
 from benchmarks.measure import CAPFLOW, Cost, Row, measure, median_of, run_peer
 from benchmarks.prepro import require_same_labels
@@ -30,7 +32,13 @@ for name in Workspace(folder).stages:
 
 def run(data: Path, scratch: Path) -> list[Row]:
     karpathy, folder = data / "dataset_coco.json", scratch / "build"
-    plain = run_peer("plain_bpe", karpathy, scratch / "plain.json", scratch / "plain")
+    plains, raws, builds = [], [], []
+    for _ in range(3):
+        plains.append(run_peer("plain_bpe", karpathy, scratch / "plain.json", scratch / "plain"))
+        for _ in range(3):
+            raws.append(_first_build(data / "captions_train.json", folder))
+            builds.append(_first_build(karpathy, folder))
+    plain, raw, built = map(median_low, (plains, raws, builds))
     _first_build(karpathy, folder, "--learn-from", "all")
     latest = folder / "latest"
     require_same_labels(
@@ -44,8 +52,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
         return measure([sys.executable, "-c", STAGES_ALONE, tiny, folder])
 
     dagster = median_of(lambda: _first_build(tiny, folder), 5).seconds - median_of(stages_alone, 5).seconds
-    raw = median_of(lambda: _first_build(data / "captions_train.json", folder), 5)
-    built = median_of(lambda: _first_build(karpathy, folder), 5)
+    _first_build(karpathy, folder)
     idle = median_of(lambda: measure([CAPFLOW, "build", folder]), 9)
     if "nothing to do" not in idle.output:
         raise SystemExit(f"the second build found work:\n{idle.output}")

@@ -2,9 +2,9 @@
 
 Each library runs in its own process, with the JSON in the page cache. Times start after the imports and end with the
 first image's annotations in hand. capflow's first open writes its index and flushes it to disk; a later open is a new
-process. Memory is the peak resident size of the opening process. Queries are the best of three passes, over the same
-2,000 random images or the same filter, and the answers of all libraries must agree. Worker memory is the growth of the
-unique set size of each of four forked processes that decode every record.
+process. Memory is the peak resident size of the opening process. Queries are the best of three passes, over all images
+in one shuffled order, as an epoch asks for them, or of the same filter, and the answers of all libraries must agree.
+Worker memory is the growth of the unique set size of each of four forked processes that decode every record.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ FILE = "instances_train.json"
 PEERS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
 WORKERS = 4
 WORKER_MEGABYTES = 100
-SAMPLED_IMAGES = 2000
+COMPARED_IMAGES = 2000
 MEDIUM_AREA = [32**2, 96**2]
 
 
@@ -92,7 +92,8 @@ def _task(task: str, library: str, file: str, cache: str) -> dict[str, Any]:
 
 
 def _queries(coco: Any) -> dict[str, Any]:
-    images = random.Random(0).sample(sorted(coco.getImgIds()), SAMPLED_IMAGES)
+    images = sorted(coco.getImgIds())
+    random.Random(0).shuffle(images)
     category = min(coco.getCatIds())
 
     def each_image() -> None:
@@ -103,7 +104,7 @@ def _queries(coco: Any) -> dict[str, Any]:
         return coco.getAnnIds(catIds=[category], areaRng=MEDIUM_AREA)
 
     figures = {"image": _best_seconds(each_image) / len(images) * 1e6, "filter": _best_seconds(filtered) * 1e3}
-    found = (ann for image in images for ann in coco.loadAnns(coco.getAnnIds(imgIds=[image])))
+    found = (ann for image in images[:COMPARED_IMAGES] for ann in coco.loadAnns(coco.getAnnIds(imgIds=[image])))
     answers = sorted((ann["id"], ann["image_id"], ann["category_id"], [*map(float, ann["bbox"])]) for ann in found)
     return figures | {"answers": hashlib.sha256(json.dumps([answers, sorted(filtered())]).encode()).hexdigest()}
 

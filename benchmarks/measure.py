@@ -41,6 +41,7 @@ def measure(command: Sequence[object]) -> Cost:
 
     The peak is the command's own or, if higher, that of it and its children together, sampled ten times a second.
     """
+    os.sync()  # What an earlier command wrote is not this one's to wait for.
     start, together, ended = time.perf_counter(), [0], threading.Event()
     with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, text=True) as process:
 

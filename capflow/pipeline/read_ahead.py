@@ -43,7 +43,7 @@ def reading_ahead(workspace: Workspace) -> Iterator[ReadAhead | None]:
         return
     command = [sys.executable, "-P", "-m", __name__, str(workspace.folder)]
     # Whatever goes wrong there goes wrong again in the stage, which reports it.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pipesize=1 << 20) as process:
         assert process.stdout
         try:
             yield ReadAhead(process.stdout)
