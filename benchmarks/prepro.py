@@ -1,20 +1,23 @@
 """The original commands against plain Python, subword-nmt and tokenizers, on `dataset_coco.json` with default flags.
 
-Each figure is a whole process, from its start to its files being written: one run of a peer, and the middle of five
-runs of capflow. The plain peers do the original scripts' work without their printing and temporary files. The info
-JSON must be equal byte for byte, and the label arrays and pickles in content. tokenizers learns other pieces, so
-there a sample of rows must decode to the same text. `prepro-ngrams` runs with `--split train`, as trainers need it.
+Each figure is a whole process, from its start to its files being written. The label commands and their peers take turns
+for three rounds, and the medians count; the slow n-gram peer runs once. The info JSON must be equal byte for byte, and
+the label arrays and pickles in content. tokenizers learns other pieces, so there a sample of rows must decode to the
+same text. `prepro-ngrams` runs with `--split train`, as trainers need it.
 """
 
 import json
 import pickle
 from pathlib import Path
+from statistics import median_low
 
 import h5py
 import numpy as np
 
 from benchmarks.measure import CAPFLOW, Cost, Row, measure, median_of, run_peer
 from capflow.vocab.vocabulary import Vocabulary
+
+PEERS = ("plain_bpe", "tokenizers_bpe", "plain_words")
 
 
 def run(data: Path, scratch: Path) -> list[Row]:
@@ -27,10 +30,11 @@ def run(data: Path, scratch: Path) -> list[Row]:
         info, prefix = outputs(name)
         return _capflow(command, "--input_json", source, "--output_json", info, "--output_h5", prefix)
 
-    bpe, words = labels("prepro-bpe", "bpe"), labels("prepro-labels", "words")
-    plain_bpe, tokenizers, plain_words = (
-        run_peer(name, source, *outputs(name)) for name in ("plain_bpe", "tokenizers_bpe", "plain_words")
-    )
+    def peer(name: str) -> Cost:
+        return run_peer(name, source, *outputs(name))
+
+    rounds = [(labels("prepro-bpe", "bpe"), *map(peer, PEERS), labels("prepro-labels", "words")) for _ in range(3)]
+    bpe, plain_bpe, tokenizers, plain_words, words = map(median_low, zip(*rounds, strict=True))
     info = scratch / "words.json"
     flags = ["--input_json", source, "--dict_json", info, "--output_pkl", scratch / "ngrams", "--split", "train"]
     ngrams = _capflow("prepro-ngrams", *flags)
@@ -50,7 +54,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
 
 
 def _capflow(*arguments: object) -> Cost:
-    return median_of(lambda: measure([CAPFLOW, *arguments]), 5)
+    return median_of(lambda: measure([CAPFLOW, *arguments]))
 
 
 def _require(agree: bool, who: str) -> None:
