@@ -12,6 +12,9 @@ import webencodings
 from capflow.errors import DataError, UsageError
 from capflow.findings import error
 
+# A file this young can change again and keep its times, as the coarsest clocks (FAT's) tick so slowly.
+SETTLING_SECONDS = 2.0
+
 
 def require_known_encoding(encoding: str | None) -> None:
     if encoding and not webencodings.lookup(encoding):

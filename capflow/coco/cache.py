@@ -21,11 +21,9 @@ import msgspec
 from capflow.coco.building import index_file
 from capflow.coco.container import FORMAT_VERSION, SUFFIX, Container
 from capflow.errors import DataError
-from capflow.files import reading, replacing, sha256_of
+from capflow.files import SETTLING_SECONDS, reading, replacing, sha256_of
 from capflow.findings import error
 
-# File times are coarse (two seconds on FAT), so a file as young as this could change again and keep them.
-SETTLING_SECONDS = 2.0
 _ORPHAN_SECONDS = 24 * 3600
 _FLUSH_SECONDS = 0.2
 _KEPT_IN_MEMORY = 1 << 30

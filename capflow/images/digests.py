@@ -9,15 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.files import replacing
+from capflow.files import SETTLING_SECONDS, replacing
 from capflow.images.picture_files import PictureError, read_picture_file
 from capflow.images.threads import map_threaded
 
 Digests = NDArray[np.bytes_]
 
 _ENTRY = np.dtype([("stamp", "S16"), ("sha256", "S32")])
-# Some file systems keep time in steps of two seconds, within which a second edit would not show.
-_SETTLED_NS = 2 * 10**9
 
 
 class DigestMemo:
@@ -26,7 +24,7 @@ class DigestMemo:
     def __init__(self, file: Path, paths: Sequence[str]) -> None:
         self._file = file
         self._paths = paths
-        settled = time.time_ns() - _SETTLED_NS
+        settled = time.time_ns() - int(SETTLING_SECONDS * 1e9)
         self._stamps = np.fromiter((_stamp(path, settled) for path in paths), _ENTRY["stamp"], len(paths))
 
     def digests(self, workers: int) -> Digests:

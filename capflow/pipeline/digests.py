@@ -10,15 +10,12 @@ from pathlib import Path
 import msgspec
 
 from capflow.config.file import CONFIG_NAME
-from capflow.files import reading, replacing, sha256_of
+from capflow.files import SETTLING_SECONDS, reading, replacing, sha256_of
 from capflow.pipeline.plan import REPORT_NAME
 from capflow.versions.folder import LATEST, version_folders
 from capflow.versions.manifest import MANIFEST_NAME
 
 MISSING = "missing"
-
-# A file can change again within one tick of its clock and keep its times; the coarsest clocks tick this slowly.
-_SETTLING_NS = 2 * 10**9
 
 
 def signature_of(paths: Iterable[str], dataset: Path | str = "") -> tuple[str, int]:
@@ -63,7 +60,7 @@ class Digests:
         remembered = self._memo.digests.get(str(path))
         if remembered and remembered[0] == signature:
             return remembered[1]
-        settled = time.time_ns() - newest_change > _SETTLING_NS
+        settled = time.time_ns() - newest_change > int(SETTLING_SECONDS * 1e9)
         with reading(path):
             digest = sha256_of(path) if names is None else _folder_digest(path, names)
         if settled:

@@ -84,7 +84,7 @@ def test_touching_changes_no_byte(tmp_path, versions, size, published):
 
 
 def test_settled_files_are_not_read_again_but_an_edit_that_keeps_size_and_time_is_seen(tmp_path, versions, monkeypatch):
-    monkeypatch.setattr(digests, "_SETTLED_NS", 0)
+    monkeypatch.setattr(digests, "SETTLING_SECONDS", 0)
     paths = [tmp_path / f"{seed}.bmp" for seed in range(3)]
     for seed, path in enumerate(paths):
         blotches(seed).save(path)
