@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from capflow.cli.terminal import say
 from capflow.config.values import MAX_LABEL_LENGTH, VocabSpec
 from capflow.findings import printable
 
@@ -26,7 +27,7 @@ def prepro_bpe(
     """Write BPE labels and the info JSON, as build_bpe_subword_nmt.py does."""
     from capflow.prepro.commands import make_labels
 
-    _show(make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("bpe", symbol_count)))
+    say(*make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("bpe", symbol_count)))
 
 
 def prepro_labels(
@@ -40,7 +41,7 @@ def prepro_labels(
     """Write word labels and the info JSON, as prepro_labels.py does."""
     from capflow.prepro.commands import make_labels
 
-    _show(make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("word", threshold)))
+    say(*make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("word", threshold)))
 
 
 def prepro_ngrams(
@@ -56,7 +57,7 @@ def prepro_ngrams(
     """Write the n-gram pickles for self-critical training, as prepro_ngrams.py does."""
     from capflow.prepro.commands import make_ngrams
 
-    _show(make_ngrams(input_json, dict_json, output_pkl, split))
+    say(*make_ngrams(input_json, dict_json, output_pkl, split))
 
 
 def prepro_reference(
@@ -71,8 +72,4 @@ def prepro_reference(
 
     if unread:
         typer.echo(printable(f"warning: only {input_json} is read, as in the original script"), err=True)
-    _show(make_reference([input_json, *(unread or [])], output_json))
-
-
-def _show(lines: list[str]) -> None:
-    typer.echo("\n".join(map(printable, lines)))
+    say(*make_reference([input_json, *(unread or [])], output_json))
