@@ -39,6 +39,7 @@ class Job:
 
     workspace: Workspace
     stage: Stage
+    input_digests: dict[str, str]
     out: Path
     scratch: Path
     run: RunOptions

@@ -83,19 +83,18 @@ def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Ca
     # The stages' libraries take long to import, and a run that reuses everything needs none of them.
     from capflow.pipeline.stages import STAGE_FUNCTIONS
 
-    inputs = workspace.input_digests(stage)
     with scratch_folder(workspace.folder) as scratch:
         draft = scratch / "stage"
         (draft / "out").mkdir(parents=True)
-        job = Job(workspace, stage, draft / "out", scratch, options, progress)
+        job = Job(workspace, stage, workspace.input_digests(stage), draft / "out", scratch, options, progress)
         try:
             outcome = STAGE_FUNCTIONS[stage.kind or stage.name](job)
         finally:
             # A file read while it was being written gives faults that are not the data's.
-            _require_steady_inputs(workspace, stage, inputs)
+            _require_steady_inputs(workspace, stage, job.input_digests)
         if any(errors_in(check.failures(outcome.findings)) for check in stage.checks if check.blocking):
             raise DataError(outcome.findings)
-        _write_stamp(job, outcome, inputs, draft)
+        _write_stamp(job, outcome, draft)
         kept = workspace.stage_folder(stage.name)
         kept.parent.mkdir(exist_ok=True)
         if kept.exists():
@@ -125,8 +124,8 @@ def _require_steady_inputs(workspace: Workspace, stage: Stage, inputs: dict[str,
         )
 
 
-def _write_stamp(job: Job, outcome: Outcome, inputs: dict[str, str], draft: Path) -> None:
-    workspace, stage = job.workspace, job.stage
+def _write_stamp(job: Job, outcome: Outcome, draft: Path) -> None:
+    workspace, stage, inputs = job.workspace, job.stage, job.input_digests
     paths = {path.relative_to(job.out).as_posix(): path for path in sorted(job.out.rglob("*")) if path.is_file()}
 
     def record(name: str) -> FileRecord:

@@ -15,12 +15,11 @@ _LEFT_OUT = {"no-captions", "not-in-split-list"}
 
 
 def raw_files(job: Job) -> Outcome:
-    digests = job.workspace.input_digests(job.stage)
     message = "there is no such file; restore it, or correct the path in capflow.toml"
-    if gone := [path for label, path in job.stage.inputs.items() if digests[label] == MISSING]:
+    if gone := [path for label, path in job.stage.inputs.items() if job.input_digests[label] == MISSING]:
         raise DataError(error("missing-file", message, file=path) for path in gone)
     files = [
-        {"file": label, "bytes": path.stat().st_size, "sha256": digests[label]}
+        {"file": label, "bytes": path.stat().st_size, "sha256": job.input_digests[label]}
         for label, path in job.stage.inputs.items()
     ]
     return Outcome({"files": files})
