@@ -19,9 +19,9 @@ import simplejpeg
 from PIL import Image
 
 from benchmarks.measure import Row
-from capflow.images.filling import fill_store
+from capflow.execution.threads import thread_count
 from capflow.images.store import PictureStore
-from capflow.images.threads import thread_count
+from capflow.images.store_builder import fill_store
 
 SIZE = 256
 

@@ -16,9 +16,9 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from capflow.images.duplicates import MAX_DIFFERENT_BITS, duplicate_groups
-from capflow.images.filling import check_pictures
 from capflow.images.index import RECORD, Recipe, blank_records, index_table
 from capflow.images.perceptual import THUMBNAIL_BYTES
+from capflow.images.store_builder import check_pictures
 
 SCENES = Path(__file__).resolve().parent.parent / "data" / "sample" / "images"
 

@@ -22,3 +22,6 @@ class DataError(CapflowError, ValueError):
             self.findings = [fault] if isinstance(fault, Finding) else list(fault)
             fault = format_findings(self.findings)
         super().__init__(fault)
+
+    def __reduce__(self) -> tuple[type["DataError"], tuple[object]]:
+        return type(self), (self.findings or str(self),)

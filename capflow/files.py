@@ -12,9 +12,6 @@ import webencodings
 from capflow.errors import DataError, UsageError
 from capflow.findings import error
 
-# A file this young can change again and keep its times, as the coarsest clocks (FAT's) tick so slowly.
-SETTLING_SECONDS = 2.0
-
 
 def require_known_encoding(encoding: str | None) -> None:
     if encoding and not webencodings.lookup(encoding):
@@ -75,6 +72,19 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_checksummed(path: Path, data: bytes) -> None:
+    """For working files, which are not worth a wait for the disk: `read_checksummed` notices a torn one."""
+    path.write_bytes(hashlib.sha256(data).hexdigest().encode() + b"\n" + data)
+
+
+def read_checksummed(path: Path) -> bytes:
+    """Raises ValueError if the file is damaged."""
+    checksum, _, data = path.read_bytes().partition(b"\n")
+    if checksum != hashlib.sha256(data).hexdigest().encode():
+        raise ValueError(f"{path} is damaged")
+    return data
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -1,5 +1,6 @@
 """What a check found, and how it is shown to people."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
@@ -8,8 +9,16 @@ import msgspec
 Severity = Literal["error", "warning"]
 
 
-class Finding(msgspec.Struct, frozen=True, gc=False):
-    """One fault. `code` is stable, `line` counts from 1, `where` names the record, `message` ends in a remedy."""
+# A build keeps this many findings of one kind, and counts the others.
+MOST_OF_A_KIND = 100_000
+
+
+class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """One fault. `code` is stable, `line` counts from 1, and `where` names the record.
+
+    `message` is `cause` and `remedy` as one sentence. With `--skip-bad`, a `skippable` error only leaves its record
+    out. `count` is above 1 where one finding stands for those past the limit of its kind.
+    """
 
     code: str
     severity: Severity
@@ -17,23 +26,70 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     line: int | None
     where: str | None
     message: str
+    cause: str = ""
+    remedy: str = ""
+    skippable: bool = False
+    count: int = 1
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
         record = f" ({self.where})" if self.where and self.line is None and self.where not in self.message else ""
         return printable(f"{place}{': ' if place else ''}{self.severity} {self.code}: {self.message}{record}")
 
+    def skipped(self) -> "Finding":
+        """The finding as it stands under `--skip-bad`."""
+        if not self.skippable:
+            return self
+        message = _sentence(f"left out: {self.cause}", self.remedy)
+        return msgspec.structs.replace(self, severity="warning", message=message)
+
 
 def error(
-    code: str, message: str, *, file: object = None, line: int | None = None, where: str | None = None
+    code: str,
+    cause: str,
+    remedy: str = "",
+    *,
+    skippable: bool = False,
+    file: object = None,
+    line: int | None = None,
+    where: str | None = None,
 ) -> Finding:
-    return Finding(code, "error", None if file is None else str(file), line, where, message)
+    message = _sentence(cause, remedy) + (", or pass --skip-bad" if skippable else "")
+    return Finding(code, "error", None if file is None else str(file), line, where, message, cause, remedy, skippable)
 
 
 def warning(
-    code: str, message: str, *, file: object = None, line: int | None = None, where: str | None = None
+    code: str, cause: str, remedy: str = "", *, file: object = None, line: int | None = None, where: str | None = None
 ) -> Finding:
-    return Finding(code, "warning", None if file is None else str(file), line, where, message)
+    message = _sentence(cause, remedy)
+    return Finding(code, "warning", None if file is None else str(file), line, where, message, cause, remedy)
+
+
+def _sentence(cause: str, remedy: str) -> str:
+    return f"{cause}; {remedy}" if remedy else cause
+
+
+def total(findings: Iterable[Finding]) -> int:
+    return sum(finding.count for finding in findings)
+
+
+def capped(findings: Iterable[Finding]) -> list[Finding]:
+    """At most `MOST_OF_A_KIND` of each kind. The last of them counts for all that follow it."""
+    kept: list[Finding] = []
+    listed: Counter[tuple[str, str]] = Counter()
+    unlisted: Counter[int] = Counter()
+    last: dict[tuple[str, str], int] = {}
+    for finding in findings:
+        kind = finding.severity, finding.code
+        if listed[kind] < MOST_OF_A_KIND:
+            listed[kind] += 1
+            last[kind] = len(kept)
+            kept.append(finding)
+        else:
+            unlisted[last[kind]] += finding.count
+    for at, count in unlisted.items():
+        kept[at] = msgspec.structs.replace(kept[at], count=kept[at].count + count)
+    return kept
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
@@ -60,6 +116,6 @@ def format_findings(findings: Iterable[Finding], shown: int | None = 5) -> str:
     lines: list[str] = []
     for group in group_by_code(findings):
         lines += map(str, group[:shown])
-        if shown is not None and len(group) > shown:
-            lines.append(f"  ... and {len(group) - shown:,} more {group[0].code} ({len(group):,} in all)")
+        if more := total(group) - len(group[:shown]):
+            lines.append(f"  ... and {more:,} more {group[0].code} ({total(group):,} in all)")
     return "\n".join(lines)

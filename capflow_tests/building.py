@@ -6,7 +6,7 @@ from pathlib import Path
 
 from capflow.config.file import save_settings
 from capflow.pipeline.job import RunOptions
-from capflow.pipeline.running import run_stage
+from capflow.pipeline.runner import run_stage
 from capflow.pipeline.workspace import Workspace
 
 

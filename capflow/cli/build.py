@@ -8,14 +8,14 @@ import typer
 from typer import Argument, Option
 
 from capflow.cli import options
-from capflow.cli.running import run_under_dagster
+from capflow.cli.build_run import run_under_dagster
 from capflow.cli.summary import print_summary
 from capflow.cli.terminal import say, say_json
 from capflow.config.file import CONFIG_NAME, load_settings, settings_with
 from capflow.errors import UsageError
 from capflow.pipeline.job import RunOptions
 from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.running import StageResult
+from capflow.pipeline.runner import StageResult
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import LATEST, latest_version
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import capflow
-from capflow.cli import build, checking, deliveries, prepro, show, ui, versions
+from capflow.cli import build, check, deliveries, prepro, show, ui, versions
 from capflow.errors import CapflowError, UsageError
 from capflow.findings import printable
 
@@ -18,8 +18,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 for command in (
     build.build,
     build.status,
-    checking.check,
-    checking.check_map,
+    check.check,
+    check.check_map,
     ui.ui,
     deliveries.sample,
     show.show,

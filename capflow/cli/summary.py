@@ -6,7 +6,7 @@ from pathlib import Path
 from capflow.cli.terminal import counted, say, say_json
 from capflow.findings import errors_in, format_findings
 from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.running import StageResult
+from capflow.pipeline.runner import StageResult
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import LATEST

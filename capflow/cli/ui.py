@@ -11,6 +11,6 @@ def ui(
     port: Annotated[int, Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")] = 3000,
 ) -> None:
     """Start Dagster's UI, and the daemon that runs schedules."""
-    from capflow.orchestration.serving import serve
+    from capflow.orchestration.ui_server import serve
 
     serve(folders, port)

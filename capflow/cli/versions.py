@@ -39,7 +39,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Check a version's files against their digests."""
-    from capflow.versions.verifying import verify_version
+    from capflow.versions.verifier import verify_version
 
     found = intended_latest(folder) if version == LATEST else _version(folder, version)
     findings = verify_version(found)
@@ -57,7 +57,7 @@ def clean(
     as_json: options.Json = False,
 ) -> None:
     """Remove old versions, and whatever no kept version uses."""
-    from capflow.pipeline.cleaning import clean_dataset
+    from capflow.pipeline.cleaner import clean_dataset
 
     removed, freed = clean_dataset(folder, keep)
     if as_json:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capflow.coco import masks, results
-from capflow.coco.building import index_in_memory
 from capflow.coco.cache import open_cached
 from capflow.coco.columns import Columns, frame
 from capflow.coco.container import Container
@@ -19,6 +18,7 @@ from capflow.coco.documents import Record, document
 from capflow.coco.faults import count_faults, find_faults
 from capflow.coco.ids import Id
 from capflow.coco.index import Index, Section
+from capflow.coco.index_builder import index_in_memory
 from capflow.coco.views import ListsById, RecordList, RecordsById, TopLevel
 from capflow.errors import DataError
 from capflow.findings import Finding, format_findings, printable
@@ -202,7 +202,7 @@ class COCO:
 
     def draw(self, image: "Image | NDArray[np.uint8] | str | os.PathLike[str]", anns: Iterable[Any]) -> "Image":
         """A new picture with masks, boxes, names and keypoints on it and captions below. `anns` are records or ids."""
-        from capflow.coco.drawing import draw
+        from capflow.coco.pillow_painter import draw
 
         given = [anns] if isinstance(anns, dict) else _listed(anns)
         records = [ann if isinstance(ann, dict) else self.anns[ann] for ann in given]
@@ -211,7 +211,7 @@ class COCO:
 
     def showAnns(self, anns: Sequence[Record], draw_bbox: bool = False) -> None:
         """Draw on the current matplotlib axes, and print captions."""
-        from capflow.coco.plotting import show
+        from capflow.coco.matplotlib_painter import show
 
         show(anns, self.cats, draw_bbox)
 

@@ -18,23 +18,22 @@ from typing import IO
 
 import msgspec
 
-from capflow.coco.building import index_file
 from capflow.coco.container import FORMAT_VERSION, SUFFIX, Container
+from capflow.coco.index_builder import index_file
 from capflow.errors import DataError
-from capflow.files import SETTLING_SECONDS, reading, replacing, sha256_of
+from capflow.execution.signatures import Signature, signature_of
+from capflow.files import reading, replacing, sha256_of
 from capflow.findings import error
 
 _ORPHAN_SECONDS = 24 * 3600
 _FLUSH_SECONDS = 0.2
 _KEPT_IN_MEMORY = 1 << 30
 
-_Signature = tuple[int, int, int, int]
-
 
 class _Receipt(msgspec.Struct):
     source: bytes
-    source_signature: _Signature | None
-    index_signature: _Signature
+    source_signature: Signature | None
+    index_signature: Signature | None
 
 
 def open_cached(source: Path, cache_dir: Path | None) -> Container:
@@ -66,23 +65,19 @@ def _default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "capflow" / "coco"  # noqa: PTH111
 
 
-def _signature(status: os.stat_result) -> _Signature:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
-def _settled_signature(source: Path) -> _Signature | None:
-    status = source.stat()
-    return _signature(status) if time.time() - status.st_ctime > SETTLING_SECONDS else None
+def _settled_signature(source: Path) -> Signature | None:
+    signature = signature_of(source)
+    return signature if signature and signature.is_settled() else None
 
 
 def _read_receipt(path: Path) -> _Receipt:
     return msgspec.json.decode(path.with_suffix(".receipt").read_bytes(), type=_Receipt)
 
 
-def _write_receipt(source: Path, source_signature: _Signature | None, path: Path) -> None:
+def _write_receipt(source: Path, source_signature: Signature | None, path: Path) -> None:
     # Dated 1970, so that even a write within the same tick of the clock changes the index's time.
     os.utime(path, (time.time(), 1))
-    receipt = _Receipt(os.fsencode(source.resolve()), source_signature, _signature(path.stat()))
+    receipt = _Receipt(os.fsencode(source.resolve()), source_signature, signature_of(path))
     with replacing(path.with_suffix(".receipt")) as scratch:
         scratch.write_bytes(msgspec.json.encode(receipt))
 
@@ -90,7 +85,7 @@ def _write_receipt(source: Path, source_signature: _Signature | None, path: Path
 def _vouched_for(source: Path, path: Path) -> Container | None:
     with suppress(OSError, ValueError), path.open("rb") as file:
         receipt = _read_receipt(path)
-        found = _signature(source.stat()), _signature(os.fstat(file.fileno()))
+        found = signature_of(source), signature_of(file.fileno())
         if found == (receipt.source_signature, receipt.index_signature):
             return Container.of_file(file)
     return None
@@ -108,10 +103,10 @@ def _checked(source: Path, path: Path) -> Container | None:
 
 def _rebuilt(source: Path, path: Path) -> Container:
     _sweep(path)
-    before, settled = _signature(source.stat()), _settled_signature(source)
+    before, settled = signature_of(source), _settled_signature(source)
     with replacing(path) as scratch, scratch.open("wb") as file, _flushed_meanwhile(file):
         index_file(source, file)
-        if _signature(source.stat())[:2] != before[:2]:
+        if not (before and (after := signature_of(source)) and after[:2] == before[:2]):
             message = "changed while it was being read; open it again when it is complete"
             raise DataError(error("input-changed", message, file=source))
     _write_receipt(source, settled, path)

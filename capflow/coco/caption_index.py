@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from capflow.coco.api import COCO, coco_over
-from capflow.coco.building import index_in_memory
 from capflow.coco.container import Container
 from capflow.coco.documents import document
+from capflow.coco.index_builder import index_in_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa

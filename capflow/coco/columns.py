@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import offsets_of, run_positions
 from capflow.coco.index import Index, Section
 from capflow.errors import UsageError
+from capflow.records.tokens import offsets_of, run_positions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import offsets_of, run_positions
 from capflow.exports.exported import Exported, records, runs
+from capflow.records.tokens import offsets_of, run_positions
 
 Record = dict[str, Any]
 

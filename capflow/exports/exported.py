@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.table import FIELD_PREFIX, CaptionTable
-from capflow.captions.tokens import offsets_of, run_positions
 from capflow.config.values import Source
 from capflow.loading.published import PublishedContents
+from capflow.records.caption_table import FIELD_PREFIX, CaptionTable
+from capflow.records.tokens import offsets_of, run_positions
 
 IMAGES_PER_RUN = 2048
 OWN_FIELDS = ("id", "file_path", "split", "width", "height", "root", "source_id")

@@ -8,9 +8,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.captions.table import CaptionTable
-from capflow.captions.tokens import Tokens
 from capflow.files import flush_to_disk, replacing
+from capflow.records.caption_table import CaptionTable
+from capflow.records.tokens import Tokens
 from capflow.vocab.labels import encode_whole
 from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import replace_words

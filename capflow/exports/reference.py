@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from capflow.captions.table import CaptionTable
 from capflow.files import replacing
+from capflow.records.caption_table import CaptionTable
 
 # The header of COCO's own caption files. The original script writes it for any dataset; here only COCO gets it.
 _COCO_INFO = {

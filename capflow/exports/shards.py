@@ -15,10 +15,10 @@ from PIL import Image
 from capflow.errors import DataError
 from capflow.exports.exported import Exported, records, runs
 from capflow.findings import Finding, error
-from capflow.images.decoding import quiet_pillow
-from capflow.images.locating import picture_paths
-from capflow.images.picture_files import PictureError, read_picture_file
-from capflow.loading.sampling import shuffled
+from capflow.images.decoder import quiet_pillow
+from capflow.loading.sampler import shuffled
+from capflow.sources.picture_files import PictureError, read_picture_file
+from capflow.sources.picture_refs import picture_paths
 
 SHARD_BYTES = 2**28
 # Pillow's names for formats, where they are not the usual extension. MPO is the JPEG that many cameras write.

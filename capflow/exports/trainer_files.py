@@ -7,11 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from capflow.captions.table import CaptionTable
 from capflow.errors import DataError
 from capflow.exports.exported import Exported
 from capflow.exports.ngrams import write_ngrams
 from capflow.exports.reference import write_reference
+from capflow.records.caption_table import CaptionTable
 from capflow.vocab.info import write_info
 
 BYTES_PER_WRITE = 2**24

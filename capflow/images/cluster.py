@@ -9,8 +9,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from capflow.errors import UsageError
+from capflow.images.decode_tasks import Job, Outcome, run_job
 from capflow.images.index import DECODER_VERSION
-from capflow.images.jobs import Job, Outcome, run_job
 
 CONNECT_SECONDS = 10
 SECONDS_WITHOUT_WORKERS = 120

@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.files import SETTLING_SECONDS, replacing
-from capflow.images.picture_files import PictureError, read_picture_file
-from capflow.images.threads import map_threaded
+from capflow.execution.signatures import signature_of
+from capflow.execution.threads import map_threaded
+from capflow.files import replacing
+from capflow.sources.picture_files import PictureError, read_picture_file
 
 Digests = NDArray[np.bytes_]
 
@@ -24,8 +24,7 @@ class DigestMemo:
     def __init__(self, file: Path, paths: Sequence[str]) -> None:
         self._file = file
         self._paths = paths
-        settled = time.time_ns() - int(SETTLING_SECONDS * 1e9)
-        self._stamps = np.fromiter((_stamp(path, settled) for path in paths), _ENTRY["stamp"], len(paths))
+        self._stamps = np.fromiter((_stamp(path) for path in paths), _ENTRY["stamp"], len(paths))
 
     def digests(self, workers: int) -> Digests:
         """The digest of each file; empty where it cannot be read."""
@@ -57,15 +56,11 @@ def positions_in(known: Digests, wanted: Digests) -> NDArray[np.intp]:
     return np.where((distinct[nearest] == wanted) & (wanted != b""), first[nearest], -1)
 
 
-def _stamp(path: str, settled: int) -> bytes:
-    try:
-        status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs more than the call)
-    except (OSError, ValueError):
+def _stamp(path: str) -> bytes:
+    signature = signature_of(path)
+    if not signature or not signature.is_settled():
         return b""
-    if status.st_ctime_ns > settled:
-        return b""
-    facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {path}"
-    return hashlib.blake2b(os.fsencode(facts), digest_size=16).digest()
+    return hashlib.blake2b(os.fsencode(f"{signature} {path}"), digest_size=16).digest()
 
 
 def _digest(path: str) -> bytes:

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import in_one_piece, text_array, to_arrow, to_numpy
-from capflow.captions.table import read_table
 from capflow.errors import DataError
 from capflow.images.perceptual import THUMBNAIL_BYTES
+from capflow.records.arrays import filled, in_one_piece, text_array
+from capflow.records.caption_table import read_table
 
 INDEX_NAME = "index.arrow"
 FORMAT = 1
@@ -96,10 +96,10 @@ def column(index: pa.Table, name: str) -> NDArray[Any]:
     if not len(array):
         return np.empty(0, kind)
     if name == "mode":
-        return np.take(np.array(array.dictionary.to_pylist(), kind), to_numpy(array.indices))
+        return np.take(np.array(array.dictionary.to_pylist(), kind), filled(array.indices))
     if kind.kind in "SV":
         return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)
-    return to_numpy(array).view(kind)
+    return filled(array).view(kind)
 
 
 def _checksum(records: Records, shards: list[str]) -> str:
@@ -111,8 +111,8 @@ def _checksum(records: Records, shards: list[str]) -> str:
 def _arrow_column(name: str, values: NDArray[Any]) -> pa.Array:
     if name == "mode":
         modes, codes = np.unique(values, return_inverse=True)
-        return pa.DictionaryArray.from_arrays(to_arrow(codes.astype(np.int8)), text_array(modes.astype(str).tolist()))
+        return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int8)), text_array(modes.astype(str).tolist()))
     if values.dtype.kind in "SV":
         data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
         return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, data])
-    return to_arrow(values)
+    return pa.array(values)

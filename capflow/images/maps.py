@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from capflow.errors import DataError, UsageError
+from capflow.execution.threads import map_threaded
 from capflow.findings import Finding, error, warning
-from capflow.images.archives import read_member
-from capflow.images.decoding import Decoded, decode, quiet_pillow, upright
+from capflow.images.decoder import Decoded, decode, quiet_pillow, upright
 from capflow.images.map_file import Sample, read_map
-from capflow.images.picture_files import PictureError, read_picture_file
-from capflow.images.threads import map_threaded
+from capflow.sources.archives import read_member
+from capflow.sources.picture_files import PictureError, read_picture_file
 
 _ELEMENT_TYPES = ("float32", "float64", "uint8")
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capflow.errors import DataError
+from capflow.execution.threads import map_threaded
 from capflow.images.digests import Digests, positions_in
 from capflow.images.index import Recipe, Records, blank_records, read_records
 from capflow.images.shards import is_intact, row_count
-from capflow.images.threads import map_threaded
 
 SHARD_ROWS = 256
 _MOST_SMALL_SHARDS = 16

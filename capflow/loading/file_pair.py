@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import offsets_of, run_positions
 from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
 from capflow.files import read_text
 from capflow.findings import error
 from capflow.loading.contents import Contents, read_only
 from capflow.loading.published import PublishedContents
+from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import MANIFEST_NAME
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.storage import load_vocabulary

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from capflow.errors import DataError
 from capflow.loading.arguments import whole_number
 from capflow.loading.contents import Contents
-from capflow.loading.sampling import Step, caption_choice, rank_places, shuffled
+from capflow.loading.sampler import Step, caption_choice, rank_places, shuffled
 
 if TYPE_CHECKING:
     from capflow.loading.torch_adapter import TorchLoader

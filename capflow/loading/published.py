@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import to_numpy
-from capflow.captions.table import FIELD_PREFIX, read_table
 from capflow.errors import DataError
 from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents, read_only
+from capflow.records.arrays import filled
+from capflow.records.caption_table import FIELD_PREFIX, read_table
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.storage import load_vocabulary
@@ -52,11 +52,11 @@ class PublishedContents(Contents):
     @cached_property
     def ids(self) -> NDArray[Any]:
         column = self.images["id"]
-        return to_numpy(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
+        return filled(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
 
     @cached_property
     def picture_rows(self) -> NDArray[np.int64]:
-        return to_numpy(self.images["picture"])
+        return filled(self.images["picture"])
 
     def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]:
         column = self.images["file_path"]
@@ -97,7 +97,7 @@ class PublishedContents(Contents):
         folder = self.folder / "annotations"
         if not folder.is_dir():
             return {}
-        from capflow.coco.merging import flattened_kinds, open_flattened
+        from capflow.coco.merged_index import flattened_kinds, open_flattened
 
         return {kind: open_flattened(folder, kind) for kind in flattened_kinds(folder)}
 

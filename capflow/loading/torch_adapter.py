@@ -10,7 +10,7 @@ from capflow.errors import UsageError
 from capflow.loading.arguments import whole_number
 from capflow.loading.contents import Contents
 from capflow.loading.loader import Batch, Loader, read_batch
-from capflow.loading.sampling import Step
+from capflow.loading.sampler import Step
 
 # The loader settles what goes into each batch, and in which order they come.
 RESERVED_OPTIONS = {"batch_size", "batch_sampler", "sampler", "shuffle", "drop_last", "in_order"}

@@ -11,7 +11,7 @@ from capflow.orchestration.metadata import Metadata, facts_metadata, findings_me
 from capflow.pipeline.checks import Check
 from capflow.pipeline.job import RunOptions
 from capflow.pipeline.plan import Stage
-from capflow.pipeline.running import Listener, StageResult, run_stage
+from capflow.pipeline.runner import Listener, StageResult, run_stage
 from capflow.pipeline.stamps import digest_of
 from capflow.pipeline.workspace import Workspace
 

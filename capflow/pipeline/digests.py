@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from capflow.config.file import CONFIG_NAME
-from capflow.files import SETTLING_SECONDS, reading, replacing, sha256_of
+from capflow.execution.signatures import SETTLING_SECONDS
+from capflow.files import reading, replacing, sha256_of
 from capflow.pipeline.plan import REPORT_NAME
 from capflow.versions.folder import LATEST, version_folders
 from capflow.versions.manifest import MANIFEST_NAME

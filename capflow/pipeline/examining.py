@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from capflow.captions.table import read_table
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
 from capflow.errors import DataError
 from capflow.findings import Finding, error
 from capflow.images.duplicates import duplicate_groups
-from capflow.images.filling import check_pictures, size_findings
-from capflow.images.locating import picture_paths
+from capflow.images.store_builder import check_pictures, size_findings
 from capflow.pipeline.sources import read_sources
+from capflow.records.caption_table import read_table
+from capflow.sources.picture_refs import picture_paths
 from capflow.splits.assignment import assign_splits
 from capflow.versions.manifest import Manifest
-from capflow.versions.verifying import carried_file
+from capflow.versions.verifier import carried_file
 
 
 class Examination(NamedTuple):
@@ -100,13 +100,4 @@ def with_pictures(images: pa.Table, index: pa.Table) -> pa.Table:
 
 def tolerated(findings: list[Finding]) -> list[Finding]:
     """The findings as they stand under `--skip-bad`, where an error only leaves its record out."""
-    return [
-        msgspec.structs.replace(finding, severity="warning", message=f"left out: {_without_flag(finding.message)}")
-        if finding.severity == "error"
-        else finding
-        for finding in findings
-    ]
-
-
-def _without_flag(message: str) -> str:
-    return message.replace(", or pass --skip-bad", "")
+    return [finding.skipped() for finding in findings]

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING
 from capflow.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
-    from capflow.captions.reading import Reading
+    from capflow.sources.caption_reader import Reading
 
 # Smaller files are read sooner than a second process has its libraries loaded.
 _WORTHWHILE_BYTES = 10_000_000

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from capflow.captions.reading import Reading, read_captions
 from capflow.config.settings import Settings, sources
+from capflow.sources.caption_reader import Reading, read_captions
 
 
 def read_sources(folder: Path, settings: Settings) -> Reading:

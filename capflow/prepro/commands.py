@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from capflow.captions.table import CaptionTable
 from capflow.config.values import VocabSpec
 from capflow.errors import UsageError
 from capflow.exports.ngrams import ngram_paths, write_ngrams
 from capflow.exports.reference import write_reference
 from capflow.prepro.inputs import header_sizes, read_input, require_captions
 from capflow.prepro.outputs import refuse_clashes, write_together, writing
+from capflow.records.caption_table import CaptionTable
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import write_label_file
 from capflow.vocab.labels import encode_labels
-from capflow.vocab.learning import learn_vocabulary
+from capflow.vocab.learner import learn_vocabulary
 from capflow.vocab.storage import load_vocabulary
 
 

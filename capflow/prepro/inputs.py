@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import codes_of
-from capflow.captions.draft import shortened
-from capflow.captions.reading import read_verbatim
-from capflow.captions.table import CaptionTable
 from capflow.errors import DataError
 from capflow.findings import Finding, error, format_findings, warning
+from capflow.records.arrays import codes_of
+from capflow.records.caption_table import CaptionTable
+from capflow.sources.caption_reader import read_verbatim
+from capflow.sources.draft import shortened
 
 _BUILD_FLAG = re.compile("--(?:skip-bad|(?:image|caption)-column|encoding|tokenizer)")
 

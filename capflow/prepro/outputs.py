@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from capflow.captions.threads import map_batches
 from capflow.errors import DataError, UsageError
+from capflow.execution.threads import map_batches
 from capflow.files import flush_to_disk, replacing
 from capflow.findings import error
 

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.table import FIELD_PREFIX
 from capflow.config.settings import Settings
 from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
+from capflow.records.caption_table import FIELD_PREFIX
 from capflow.splits.leaks import find_leaks, separated_groups
-from capflow.splits.placing import UNPLACED, Ints, follow_groups, linked_groups, place, shuffled_order
+from capflow.splits.placement import UNPLACED, Ints, follow_groups, linked_groups, place, shuffled_order
 
 # Every image ever seen. `group` and `sha256` let a newcomer join relatives that have since left.
 HISTORY = pa.schema({"key": pa.string(), "split": pa.string(), "group": pa.string(), "sha256": pa.binary()})

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capflow.captions.table import CaptionTable
-from capflow.captions.tokens import run_positions
 from capflow.errors import DataError
 from capflow.images.store import PictureStore
+from capflow.records.caption_table import CaptionTable
+from capflow.records.tokens import run_positions
 from capflow.versions.folder import version_before
 from capflow.versions.manifest import read_manifest
-from capflow.versions.verifying import naming_damage
+from capflow.versions.verifier import naming_damage
 from capflow.vocab.storage import load_vocabulary
 
 

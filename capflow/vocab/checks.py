@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.captions.arrays import sliced_text, text_array, to_arrow, to_numpy
-from capflow.captions.tokens import Tokens, offsets_of
+from capflow.records.arrays import filled, sliced_text, text_array
+from capflow.records.tokens import Tokens, offsets_of
 from capflow.vocab.label_file import LabelFile
-from capflow.vocab.spelling import UNK
+from capflow.vocab.speller import UNK
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import map_blocks, uses_per_word
@@ -120,17 +120,17 @@ def _rows_match(
     rows: NDArray[np.uint32], lengths: NDArray[np.uint32], token_texts: pa.Array, block: Tokens, word_texts: pa.Array
 ) -> NDArray[np.bool_]:
     width = rows.shape[1]
-    filled = rows != 0
-    read, read_at = _joined(token_texts, rows[filled], offsets_of(filled.sum(axis=1)))
+    in_use = rows != 0
+    read, read_at = _joined(token_texts, rows[in_use], offsets_of(in_use.sum(axis=1)))
     meant, meant_at = _joined(word_texts, block.ids, block.offsets)
-    meant_ends = np.where(filled[:, -1], np.minimum(meant_at[1:], meant_at[:-1] + np.diff(read_at)), meant_at[1:])
+    meant_ends = np.where(in_use[:, -1], np.minimum(meant_at[1:], meant_at[:-1] + np.diff(read_at)), meant_at[1:])
     same = pc.equal(_spans(read, read_at, read_at[1:]), _spans(meant, meant_at, meant_ends))
-    good: NDArray[np.bool_] = to_numpy(same)[::2]
+    good: NDArray[np.bool_] = filled(same)[::2]
     # A row that promises more of a word must not stop where the word does.
     cut, text = np.flatnonzero(meant_ends < meant_at[1:]), np.frombuffer(meant, np.uint8)
     good[cut] &= (text[meant_ends[cut]] != ord(" ")) | (text[meant_ends[cut] - 1] == ord(" "))
     good &= lengths <= width
-    good[np.flatnonzero(filled != (np.arange(width, dtype=np.uint32) < lengths[:, None])) // width] = False
+    good[np.flatnonzero(in_use != (np.arange(width, dtype=np.uint32) < lengths[:, None])) // width] = False
     return good
 
 
@@ -138,7 +138,7 @@ def _joined(
     texts: pa.Array, ids: NDArray[np.integer], offsets: NDArray[np.int64]
 ) -> tuple[pa.Buffer, NDArray[np.int64]]:
     """The texts of all `ids` in one buffer, and where each caption starts in it."""
-    _, starts, data = texts.take(to_arrow(ids)).buffers()
+    _, starts, data = texts.take(pa.array(ids)).buffers()
     return data, np.frombuffer(starts, np.int64, len(ids) + 1)[offsets]
 
 

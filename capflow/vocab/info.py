@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capflow.captions.arrays import text_scalar
+from capflow.records.arrays import text_scalar
 from capflow.vocab.vocabulary import Vocabulary
 
 IMAGE_KEYS = ("split", "file_path", "id", "width", "height")

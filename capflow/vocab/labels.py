@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from capflow.captions.tokens import Tokens, offsets_of
+from capflow.records.tokens import Tokens, offsets_of
 from capflow.vocab.symbols import CONTINUED
 from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import map_blocks, replace_in_block, replace_words, uses_per_word

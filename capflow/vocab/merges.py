@@ -8,7 +8,7 @@ from contextlib import redirect_stderr
 from heapq import heappop, heappush
 
 from capflow.vocab.codes import Codes, Pair
-from capflow.vocab.segmenting import Segmenter
+from capflow.vocab.segmenter import Segmenter
 from capflow.vocab.symbols import END, SPARE_PLACES, Symbols, collector_paused
 
 MIN_COUNT = 2

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from capflow.captions.tokenizers import TOKENIZER_VERSION
 from capflow.errors import DataError
 from capflow.files import decode_text, reading
 from capflow.findings import error
+from capflow.records.tokenizers import TOKENIZER_VERSION
 from capflow.vocab.codes import Codes
 from capflow.vocab.vocabulary import Vocabulary
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import SupportsIndex
 
-from capflow.captions.tokenizers import TOKENIZER_VERSION, tokenize
 from capflow.errors import UsageError
+from capflow.records.tokenizers import TOKENIZER_VERSION, tokenize
 from capflow.vocab.codes import Codes
-from capflow.vocab.segmenting import Segmenter
-from capflow.vocab.spelling import UNK, Speller
+from capflow.vocab.segmenter import Segmenter
+from capflow.vocab.speller import UNK, Speller
 from capflow.vocab.symbols import CONTINUED
 
 

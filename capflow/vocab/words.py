@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.captions.threads import map_batches
-from capflow.captions.tokens import Tokens, offsets_of, run_positions
+from capflow.execution.threads import map_batches
+from capflow.records.tokens import Tokens, offsets_of, run_positions
 
 # Blocks of about this many tokens keep temporary arrays in the processor's cache.
 BLOCK_TOKENS = 1 << 17

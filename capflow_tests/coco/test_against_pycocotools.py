@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO as Reference  # noqa: N811
 from pycocotools.cocoeval import COCOeval
 
-from capflow.coco import scanning
+from capflow.coco import scanner
 from capflow.coco.api import COCO
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -118,8 +118,8 @@ def test_generated_files_cut_into_blocks_anywhere(data, block_size):
         path = Path(folder, "generated.json")
         path.write_bytes(data)
         with (
-            mock.patch.object(scanning, "BLOCK_SIZE", block_size),
-            mock.patch("capflow.coco.building.BLOCK_SIZE", max(block_size, 7)),
+            mock.patch.object(scanner, "BLOCK_SIZE", block_size),
+            mock.patch("capflow.coco.index_builder.BLOCK_SIZE", max(block_size, 7)),
         ):
             ours = COCO(path, folder)
         theirs = Reference()

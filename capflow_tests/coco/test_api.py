@@ -13,7 +13,7 @@ import warnings
 import numpy as np
 import pytest
 
-from capflow.coco import scanning
+from capflow.coco import scanner
 from capflow.coco.api import COCO
 from capflow.errors import DataError, UsageError
 
@@ -260,13 +260,13 @@ def test_a_missing_file(tmp_path):
 
 
 def test_a_value_past_the_limit(write, monkeypatch):
-    monkeypatch.setattr(scanning, "MAX_VALUE_SIZE", 1 << 20)
+    monkeypatch.setattr(scanner, "MAX_VALUE_SIZE", 1 << 20)
     with pytest.raises(DataError, match="over 1 MB"):
         COCO(write({"images": [{"id": 1, "data": "x" * (3 << 20)}]}))
 
 
 def test_mutated_files_are_read_as_python_reads_them_or_refused(scene, write, monkeypatch):
-    monkeypatch.setattr(scanning, "BLOCK_SIZE", 150)
+    monkeypatch.setattr(scanner, "BLOCK_SIZE", 150)
     rng, text, read = random.Random(0), json.dumps(scene), 0
     for _ in range(300):
         at = rng.randrange(len(text))

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from operator import methodcaller
 
@@ -13,11 +14,14 @@ import pytest
 from capflow.coco import cache
 from capflow.coco.api import COCO
 from capflow.errors import DataError
+from capflow.execution.signatures import Signature
 
 # Opens a file once every process is ready, and says whether it was the one to build the index.
 OPENER = """
 import sys
+import time
 from capflow.coco import cache
+from capflow.execution.signatures import Signature
 from capflow.coco.api import COCO
 build = cache.index_file
 cache.index_file = lambda *arguments: (print("built"), build(*arguments))
@@ -30,7 +34,7 @@ print(len(list(COCO(sys.argv[1]).dataset["annotations"])))
 @pytest.fixture
 def settled(monkeypatch):
     """Files count as old enough for their times to be trusted."""
-    monkeypatch.setattr(cache, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr("capflow.execution.signatures.SETTLING_SECONDS", -1)
 
 
 @pytest.fixture
@@ -74,8 +78,9 @@ def test_a_change_of_the_same_size_and_time_is_noticed(scene, write, request, tr
 
 
 def test_a_young_file_is_not_trusted_by_its_times(scene, write, monkeypatch):
-    monkeypatch.setattr(cache, "SETTLING_SECONDS", 3600)
-    monkeypatch.setattr(cache, "_signature", lambda status: (status.st_size, 0, 0, 0))
+    monkeypatch.setattr("capflow.execution.signatures.SETTLING_SECONDS", 3600)
+    now = time.time_ns()
+    monkeypatch.setattr(cache, "signature_of", lambda file: Signature(os.stat(file).st_size, 0, now, 0))  # noqa: PTH116
     COCO(write(scene))
     assert COCO(write(json.dumps(scene).replace("hot dog", "hot cat"))).cats[2]["name"] == "hot cat"
 

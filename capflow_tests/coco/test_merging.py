@@ -4,11 +4,11 @@ from functools import partial
 import pyarrow as pa
 import pytest
 
-from capflow.captions.reading import read_captions
 from capflow.coco.caption_index import caption_index
-from capflow.coco.merging import flatten_annotations, flattened_kinds, open_flattened
+from capflow.coco.merged_index import flatten_annotations, flattened_kinds, open_flattened
 from capflow.config.values import Source
 from capflow.errors import DataError
+from capflow.sources.caption_reader import read_captions
 
 
 def export(paths, names, **extra):

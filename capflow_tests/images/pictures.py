@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from capflow.images.filling import fill_store
 from capflow.images.store import PictureStore
+from capflow.images.store_builder import fill_store
 
 
 def blotches(seed, size=(24, 16)):

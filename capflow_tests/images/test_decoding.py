@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from capflow.images import resizing
-from capflow.images.decoding import decode, quiet_pillow
-from capflow.images.filling import check_pictures, size_findings
-from capflow.images.picture_files import PictureError, read_picture_file
+from capflow.images import resizer
+from capflow.images.decoder import decode, quiet_pillow
 from capflow.images.store import PictureStore
+from capflow.images.store_builder import check_pictures, size_findings
+from capflow.sources.picture_files import PictureError, read_picture_file
 from capflow_tests.images.pictures import blotches, by_pillow, decibels
 
 
@@ -105,17 +105,17 @@ def test_a_large_jpeg_is_shrunk_while_decoding_without_aliasing():
     data = encoded(noise, "JPEG", quality=90)
     picture = decode(data, 512)
     assert (picture.shrink, picture.width, picture.height) == (2, 1203, 1051)
-    [square] = resizing.squares(picture, [(256, "squeeze")])
+    [square] = resizer.squares(picture, [(256, "squeeze")])
     assert decibels(square.transpose(2, 0, 1), by_pillow(Image.open(io.BytesIO(data)), 256)) > 38
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(1, 70), st.sampled_from(["squeeze", "crop"]))
 def test_both_resizers_agree_on_any_shape(width, height, side, fit):
     picture = decode(encoded(blotches(1, (width, height)), "BMP"))
-    [quick] = resizing.squares(picture, [(side, fit)])
+    [quick] = resizer.squares(picture, [(side, fit)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resizing, "_HAS_SIMD", False)
-        [plain] = resizing.squares(picture, [(side, fit)])
+        patch.setattr(resizer, "_HAS_SIMD", False)
+        [plain] = resizer.squares(picture, [(side, fit)])
     assert abs(quick.astype(int) - plain).max() <= 2
 
 
@@ -169,7 +169,7 @@ def test_damaged_bytes_give_a_picture_or_a_fault(kind, place, patch):
     except PictureError as fault:
         assert fault.code in ("broken-image", "not-an-image", "image-too-large")
     else:
-        assert resizing.squares(picture, [(4, "crop")])[0].shape == (4, 4, 3)
+        assert resizer.squares(picture, [(4, "crop")])[0].shape == (4, 4, 3)
 
 
 def test_a_passing_read_error_is_retried_and_an_exhausted_machine_is_no_fault_of_the_picture(monkeypatch):

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from capflow.images.duplicates import MAX_DIFFERENT_BITS, duplicate_groups
-from capflow.images.filling import check_pictures
 from capflow.images.index import RECORD, Recipe, blank_records, index_table
 from capflow.images.perceptual import THUMBNAIL_BYTES
+from capflow.images.store_builder import check_pictures
 from capflow_tests.images.pictures import blotches
 
 

@@ -8,12 +8,12 @@ import pytest
 import capflow
 from capflow.config.file import save_settings
 from capflow.orchestration import definitions
-from capflow.pipeline.cleaning import clean_dataset
+from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.stages import labels, splits
 from capflow.versions.diff import compare_versions
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_findings
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import copy_of_sample, records, splits_of, write_json, write_pictures
 

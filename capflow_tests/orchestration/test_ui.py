@@ -10,7 +10,7 @@ import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import (
     CAPFLOW,

@@ -8,7 +8,7 @@ from PIL import Image
 import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.job import RunOptions
-from capflow.pipeline.running import run_stage
+from capflow.pipeline.runner import run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_findings, read_manifest
 from capflow_tests.building import build, run_stages

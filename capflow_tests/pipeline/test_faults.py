@@ -14,12 +14,12 @@ import pytest
 import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.job import RunOptions
-from capflow.pipeline.running import Listener, run_stage
+from capflow.pipeline.runner import Listener, run_stage
 from capflow.pipeline.stages import captions
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build, run_stages
 from capflow_tests.pipeline import dying
 from capflow_tests.scenes import CAPFLOW, records, run_capflow, wait_for, write_json, write_slow_pictures

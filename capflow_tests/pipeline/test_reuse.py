@@ -6,11 +6,11 @@ import pytest
 import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.job import RunOptions
-from capflow.pipeline.running import run_stage
+from capflow.pipeline.runner import run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build, run_stages
 from capflow_tests.scenes import caption_of, records, splits_of, write_json, write_pictures
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.peers import plain_ngrams
-from capflow.captions.table import CaptionTable
-from capflow.captions.tokens import Tokens
 from capflow.exports.ngrams import _sorted_together, ngram_paths, write_ngrams
+from capflow.records.caption_table import CaptionTable
+from capflow.records.tokens import Tokens
 from capflow.vocab.vocabulary import Vocabulary
 
 WORDS = ["a", "b", "é", "", "a b", "<eos>", "UNK", "rare"]

@@ -9,7 +9,7 @@ import pytest
 import capflow
 from capflow.exports.report.page import write_report
 from capflow.versions.diff import compare_versions
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import records, splits_of, write_json, write_pictures
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from capflow import DataError, SplitDataset
 from capflow.config.settings import Settings
 from capflow.splits.assignment import assign_splits
-from capflow.splits.placing import linked_groups
+from capflow.splits.placement import linked_groups
 
 SHARES = "train=0.8,val=0.1,test=0.1"
 

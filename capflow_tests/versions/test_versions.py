@@ -5,11 +5,11 @@ import pytest
 
 import capflow
 from capflow.exports.report.page import write_report
-from capflow.pipeline.cleaning import clean_dataset
+from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.diff import Change, compare_versions
 from capflow.versions.folder import version_folders
-from capflow.versions.verifying import verify_version
+from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import caption_of, records, splits_of, write_json, write_pictures
 

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
-from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError
+from capflow.records.tokens import Tokens
 from capflow.vocab import merges
 from capflow.vocab.codes import Codes
 from capflow.vocab.labels import encode_whole
-from capflow.vocab.learning import learn_vocabulary
+from capflow.vocab.learner import learn_vocabulary
 from capflow.vocab.merges import learn_codes
-from capflow.vocab.segmenting import Segmenter
+from capflow.vocab.segmenter import Segmenter
 
 HEADER = "#version: 0.2\n"
 

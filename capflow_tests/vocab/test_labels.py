@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError
+from capflow.records.tokens import Tokens
 from capflow.vocab import words
 from capflow.vocab.checks import decoding_faults, range_faults
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import LabelFile, write_label_file
 from capflow.vocab.labels import encode_labels, encode_whole
-from capflow.vocab.learning import learn_vocabulary
-from capflow.vocab.spelling import Speller
+from capflow.vocab.learner import learn_vocabulary
+from capflow.vocab.speller import Speller
 from capflow.vocab.storage import load_vocabulary
 from capflow.vocab.vocabulary import Vocabulary
 

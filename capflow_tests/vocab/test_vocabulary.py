@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import capflow
-from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError, UsageError
+from capflow.records.tokens import Tokens
 from capflow.vocab.labels import encode_labels, encode_whole
-from capflow.vocab.learning import extend_vocabulary, learn_vocabulary
+from capflow.vocab.learner import extend_vocabulary, learn_vocabulary
 from capflow.vocab.storage import load_vocabulary, save_vocabulary
 from capflow.vocab.vocabulary import Vocabulary
 

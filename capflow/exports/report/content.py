@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from capflow.captions.table import CaptionTable, read_table
-from capflow.captions.tokens import Tokens, offsets_of, run_positions
 from capflow.findings import group_by_code
 from capflow.images.store import PictureStore
+from capflow.records.caption_table import CaptionTable, read_table
+from capflow.records.tokens import Tokens, offsets_of, run_positions
 from capflow.splits.leaks import spanning_groups
 from capflow.versions.diff import compare_with_earlier
 from capflow.versions.manifest import read_findings, read_manifest

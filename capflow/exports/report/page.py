@@ -9,7 +9,7 @@ import msgspec
 
 from capflow.exports.report.content import report_content
 from capflow.files import replacing
-from capflow.versions.verifying import naming_damage
+from capflow.versions.verifier import naming_damage
 
 
 def write_report(version: Path, path: Path) -> None:

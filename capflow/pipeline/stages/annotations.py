@@ -1,6 +1,6 @@
 """Flattening instance, keypoint and other annotation files."""
 
-from capflow.coco.merging import flatten_annotations
+from capflow.coco.merged_index import flatten_annotations
 from capflow.pipeline.job import Job, Outcome
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from capflow.captions.table import read_table, write_table
-from capflow.coco.merging import flattened_kinds, open_flattened, write_renumbered
-from capflow.coco.tying import tie_images
+from capflow.coco.image_matches import match_images
+from capflow.coco.merged_index import flattened_kinds, open_flattened, write_renumbered
 from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stages.figures import spread_over
+from capflow.records.caption_table import read_table, write_table
 from capflow.vocab.label_file import LabelFile
 
 
@@ -18,7 +18,7 @@ def coco_index(job: Job) -> Outcome:
     shown = ["id", "file_path", "split", "label_start", "caption_count"]
     annotations = job.output_of("annotations")
     for kind in flattened_kinds(annotations) if job.settings.annotations else []:
-        ties = tie_images(
+        ties = match_images(
             images["id"].to_pylist(), images["file_path"].to_pylist(), open_flattened(annotations, kind), kind
         )
         if ties.new_ids:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from capflow.captions.table import CaptionTable, write_table
 from capflow.config.settings import Settings
 from capflow.config.values import MAX_LABEL_LENGTH
 from capflow.findings import Finding, error, warning
 from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stages.figures import commonest, length_histogram, spread_over
+from capflow.records.caption_table import CaptionTable, write_table
 from capflow.vocab.checks import decoding_faults, range_faults
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import write_label_file

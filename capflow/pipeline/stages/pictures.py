@@ -3,17 +3,17 @@
 import msgspec
 import numpy as np
 
-from capflow.captions.table import CaptionTable, read_table
 from capflow.config.settings import MapFile, resolve
 from capflow.errors import DataError
-from capflow.images.filling import fill_store
 from capflow.images.maps import check_map
 from capflow.images.sheet import contact_sheet
 from capflow.images.store import PictureStore
+from capflow.images.store_builder import fill_store
 from capflow.pipeline.examining import locate_pictures, picture_findings, tolerated
 from capflow.pipeline.job import Job, Outcome
 from capflow.pipeline.stages.figures import spread_over
 from capflow.pipeline.workspace import PICTURE_CACHE, WORK_FOLDER
+from capflow.records.caption_table import CaptionTable, read_table
 
 
 def raw_images(job: Job) -> Outcome:

@@ -12,7 +12,7 @@ from capflow.pipeline.stamps import Stamp, read_stage_findings
 from capflow.versions.diff import compare_with_earlier
 from capflow.versions.folder import LATEST
 from capflow.versions.manifest import MANIFEST_NAME, Counts, FileRecord, Manifest, Pins, read_manifest
-from capflow.versions.publishing import publish
+from capflow.versions.publisher import publish
 
 # Where each stage's files go in a version. Of two files with one name, the later stage's stays.
 _PLACES = {

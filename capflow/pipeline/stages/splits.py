@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from capflow.captions.table import CaptionTable, read_table, write_table
 from capflow.files import link_or_copy
 from capflow.findings import Finding, error
 from capflow.images.store import PictureStore
 from capflow.pipeline.examining import carried_splits, with_pictures
 from capflow.pipeline.job import Job, Outcome
+from capflow.records.caption_table import CaptionTable, read_table, write_table
 from capflow.splits.assignment import assign_splits
 
 

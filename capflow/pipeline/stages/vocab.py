@@ -3,16 +3,16 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from capflow.captions.table import CaptionTable
-from capflow.captions.tokens import Tokens
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
 from capflow.pipeline.job import Job, Outcome
+from capflow.records.caption_table import CaptionTable
+from capflow.records.tokens import Tokens
 from capflow.versions.manifest import Pins
-from capflow.versions.verifying import carried_file
+from capflow.versions.verifier import carried_file
 from capflow.vocab.labels import encode_labels
-from capflow.vocab.learning import extend_vocabulary, learn_vocabulary
+from capflow.vocab.learner import extend_vocabulary, learn_vocabulary
 from capflow.vocab.storage import load_vocabulary, save_vocabulary
 from capflow.vocab.vocabulary import Vocabulary
 

@@ -1,1 +1,0 @@
-"""Caption files of every form, read into one columnar table."""

@@ -1,0 +1,135 @@
+"""A dataset's annotation files, flattened into one self-contained index for each kind."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capflow.coco import merged_ids
+from capflow.coco.api import COCO, coco_over
+from capflow.coco.container import SUFFIX, Container
+from capflow.coco.documents import Record, document, encode_records
+from capflow.coco.faults import find_faults
+from capflow.coco.ids import Id
+from capflow.coco.index import Index
+from capflow.coco.index_builder import index_file, index_text
+from capflow.coco.kinds import kind_of
+from capflow.coco.merged_ids import Part
+from capflow.coco.scanner import SECTIONS
+from capflow.config.values import Source
+from capflow.errors import DataError
+from capflow.findings import Finding, error, warning
+
+
+class Flattened(NamedTuple):
+    """`kinds` has the number of images, annotations and categories of each kind. Findings are all warnings."""
+
+    kinds: dict[str, dict[str, int]]
+    findings: list[Finding]
+
+
+def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split: bool = False) -> Flattened:
+    """Write `out/<kind>.cocoindex`. Files that cannot be read raise one DataError that names them all.
+
+    `keyed_by_split` says that each split has its own image folder, so equal paths in two splits are two images.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        parts, findings = _read(sources, Path(scratch), keyed_by_split)
+        by_kind: dict[str, list[Path]] = {}
+        for path, part in parts.items():
+            by_kind.setdefault(kind_of(part.index, part.file.name), []).append(path)
+        if keyed_by_split:
+            for paths in by_kind.values():
+                merged_ids.refuse_namesakes([parts[path] for path in paths if not parts[path].key_prefix])
+        findings += merged_ids.settle_image_ids(list(parts.values()))
+        for kind, paths in sorted(by_kind.items()):
+            group, target = [parts[path] for path in paths], out / f"{kind}{SUFFIX}"
+            if len(group) > 1:
+                merged_ids.keep_strays_apart(group)
+                findings += merged_ids.settle_category_ids(group) + merged_ids.settle_annotation_ids(group)
+            if len(group) == 1 and group[0].is_unchanged:
+                paths[0].replace(target)
+            else:
+                with target.open("wb") as file:
+                    index_text(document(_merged(group)), file)
+    indexes = {kind: Index(Container.at(out / f"{kind}{SUFFIX}")) for kind in sorted(by_kind)}
+    counts = {kind: {name: len(index.sections[name]) for name in SECTIONS} for kind, index in indexes.items()}
+    return Flattened(counts, findings)
+
+
+def write_renumbered(folder: Path, kind: str, image_ids: dict[Id, Id], out: Path) -> None:
+    """Write a kind's index again into `out`, with some image ids replaced."""
+    source = folder / f"{kind}{SUFFIX}"
+    out.mkdir(exist_ok=True)
+    with (out / source.name).open("wb") as file:
+        index_text(document(_merged([Part(source, Index(Container.at(source)), "", image_ids)])), file)
+
+
+def flattened_kinds(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob(f"*{SUFFIX}"))
+
+
+def open_flattened(folder: Path, kind: str) -> COCO:
+    reopen = partial(Container.at, folder.resolve() / f"{kind}{SUFFIX}")
+    return coco_over(reopen(), reopen)
+
+
+def _read(sources: Sequence[Source], scratch: Path, keyed_by_split: bool) -> tuple[dict[Path, Part], list[Finding]]:
+    parts: dict[Path, Part] = {}
+    seen: dict[tuple[str, str], Path] = {}
+    findings: list[Finding] = []
+    errors: list[Finding] = []
+    for number, source in enumerate(sources):
+        path = scratch / str(number)
+        try:
+            with path.open("wb") as file:
+                index_file(source.path, file)
+        except DataError as fault:
+            errors += fault.findings
+            continue
+        index = Index(Container.at(path))
+        prefix = f"{source.split}/" if keyed_by_split and source.split else ""
+        identity = index.container.header.source_digest, prefix
+        if len(index.images) and not len(index.images.by_id.keys):
+            errors.append(error("not-coco", "none of its images has an id; give a COCO file", file=source.path))
+        elif identity in seen:
+            message = f"is the same as {seen[identity].name}, and is read once; leave one of them out"
+            findings.append(warning("repeated-file", message, file=source.path))
+        else:
+            seen[identity] = source.path
+            parts[path] = Part(source.path, index, prefix)
+            findings += find_faults(index, source.path)
+    if errors:
+        raise DataError(errors)
+    return parts, findings
+
+
+def _merged(parts: list[Part]) -> dict[str, Any]:
+    """Other top-level lists are joined; any other value is the first file's."""
+    values: dict[str, Any] = {}
+    for key, value in chain.from_iterable(part.index.members().items() for part in parts):
+        kept = values.setdefault(key, value)
+        if kept is not value and isinstance(kept, list) and isinstance(value, list):
+            known = set(map(repr, kept))
+            kept += [item for item in value if repr(item) not in known]
+    return values | {
+        "images": encode_records(_once(part.images() for part in parts)),
+        "annotations": chain.from_iterable(part.annotation_runs() for part in parts),
+        "categories": encode_records(_once(part.categories() for part in parts)),
+    }
+
+
+def _once(files: Iterable[Iterable[Record]]) -> Iterator[Record]:
+    """Leave out the records whose id an earlier file has."""
+    earlier: set[str] = set()
+    for records in files:
+        here = set()
+        for record in records:
+            key = repr(record.get("id"))
+            if record.get("id") is None or key not in earlier:
+                here.add(key)
+                yield record
+        earlier |= here

@@ -1,0 +1,1 @@
+"""Where work runs, and how its results are kept: the executor, the cache and the database."""

@@ -1,0 +1,136 @@
+"""Blobs: files that are named by the SHA-256 of their content, so that equal content is stored once."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+
+from capflow.errors import DataError
+from capflow.execution.signatures import Signature, signature_of
+from capflow.files import link_or_copy, sha256_of
+from capflow.findings import error
+
+Value = TypeVar("Value")
+
+_NAME = re.compile(r"[0-9a-f]{64}\.\w+")
+
+
+class DamagedBlobError(DataError):
+    """A blob's content is not what its name says."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(error("damaged-file", "its contents have changed", "run `capflow build` again", file=path))
+        self.path = path
+
+    def __reduce__(self) -> tuple[type["DamagedBlobError"], tuple[Path]]:
+        return DamagedBlobError, (self.path,)
+
+
+class Blob:
+    """In JSON a blob is just its name, so a key or a listing does not depend on where the file lies."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"Blob({self.path})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blob) and self.path.name == other.path.name
+
+    def __hash__(self) -> int:
+        return hash(self.path.name)
+
+    def is_intact(self) -> bool:
+        signature = signature_of(self.path)
+        return signature is not None and _digest(self.path, signature) == self.path.stem
+
+    def checked(self) -> Path:
+        """The path, once the content has been compared with the name. Damage must not pass into new results."""
+        if not self.is_intact():
+            raise DamagedBlobError(self.path)
+        return self.path
+
+    def link_into(self, folder: Path) -> "Blob":
+        target = folder / self.path.name
+        if not target.exists():
+            link_or_copy(self.path, target)
+        return Blob(target)
+
+
+def is_blob_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def store_bytes(data: Any, suffix: str, folder: Path) -> Blob:
+    """Safe to repeat, to run side by side and to kill."""
+    blob = Blob(folder / f"{hashlib.sha256(data).hexdigest()}{suffix}")
+    if not blob.is_intact():
+        scratch = folder / f"{os.urandom(8).hex()}.tmp"
+        try:
+            scratch.write_bytes(data)
+            scratch.replace(blob.path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    return blob
+
+
+def store_table(table: pa.Table, folder: Path) -> Blob:
+    """One uncompressed batch, so that equal tables give equal bytes and columns map without a copy."""
+    batch = table.combine_chunks()
+    # A buffer that grows as it is filled would be copied several times over.
+    buffer = pa.allocate_buffer(_write(batch, pa.MockOutputStream()))
+    _write(batch, pa.FixedSizeBufferWriter(buffer))
+    return store_bytes(buffer, ".arrow", folder)
+
+
+def encode_json(value: object, on_blob: Callable[[Blob], object] = lambda blob: None) -> bytes:
+    def plain(other: object) -> str:
+        if isinstance(other, Blob):
+            on_blob(other)
+            return other.path.name
+        if isinstance(other, Path):
+            return str(other)
+        raise NotImplementedError(type(other))
+
+    return msgspec.json.encode(value, enc_hook=plain, order="deterministic")
+
+
+def decode_json(data: bytes | msgspec.Raw, kind: type[Value], folder: Path) -> Value:
+    """The blobs that the JSON names lie in `folder`."""
+
+    def typed(wanted: type, text: str) -> object:
+        if wanted is not Blob:
+            return wanted(text)
+        if not is_blob_name(text):
+            raise ValueError(f"{text!r} is not a digest")
+        return Blob(folder / text)
+
+    return msgspec.json.decode(data, type=kind, dec_hook=typed)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(encode_json(value)).hexdigest()
+
+
+def _write(table: pa.Table, sink: Any) -> int:
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return int(sink.tell())
+
+
+@lru_cache(4096)
+def _digest(path: Path, signature: Signature) -> str:
+    """`signature` is there to key the memo."""
+    try:
+        return sha256_of(path)
+    except OSError:
+        return ""

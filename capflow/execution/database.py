@@ -1,0 +1,78 @@
+"""DuckDB, for the work that looks across shards: repeated keys, joins, sorting and counting."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from capflow.errors import UsageError
+from capflow.execution.budget import Budget
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# DuckDB needs about this much for each thread, and fails where it cannot spill with less.
+_BYTES_PER_THREAD = 125 * 10**6
+_BATCH_ROWS = 1 << 17
+
+
+class Database:
+    """Tables are given to a query by name: `database.table("SELECT max(n) FROM t", t=table)`.
+
+    Rows come back in no promised order, unless the query asks for one.
+    """
+
+    def __init__(self, connection: "DuckDBPyConnection") -> None:
+        self.connection = connection
+
+    def table(self, query: str, **tables: pa.Table) -> pa.Table:
+        with self._given(tables):
+            return self.connection.execute(query).to_arrow_table()
+
+    def batches(self, query: str, **tables: pa.Table) -> Iterator[pa.RecordBatch]:
+        """For a result that may not fit in memory. Finish it before the next query."""
+        with self._given(tables):
+            yield from self.connection.execute(query).to_arrow_reader(_BATCH_ROWS)
+
+    def run(self, statement: str, **tables: pa.Table) -> None:
+        with self._given(tables):
+            self.connection.execute(statement)
+
+    @contextmanager
+    def _given(self, tables: dict[str, pa.Table]) -> Iterator[None]:
+        for name, table in tables.items():
+            # One batch is scanned by one thread.
+            self.connection.register(name, pa.Table.from_batches(table.to_batches(_BATCH_ROWS), table.schema))
+        yield
+        for name in tables:
+            self.connection.unregister(name)
+
+
+@contextmanager
+def open_database(budget: Budget | None = None, spill: Path | None = None) -> Iterator[Database]:
+    """What does not fit in the budget goes to a folder in `spill`, or else among the system's temporary files."""
+    import duckdb
+
+    budget = budget or Budget.of()
+    with tempfile.TemporaryDirectory(prefix="capflow-", dir=spill) as folder:
+        config: dict[str, str | bool | int | float | list[str]] = {
+            "memory_limit": f"{budget.database_memory}B",
+            "threads": max(1, min(budget.workers, budget.database_memory // _BYTES_PER_THREAD)),
+            "temp_directory": folder,
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+        try:
+            with duckdb.connect(config=config) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                yield Database(connection)
+        except duckdb.OutOfMemoryException:
+            raise UsageError(
+                f"a query does not fit in {budget.memory / 1e9:.3g} GB and the free disk space; "
+                "raise --memory, or free some space"
+            ) from None

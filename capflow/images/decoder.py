@@ -1,0 +1,156 @@
+"""The bytes of a picture, in any common format and colour mode, to 8-bit RGB."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from capflow.sources.picture_files import PictureError
+
+Pixels = NDArray[np.uint8]
+
+MAX_PIXELS = 150_000_000
+# Named, because Pillow also knows formats that it opens by running another program.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+# Pillow paints over these faults in grey, and says nothing.
+_LOST_JPEG_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+_SIGNATURES = {
+    b"\xff\xd8\xff": "JPEG",
+    b"\x89PNG": "PNG",
+    b"GIF8": "GIF",
+    b"RIFF": "WebP",
+    b"II*\0": "TIFF",
+    b"MM\0*": "TIFF",
+}
+
+
+class Decoded(NamedTuple):
+    """`pixels` (height, width, RGB) are as stored, `shrink` times smaller; `width` and `height` are as shown."""
+
+    pixels: Pixels
+    shrink: int
+    width: int
+    height: int
+    orientation: int
+    mode: str
+
+
+def decode(data: bytes, least_side: int | None = None) -> Decoded:
+    """Decode all of a picture. A large JPEG may come out smaller, but with no side below `least_side`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _decode_opened(image, data, least_side)
+    except Image.DecompressionBombError:
+        raise PictureError("image-too-large", f"has more than {MAX_PIXELS:,} pixels, the limit; shrink it") from None
+    except UnidentifiedImageError:
+        raise _unidentified(data) from None
+    except MemoryError:
+        raise
+    except Exception as fault:  # Pillow's parsers raise nearly every type on damaged bytes.
+        raise _broken(str(fault)) from None
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    """A view of stored pixels as an EXIF orientation says to show them."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+@contextmanager
+def quiet_pillow() -> Iterator[None]:
+    """Hide Pillow's remarks on odd metadata, which name no file. Filters are global: enter this outside the threads."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def _decode_opened(image: Image.Image, data: bytes, least_side: int | None) -> Decoded:
+    mode, orientation = image.mode, _orientation(image)
+    if image.format == "TIFF":
+        # Pillow turns a TIFF upright by itself; turn it back, so that all formats leave here alike.
+        shown = _rgb(image)
+        stored = upright(shown, {6: 8, 8: 6}.get(orientation, orientation))
+        return Decoded(stored, 1, shown.shape[1], shown.shape[0], orientation, mode)
+    pixels, shrink = None, 1
+    if image.format in ("JPEG", "MPO"):
+        if least_side:
+            shrink = next(factor for factor in (8, 4, 2, 1) if factor == 1 or min(image.size) >= factor * least_side)
+        pixels = _turbo_jpeg(image, data, shrink)
+    if pixels is None:
+        pixels, shrink = _rgb(image), 1
+    width, height = image.size[::-1] if orientation >= 5 else image.size
+    return Decoded(pixels, shrink, width, height, orientation, mode)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "PNG":
+        image.load()  # Its EXIF may follow the pixels, and a fault in those must not pass for one in the EXIF.
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Viewers show a picture with damaged EXIF as it is stored.
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _turbo_jpeg(image: Image.Image, data: bytes, shrink: int) -> Pixels | None:
+    """None leaves the picture to Pillow: CMYK, rare sampling schemes, and harmless flaws such as stray bytes."""
+    least = {"min_width": -(-image.width // shrink), "min_height": -(-image.height // shrink)} if shrink > 1 else {}
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "CMYK" if image.mode == "CMYK" else "RGB", **least)
+    except ValueError as fault:
+        if any(sign in str(fault).lower() for sign in _LOST_JPEG_DATA):
+            raise
+        return None
+    return None if image.mode == "CMYK" else pixels
+
+
+def _rgb(image: Image.Image) -> Pixels:
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bit(image)
+    if image.has_transparency_data:
+        # The colour under a transparent pixel is arbitrary, so show what a viewer shows.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey to 0-255. Pillow's own conversion clips it, which leaves a white picture."""
+    values = np.asarray(image)
+    # Floats and 32-bit integers state no white, so the least usual one that holds the values is taken.
+    whites = () if image.mode.startswith("I;16") else (1, 255)
+    white = next((white for white in whites if not (values > white).any()), 65535)
+    grey = np.nan_to_num(values.astype(np.float32) * np.float32(255 / white)).clip(0, 255).round().astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _broken(detail: str) -> PictureError:
+    return PictureError("broken-image", f"is damaged or cut short ({detail}); copy or download it again")
+
+
+def _unidentified(data: bytes) -> PictureError:
+    for signature, name in _SIGNATURES.items():
+        if data.startswith(signature):
+            return _broken(f"it starts as {name}, but its header cannot be read")
+    if not data:
+        reason = "is empty; copy or download it again"
+    elif data.startswith(b"version https://git-lfs"):
+        reason = "is only a Git LFS pointer; run git lfs pull"
+    elif data[4:11] in (b"ftyphei", b"ftypmif"):
+        reason = "is HEIC, which is not supported; convert it to JPEG"
+    elif data[:100].lstrip().startswith(b"<"):
+        reason = "is a web page or SVG; download it again, or convert it to PNG"
+    else:
+        reason = "is in no supported format; convert it to JPEG, PNG, WebP, GIF, TIFF or BMP"
+    return PictureError("not-an-image", reason)

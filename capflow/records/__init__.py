@@ -1,0 +1,1 @@
+"""The tables that a dataset is made of: their columns, their shards and their tokens."""

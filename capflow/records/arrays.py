@@ -1,0 +1,102 @@
+"""Small steps on Arrow columns that many modules take."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+
+def lengths_of(values: Sequence[Any]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def in_one_piece(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def filled(column: Column, null: int = 0) -> NDArray[Any]:
+    """Numbers or flags, with `null` for the missing ones. The result may be a read-only view."""
+    return np.asarray(column.fill_null(pa.scalar(null).cast(column.type)) if column.null_count else column)
+
+
+def is_given(column: Column) -> NDArray[np.bool_]:
+    return np.asarray(column.is_valid()) if column.null_count else np.ones(len(column), np.bool_)
+
+
+def take(column: Column, positions: NDArray[np.integer]) -> pa.Array:
+    """The values at `positions`; null for a negative one."""
+    if len(positions) == len(column) and np.array_equal(positions, np.arange(len(column))):
+        return in_one_piece(column)
+    return in_one_piece(column.take(pa.array(positions, mask=positions < 0)))
+
+
+def sliced_text(data: Any, offsets: NDArray[np.int64]) -> pa.Array:
+    """The UTF-8 in `data` between consecutive offsets, without a copy."""
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def text_array(values: Sequence[Any]) -> pa.Array:
+    """Large strings, with null for every value that is not text."""
+    try:
+        return pa.array(values, pa.large_string())
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return pa.array([value if type(value) is str else None for value in values], pa.large_string())
+
+
+def text_scalar(text: str | None) -> pa.Scalar:
+    """Arrow's kernels do not mix large strings with the small ones that a plain `str` becomes."""
+    return pa.scalar(text, pa.large_string())
+
+
+def codes_of(column: Column) -> tuple[NDArray[np.int32], pa.Array]:
+    """Each value's place among the distinct ones (-1 for null), and those in order of first use."""
+    encoded = in_one_piece(column).dictionary_encode()
+    return filled(encoded.indices, null=-1), encoded.dictionary
+
+
+def first_in_group(groups: NDArray[np.integer], count: int, among: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """For each of `count` groups, its first position where `among` is true, or -1."""
+    positions = np.flatnonzero(among)
+    first = np.full(count, len(groups), np.int64)
+    np.minimum.at(first, groups[positions], positions)
+    first[first == len(groups)] = -1
+    return first
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """The tables one after another, over the union of their columns. Numbers widen; other mixed types become text."""
+    schema = common_schema([table.schema for table in tables])
+    return pa.concat_tables([conformed(table, schema) for table in tables])
+
+
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    kinds: dict[str, dict[pa.DataType, None]] = {}
+    for field in (field for schema in schemas for field in schema):
+        kinds.setdefault(field.name, {})[field.type] = None
+    return pa.schema({name: _common_type(list(types)) for name, types in kinds.items()})
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` with the columns and types of `schema`; those that it lacks are null."""
+    if table.schema == schema:
+        return table
+    columns = [
+        table[field.name].cast(field.type, safe=False)
+        if field.name in table.column_names
+        else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+
+def _common_type(types: list[pa.DataType]) -> pa.DataType:
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in types], promote_options="permissive")[0].type
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return pa.large_string() if pa.large_string() in types else pa.string()

@@ -1,0 +1,1 @@
+"""Users' inputs: a reader for each form of caption file, and where each picture's bytes are."""

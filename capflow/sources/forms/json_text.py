@@ -1,0 +1,113 @@
+"""Decoding JSON a batch of records at a time, so that one odd record spoils nothing else."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capflow.findings import Finding, error
+from capflow.sources.draft import not_captions
+from capflow.sources.limits import MAX_COLUMNS
+
+Records = Sequence[msgspec.Raw]
+
+
+class _Key:
+    """Equal only to itself, so that a dict keeps every use of a key."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@lru_cache(64)
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=lambda _, name: _Key(name))
+
+
+def decode_as(data: bytes | msgspec.Raw, kind: Any) -> Any:
+    """The value, or None if it is JSON of another shape."""
+    try:
+        return _decoder(kind).decode(data)
+    except msgspec.ValidationError:
+        return None
+
+
+def decode_members(data: bytes | msgspec.Raw, kind: Any = msgspec.Raw) -> list[tuple[str, Any]]:
+    """An object's keys and values, repeated keys included. Nothing, if it is JSON of another shape."""
+    return [(key.name, value) for key, value in (decode_as(data, dict[_Key, kind]) or {}).items()]
+
+
+def repeated_keys(members: Iterable[tuple[str, Any]]) -> list[str]:
+    return [name for name, count in Counter(name for name, _ in members).items() if count > 1]
+
+
+def decode_all(records: Records, kind: Any) -> Any:
+    """A list of every record, or None if one has another shape."""
+    pieces: list[Any] = list(records) or [b""]
+    # Bracketing the ends before joining saves a copy of the whole.
+    pieces[0] = b"[%b" % pieces[0]
+    pieces[-1] = b"%b]" % pieces[-1]
+    return decode_as(b",".join(pieces), list[kind])
+
+
+def decode_each(records: Records, kind: Any, otherwise: Any) -> list[Any]:
+    """Every record, with `otherwise` in place of those that have another shape."""
+    decoded: list[Any] | None = decode_all(records, kind)
+    if decoded is None:
+        decoded = [otherwise if (one := decode_as(record, kind)) is None else one for record in records]
+    return decoded
+
+
+def batches(records: Records, size: int) -> Iterator[Records]:
+    return (records[at : at + size] for at in range(0, len(records), size))
+
+
+def columns_of(path: Path, records: Sequence[Mapping[str, Any]], known: set[str]) -> dict[str, Sequence[Any]]:
+    """A column for every field that a record has. `known` gathers the names over a file's batches."""
+    names = dict.fromkeys(chain.from_iterable(records))
+    _count_fields(path, names, known)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def decode_columns(path: Path, records: Records, known: set[str]) -> dict[str, Sequence[Any]]:
+    """`columns_of` the records, without a dict for each where all have the fields of the first."""
+    names = tuple(decode_as(records[0], dict[str, msgspec.Raw]) or ())
+    if 0 < len(names) <= MAX_COLUMNS and all(map(str.isidentifier, names)):
+        alike = decode_all(records, _record_type(names))
+        if alike is not None:
+            _count_fields(path, names, known)
+            return {name: list(map(attrgetter(f"field_{name}"), alike)) for name in names}
+    return columns_of(path, decode_each(records, dict[str, Any], {}), known)
+
+
+@lru_cache(64)
+def _record_type(names: tuple[str, ...]) -> Any:
+    renamed = {f"field_{name}": name for name in names}
+    fields = [(field, Any, None) for field in renamed]
+    return msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
+
+
+def _count_fields(path: Path, names: Iterable[str], known: set[str]) -> None:
+    known.update(names)
+    if len(known) > MAX_COLUMNS:
+        raise not_captions(path, f"a list of records with over {MAX_COLUMNS:,} different fields")
+
+
+def syntax_finding(
+    path: Path, data: bytes, fault: msgspec.DecodeError, first_line: int = 1, *, skippable: bool = False
+) -> Finding:
+    position = re.search(r" \(byte (\d+)\)", str(fault))
+    at = min(int(position[1]), len(data)) if position else len(data.rstrip())
+    line_start = data.rfind(b"\n", 0, at) + 1
+    column = len(data[line_start:at].decode(errors="ignore")) + 1
+    reason = str(fault)[: position.start()].removeprefix("JSON is malformed: ") if position else "it ends too soon"
+    remedy = "write null in place of NaN" if data.startswith(b"NaN", at) else "mend it there, or export the file again"
+    cause = f"not valid JSON at column {column} ({reason})"
+    line = first_line + data.count(b"\n", 0, at)
+    return error("unparsable", cause, remedy, skippable=skippable, file=path, line=line, where=f"column {column}")

@@ -1,0 +1,164 @@
+"""Karpathy JSON: images that hold their sentences, each with tokens, raw text or both."""
+
+import posixpath
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.execution.threads import map_batches
+from capflow.records.arrays import filled, lengths_of, text_array
+from capflow.records.column_tokenizer import decode_token_lists
+from capflow.records.tokens import Tokens, run_positions
+from capflow.sources.draft import Draft, entry_table, id_array, joined_entries, joined_ids
+from capflow.sources.forms.column_roles import is_picture
+from capflow.sources.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
+from capflow.sources.places import Places
+
+FORM = "Karpathy JSON"
+_IMAGES_PER_BATCH = 4096
+_NULL = msgspec.Raw(b"null")
+
+
+class _BareSentence(msgspec.Struct, gc=False):
+    tokens: msgspec.Raw = _NULL
+
+
+class _Sentence(_BareSentence, gc=False):
+    raw: Any = None
+    sentid: Any = None
+
+
+class _BareImage(msgspec.Struct, gc=False):
+    sentences: list[_BareSentence] = []
+    filepath: Any = None
+    filename: Any = None
+    file_name: Any = None
+    file_path: Any = None
+    cocoid: Any = None
+    imgid: Any = None
+    id: Any = None
+    split: Any = None
+
+
+class _UsualImage(_BareImage, gc=False, forbid_unknown_fields=True):
+    sentences: list[_Sentence] = []  # type: ignore[assignment]
+    sentids: msgspec.Raw = _NULL
+
+
+NAMING_FIELDS = set(_BareImage.__struct_fields__) - {"sentences"}
+
+
+class _Batch(NamedTuple):
+    entries: pa.Table
+    counts: NDArray[np.int64]
+    texts: pa.Array
+    caption_ids: pa.Array
+    tokens: Tokens
+    has_tokens: NDArray[np.bool_]
+
+
+def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> Draft:
+    """With `tokens_only`, text and sentence ids are skipped wherever every sentence has tokens."""
+    known: set[str] = set()
+    parts = map_batches(
+        lambda batch: (_bare_batch(batch) if tokens_only else None) or _full_batch(path, batch, known),
+        batches(images, _IMAGES_PER_BATCH),
+    )
+    counts = np.concatenate([part.counts for part in parts])
+    sentences = run_positions(np.zeros_like(counts), counts).astype(np.int32)
+    owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return Draft(
+        form=FORM,
+        entries=joined_entries([part.entries for part in parts]),
+        entry_places=Places.of(path, ("images[", "]"), np.arange(len(counts))),
+        owners=owners,
+        texts=pa.chunked_array([part.texts for part in parts]),
+        caption_ids=joined_ids([part.caption_ids for part in parts]),
+        caption_places=Places.of(path, ("images[", "].sentences[", "]"), owners, sentences),
+        lists_images_once=True,
+        tokens=Tokens.concatenate([part.tokens for part in parts]),
+        has_tokens=np.concatenate([part.has_tokens for part in parts]),
+    )
+
+
+def _bare_batch(records: Records) -> _Batch | None:
+    images = decode_all(records, _BareImage)
+    if images is None:
+        return None
+    tokens, has_tokens, _ = _tokens([sentence.tokens for image in images for sentence in image.sentences])
+    if not has_tokens.all():
+        return None
+    texts, ids = pa.nulls(len(tokens), pa.large_string()), pa.nulls(len(tokens), pa.int64())
+    return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens)
+
+
+def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
+    images, others = decode_all(records, _UsualImage), {}
+    if images is None:
+        fields = decode_each(records, dict[str, msgspec.Raw], {})
+        images = list(map(_unusual_image, fields))
+        others = {
+            name: decode_each([value or _NULL for value in values], Any, None)
+            for name, values in columns_of(path, fields, known).items()
+            if name not in _UsualImage.__struct_fields__
+        }
+    sentences = [sentence for image in images for sentence in image.sentences]
+    tokens, has_tokens, malformed = _tokens([sentence.tokens for sentence in sentences])
+    raw = [sentence.raw for sentence in sentences]
+    texts = text_array(raw)
+    without_text = np.flatnonzero(has_tokens & (filled(pc.binary_length(texts)) == 0)).tolist()
+    if without_text or malformed:
+        for at in without_text:
+            raw[at] = " ".join(decode_as(sentences[at].tokens, list[str]))
+        for at in malformed:
+            raw[at] = None
+        texts = text_array(raw)
+    ids = id_array([sentence.sentid for sentence in sentences])
+    return _Batch(_entries(images, others), _counts(images), texts, ids, tokens, has_tokens)
+
+
+def _unusual_image(fields: dict[str, msgspec.Raw]) -> _UsualImage:
+    """Sentences may be bare strings. Anything else becomes a sentence without text, for the checks to name."""
+    given = fields.get("sentences", _NULL)
+    listed = [] if given == _NULL else decode_as(given, list[msgspec.Raw])
+    sentences = [
+        decode_as(sentence, _Sentence) or _Sentence(raw=decode_as(sentence, str))
+        for sentence in ([given] if listed is None else listed)
+    ]
+    plain = {name: decode_as(fields[name], Any) for name in NAMING_FIELDS if name in fields}
+    return _UsualImage(sentences, **plain)
+
+
+def _tokens(lists: list[msgspec.Raw]) -> tuple[Tokens, NDArray[np.bool_], list[int]]:
+    """The tokens, which sentences have some, and which have something else in their place."""
+    tokens = decode_token_lists(lists)
+    if tokens is not None:
+        return tokens, np.ones(len(lists), np.bool_), []
+    decoded = decode_each(lists, list[str] | None, None)
+    malformed = [at for at, words in enumerate(decoded) if words is None and lists[at] != _NULL]
+    has_tokens = np.array([words is not None for words in decoded], np.bool_)
+    return Tokens.from_lists(words or () for words in decoded), has_tokens, malformed
+
+
+def _counts(images: list[_BareImage]) -> NDArray[np.int64]:
+    return lengths_of([image.sentences for image in images])
+
+
+def _entries(images: list[_BareImage], others: dict[str, list[Any]]) -> pa.Table:
+    ids = [i.cocoid if i.cocoid is not None else i.imgid if i.imgid is not None else i.id for i in images]
+    return entry_table(list(map(_path, images)), ids, [image.split for image in images], others)
+
+
+def _path(image: _BareImage) -> Any:
+    folder, name = image.filepath, image.filename or image.file_name or image.file_path
+    if name is None and is_picture(folder):
+        return folder
+    if not folder or type(name) is not str or type(folder) not in (str, int):
+        return name
+    folder = str(folder)
+    return posixpath.join(folder, name) if "/" in name or folder[-1] == "/" else f"{folder}/{name}"
