@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from benchmarks.measure import CAPFLOW, Cost, Row, measure, median_of, run_peer
-from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.learned import LearnedVocabulary
 
 PEERS = ("plain_bpe", "tokenizers_bpe", "plain_words")
 
@@ -78,7 +78,7 @@ def _same_text(ours: Path, theirs: Path) -> bool:
     """Rows are cut after a number of pieces, so one text may stop sooner than the other."""
 
     def texts(prefix: Path) -> list[str]:
-        vocab = Vocabulary(json.loads(prefix.with_suffix(".json").read_bytes())["ix_to_word"].values(), codes="")
+        vocab = LearnedVocabulary(json.loads(prefix.with_suffix(".json").read_bytes())["ix_to_word"].values(), codes="")
         return [vocab.decode(row) for row in _arrays(f"{prefix}_label.h5")["labels"][::50]]
 
     return all(

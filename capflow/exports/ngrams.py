@@ -12,7 +12,7 @@ from capflow.files import flush_to_disk, replacing
 from capflow.records.caption_table import CaptionTable
 from capflow.records.tokens import Tokens
 from capflow.vocab.labels import encode_whole
-from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.words import replace_words
 
 END_WORD = "<eos>"
@@ -32,7 +32,7 @@ def ngram_paths(prefix: Path | str) -> tuple[Path, Path]:
     return Path(f"{prefix}-words.p"), Path(f"{prefix}-idxs.p")
 
 
-def write_ngrams(vocab: Vocabulary, table: CaptionTable, split: str, prefix: Path | str) -> int:
+def write_ngrams(vocab: LearnedVocabulary, table: CaptionTable, split: str, prefix: Path | str) -> int:
     """Write `<prefix>-words.p` and `<prefix>-idxs.p`, and return the number of images counted.
 
     `train` includes `restval`, and `all` is every image.
@@ -60,9 +60,9 @@ def write_ngrams(vocab: Vocabulary, table: CaptionTable, split: str, prefix: Pat
     return image_count
 
 
-def _with_end_token(vocab: Vocabulary, tokens: Tokens) -> Tokens:
+def _with_end_token(vocab: LearnedVocabulary, tokens: Tokens) -> Tokens:
     """Whole captions as ids, each closed by 0. As in the original script, a literal `<eos>` is 0 too."""
-    whole = encode_whole(Vocabulary([*vocab.tokens, END_WORD], vocab.codes), tokens)
+    whole = encode_whole(LearnedVocabulary([*vocab.tokens, END_WORD], vocab.codes), tokens)
     ids = np.insert(whole.ids, whole.offsets[1:], 0)
     ids[ids > len(vocab)] = 0
     return Tokens([END_WORD, *vocab.tokens], ids, whole.offsets + np.arange(len(whole.offsets)))

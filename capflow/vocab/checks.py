@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from capflow.records.arrays import filled, sliced_text, text_array
 from capflow.records.tokens import Tokens, offsets_of
 from capflow.vocab.label_file import LabelFile
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.speller import UNK
 from capflow.vocab.symbols import CONTINUED
-from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import map_blocks, uses_per_word
 
 SHOWN = 5
@@ -39,7 +39,7 @@ def range_faults(label_path: Path, caption_counts: NDArray[np.integer]) -> list[
     return faults
 
 
-def decoding_faults(label_path: Path, vocab: Vocabulary, tokens: Tokens) -> list[str]:
+def decoding_faults(label_path: Path, vocab: LearnedVocabulary, tokens: Tokens) -> list[str]:
     """Whether every row reads as its caption: cut only where the row is full, with UNK only for what has no id.
 
     The comparison is between texts, so it does not rest on how the encoder segments, gathers or cuts.
@@ -74,12 +74,12 @@ def _and_more(count: int, things: str) -> list[str]:
     return [f"{count - SHOWN:,} more {things} are wrong too"] if count > SHOWN else []
 
 
-def _text_of(token: str, vocab: Vocabulary) -> str:
+def _text_of(token: str, vocab: LearnedVocabulary) -> str:
     """A token with the space that follows it, or without its `@@`."""
     return token.removesuffix(CONTINUED) if vocab.codes is not None and token.endswith(CONTINUED) else token + " "
 
 
-def _expected_texts(vocab: Vocabulary, entries: Tokens, token_texts: list[str]) -> list[str]:
+def _expected_texts(vocab: LearnedVocabulary, entries: Tokens, token_texts: list[str]) -> list[str]:
     """What each word should decode to."""
     known = vocab._speller.ids
     if vocab.codes is None:

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.records.arrays import text_scalar
-from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.learned import LearnedVocabulary
 
 IMAGE_KEYS = ("split", "file_path", "id", "width", "height")
 
 _ESCAPED_IN_JSON = r'[^ -~]|["\\]'
 
 
-def write_info(path: Path, vocab: Vocabulary, images: pa.Table) -> None:
+def write_info(path: Path, vocab: LearnedVocabulary, images: pa.Table) -> None:
     """An image gets those of `IMAGE_KEYS` that are columns of `images` and not null."""
     images = images.select([key for key in IMAGE_KEYS if key in images.column_names])
     with path.open("w", encoding="ascii") as file:

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from capflow.records.tokens import Tokens, offsets_of
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.symbols import CONTINUED
-from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import map_blocks, replace_in_block, replace_words, uses_per_word
 
 
@@ -28,7 +28,7 @@ class Labels:
     """Uses per id; place 0 is unused."""
 
 
-def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
+def encode_labels(vocab: LearnedVocabulary, tokens: Tokens, max_length: int) -> Labels:
     entries = vocab._speller.entries(tokens)
     uses = uses_per_word(entries)
     spelling, broken = _spell(vocab, entries, uses)
@@ -52,13 +52,13 @@ def encode_labels(vocab: Vocabulary, tokens: Tokens, max_length: int) -> Labels:
     return Labels(rows, lengths, full_lengths, unknown_counts, cut_mid_word, split_words, token_counts)
 
 
-def encode_whole(vocab: Vocabulary, tokens: Tokens) -> Tokens:
+def encode_whole(vocab: LearnedVocabulary, tokens: Tokens) -> Tokens:
     """The captions uncut. `ids` are the vocabulary's own, so `words` has a filler at place 0."""
     entries = vocab._speller.entries(tokens)
     return replace_words(entries, _spell(vocab, entries, uses_per_word(entries))[0])
 
 
-def _spell(vocab: Vocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
+def _spell(vocab: LearnedVocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
     """The ids of each word, with none for an unused one, and which words had to be broken further."""
     used = np.flatnonzero(uses)
     spellings = vocab._speller.spell([entries.words[word] for word in used.tolist()])

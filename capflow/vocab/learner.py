@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from capflow.config.values import VocabSpec
 from capflow.records.tokens import Tokens
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.merges import learn_codes
 from capflow.vocab.segmenter import Segmenter
 from capflow.vocab.speller import UNK, Speller
-from capflow.vocab.vocabulary import Vocabulary
 from capflow.vocab.words import count_words, join_padded_captions, split_as_subword_nmt
 
 
-def learn_vocabulary(tokens: Tokens, spec: VocabSpec, tokenizer: str, *, always_unk: bool = True) -> Vocabulary:
+def learn_vocabulary(tokens: Tokens, spec: VocabSpec, tokenizer: str, *, always_unk: bool = True) -> LearnedVocabulary:
     """Words in order of first appearance, or BPE pieces by falling count; then UNK.
 
     Without `always_unk`, a word vocabulary that drops no word has no UNK, as in the original script.
@@ -19,7 +19,7 @@ def learn_vocabulary(tokens: Tokens, spec: VocabSpec, tokenizer: str, *, always_
     if spec.kind == "word":
         counts = count_words(tokens)
         kept = _seen_more_than(spec.number, counts)
-        return Vocabulary([*kept, UNK] if always_unk or len(kept) < len(counts) else kept, None, tokenizer)
+        return LearnedVocabulary([*kept, UNK] if always_unk or len(kept) < len(counts) else kept, None, tokenizer)
     words = split_as_subword_nmt(tokens)
     counts = count_words(words)
     codes, pieces = learn_codes(counts, spec.number)
@@ -28,12 +28,12 @@ def learn_vocabulary(tokens: Tokens, spec: VocabSpec, tokenizer: str, *, always_
     if entries is not words:
         counts = count_words(entries)
         pieces = segmenter.segment(list(counts))
-    vocab = Vocabulary([*_by_falling_count(pieces, counts.values()), UNK], str(codes), tokenizer)
+    vocab = LearnedVocabulary([*_by_falling_count(pieces, counts.values()), UNK], str(codes), tokenizer)
     vocab._speller = Speller(vocab.tokens, segmenter)
     return vocab
 
 
-def extend_vocabulary(vocab: Vocabulary, tokens: Tokens, spec: VocabSpec) -> Vocabulary:
+def extend_vocabulary(vocab: LearnedVocabulary, tokens: Tokens, spec: VocabSpec) -> LearnedVocabulary:
     """Append the words or pieces of these captions that have no id, and UNK if there is none.
 
     The codes stay as they are. New words must pass the threshold of `spec`, if that is a word vocabulary's.
@@ -45,7 +45,7 @@ def extend_vocabulary(vocab: Vocabulary, tokens: Tokens, spec: VocabSpec) -> Voc
     else:
         wanted = _seen_more_than(spec.number if spec.kind == "word" else 0, counts)
     added = [token for token in dict.fromkeys([*wanted, UNK]) if token not in speller.ids]
-    return Vocabulary([*vocab.tokens, *added], vocab.codes, vocab.tokenizer) if added else vocab
+    return LearnedVocabulary([*vocab.tokens, *added], vocab.codes, vocab.tokenizer) if added else vocab
 
 
 def _seen_more_than(threshold: int, counts: dict[str, int]) -> list[str]:

@@ -10,7 +10,7 @@ from capflow.files import decode_text, reading
 from capflow.findings import error
 from capflow.records.tokenizers import TOKENIZER_VERSION
 from capflow.vocab.codes import Codes
-from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.learned import LearnedVocabulary
 
 FORMAT = 1
 
@@ -27,7 +27,7 @@ class _Stored(msgspec.Struct):
     bpe: str | None = None
 
 
-def save_vocabulary(vocab: Vocabulary, path: Path) -> None:
+def save_vocabulary(vocab: LearnedVocabulary, path: Path) -> None:
     stored = {
         "format": FORMAT,
         "tokenizer": vocab.tokenizer,
@@ -39,7 +39,7 @@ def save_vocabulary(vocab: Vocabulary, path: Path) -> None:
     path.write_bytes(json.dumps(stored, ensure_ascii=False).encode() + b"\n")
 
 
-def load_vocabulary(path: Path, tokenizer: str = "words") -> Vocabulary:
+def load_vocabulary(path: Path, tokenizer: str = "words") -> LearnedVocabulary:
     """Read `vocab.json` or an info JSON. The latter names no tokeniser, so it gets `tokenizer`."""
     text = _text_of(path)
     try:
@@ -63,7 +63,7 @@ def _text_of(path: Path) -> str:
         raise DataError(error("bad-vocabulary", message, file=path)) from None
 
 
-def _vocabulary_in(text: str, tokenizer: str) -> Vocabulary:
+def _vocabulary_in(text: str, tokenizer: str) -> LearnedVocabulary:
     remedy = "give a dataset's vocab.json, or an info JSON that has ix_to_word"
     try:
         stored = msgspec.json.decode(text, type=_Stored)
@@ -71,7 +71,7 @@ def _vocabulary_in(text: str, tokenizer: str) -> Vocabulary:
         raise DataError(f"not a vocabulary ({fault}); {remedy}") from None
     if stored.ix_to_word:
         codes = None if stored.bpe is None else str(Codes.parse(stored.bpe))
-        return Vocabulary(_in_id_order(stored.ix_to_word), codes, tokenizer)
+        return LearnedVocabulary(_in_id_order(stored.ix_to_word), codes, tokenizer)
     if stored.format > FORMAT:
         raise DataError(f"written in vocabulary format {stored.format}, and this capflow reads {FORMAT}; upgrade it")
     if not stored.tokens or stored.tokenizer is None:
@@ -81,7 +81,7 @@ def _vocabulary_in(text: str, tokenizer: str) -> Vocabulary:
             f"made with version {stored.tokenizer_version} of the tokeniser {stored.tokenizer!r}, "
             "which this capflow lacks; upgrade it"
         )
-    return Vocabulary(stored.tokens, stored.codes, stored.tokenizer)
+    return LearnedVocabulary(stored.tokens, stored.codes, stored.tokenizer)
 
 
 def _in_id_order(ix_to_word: dict[str, str]) -> list[str]:

@@ -1,66 +1,79 @@
-"""The map between text and token ids."""
+"""What every vocabulary can do, whether it was learned from the captions or is a pretrained model's."""
 
-import hashlib
-import json
+import operator
 from collections.abc import Iterable
-from functools import cached_property
-from itertools import takewhile
-from typing import SupportsIndex
+from typing import Literal, Protocol, SupportsIndex
 
 from capflow.errors import UsageError
-from capflow.records.tokenizers import TOKENIZER_VERSION, tokenize
-from capflow.vocab.codes import Codes
-from capflow.vocab.segmenter import Segmenter
-from capflow.vocab.speller import UNK, Speller
-from capflow.vocab.symbols import CONTINUED
+
+Kind = Literal["words", "bpe", "pretrained"]
 
 
-class Vocabulary:
-    """Id `i` is `tokens[i - 1]`; 0 pads and ends a caption. `codes` is the BPE codes file, or None for whole words."""
+class Vocabulary(Protocol):
+    """Id `i` is `tokens[i - first_id]`.
 
-    def __init__(self, tokens: Iterable[str], codes: str | None = None, tokenizer: str = "words") -> None:
-        self.tokens = list(tokens)
-        self.codes = codes
-        self.tokenizer = tokenizer
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def __repr__(self) -> str:
-        kind = "words" if self.codes is None else "BPE pieces"
-        return f"<Vocabulary of {len(self):,} {kind}, {self.fingerprint[:12]}>"
+    A learned vocabulary counts from 1, and 0 pads and ends a row. A pretrained one counts from 0, and its `pad_id` may
+    be a real token too, so only a row's length says where the row ends.
+    """
 
     @property
-    def tokenizer_version(self) -> int:
-        return TOKENIZER_VERSION[self.tokenizer]
+    def kind(self) -> Kind: ...
 
     @property
-    def unk_id(self) -> int | None:
-        return self._speller.ids.get(UNK)
+    def tokens(self) -> list[str]: ...
+
+    @property
+    def first_id(self) -> int: ...
+
+    @property
+    def pad_id(self) -> int: ...
+
+    @property
+    def unk_id(self) -> int | None: ...
 
     @property
     def ix_to_word(self) -> dict[str, str]:
-        """As in the info JSON: the keys are `"1"` to `"V"`."""
-        return {str(number): token for number, token in enumerate(self.tokens, 1)}
+        """As in the info JSON: each token under its id, written as text."""
 
-    @cached_property
+    @property
+    def codes(self) -> str | None:
+        """The BPE codes file, for a vocabulary of the kind `bpe`."""
+
+    @property
+    def tokenizer(self) -> str:
+        """The rule that cuts text into words, or `hf:NAME`."""
+
+    @property
     def fingerprint(self) -> str:
-        """A SHA-256 of the tokens in id order and of the codes, so an info JSON is enough to work it out."""
-        return hashlib.sha256(json.dumps([self.tokens, self.codes]).encode()).hexdigest()
+        """Equal for vocabularies that give equal ids."""
+
+    def __len__(self) -> int: ...
 
     def encode(self, text: str) -> list[int]:
         """The ids of raw text, uncut and unpadded."""
-        return [number for word in self._speller.spell(tokenize(text, self.tokenizer)).ids for number in word]
 
-    def decode(self, ids: Iterable[SupportsIndex]) -> str:
-        """The words up to the first 0, with BPE pieces joined, even where the row ends inside a word."""
-        numbers = list(takewhile(bool, map(int, ids)))
-        for number in numbers:
-            if not 0 < number <= len(self):
-                raise UsageError(f"token id {number} is not in this vocabulary, whose ids run from 1 to {len(self)}")
-        text = "".join([self.tokens[number - 1] + " " for number in numbers])
-        return (text if self.codes is None else text.replace(CONTINUED + " ", "")).removesuffix(" ")
+    def decode(self, ids: Iterable[SupportsIndex], length: SupportsIndex | None = None) -> str:
+        """The text of one row, or of its first `length` ids, without padding or special tokens."""
 
-    @cached_property
-    def _speller(self) -> Speller:
-        return Speller(self.tokens, None if self.codes is None else Segmenter(Codes.parse(self.codes)))
+
+def ids_in_row(vocab: Vocabulary, row: Iterable[SupportsIndex], length: SupportsIndex | None) -> list[int]:
+    """A list, array or tensor as plain numbers."""
+    shape = tuple(getattr(row, "shape", [0]))
+    if len(shape) != 1:
+        raise UsageError(f"decode takes one row of ids, and these have the shape {shape}; decode each row in turn")
+    try:
+        return [int(number) for number in row][: None if length is None else operator.index(length)]
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"decode takes one row of whole numbers, such as [{vocab.first_id}, 2, 3], and one length or none; "
+            "decode each row in turn"
+        ) from None
+
+
+def require_known_ids(vocab: Vocabulary, ids: Iterable[int]) -> None:
+    last = vocab.first_id + len(vocab) - 1
+    for number in ids:
+        if not vocab.first_id <= number <= last:
+            raise UsageError(
+                f"token id {number} is not in this vocabulary, whose ids run from {vocab.first_id} to {last}"
+            )

@@ -14,7 +14,7 @@ from benchmarks.peers import plain_ngrams
 from capflow.exports.ngrams import _sorted_together, ngram_paths, write_ngrams
 from capflow.records.caption_table import CaptionTable
 from capflow.records.tokens import Tokens
-from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.learned import LearnedVocabulary
 
 WORDS = ["a", "b", "é", "", "a b", "<eos>", "UNK", "rare"]
 SPLITS = ["train", "restval", "val"]
@@ -38,7 +38,7 @@ def loaded(prefix):
     st.sampled_from([*SPLITS, "all"]),
 )
 def test_the_pickles_hold_what_a_plain_count_gives(tmp_path_factory, images, words, split):
-    folder, vocab = tmp_path_factory.mktemp("ngrams"), Vocabulary([*words, "UNK"])
+    folder, vocab = tmp_path_factory.mktemp("ngrams"), LearnedVocabulary([*words, "UNK"])
     records = [{"split": name, "sentences": [{"tokens": caption} for caption in captions]} for name, captions in images]
     (folder / "dataset.json").write_text(json.dumps({"images": records}))
     (folder / "info.json").write_text(json.dumps({"ix_to_word": vocab.ix_to_word}))
@@ -48,7 +48,7 @@ def test_the_pickles_hold_what_a_plain_count_gives(tmp_path_factory, images, wor
 
 
 def test_a_bpe_vocabulary_counts_pieces_in_the_types_that_the_scorer_needs(tmp_path):
-    vocab = Vocabulary(["ca@@", "t", "UNK"], "#version: 0.2\nc a\n")
+    vocab = LearnedVocabulary(["ca@@", "t", "UNK"], "#version: 0.2\nc a\n")
     write_ngrams(vocab, table_of([("train", [["cat"], ["cat"]]), ("val", [["t"]])]), "all", tmp_path / "cats")
     words, ids = loaded(tmp_path / "cats")
     assert words["document_frequency"]["ca@@", "t", "<eos>"] == ids["document_frequency"]["1", "2", "0"] == 1

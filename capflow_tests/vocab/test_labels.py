@@ -18,12 +18,12 @@ from capflow.vocab.checks import decoding_faults, range_faults
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import LabelFile, write_label_file
 from capflow.vocab.labels import encode_labels, encode_whole
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.learner import learn_vocabulary
 from capflow.vocab.speller import Speller
 from capflow.vocab.storage import load_vocabulary
-from capflow.vocab.vocabulary import Vocabulary
 
-VOCAB = Vocabulary(["a", "c@@", "at", "a@@", "t@@", "s", "UNK"], "#version: 0.2\nc a\nca t</w>\n")
+VOCAB = LearnedVocabulary(["a", "c@@", "at", "a@@", "t@@", "s", "UNK"], "#version: 0.2\nc a\nca t</w>\n")
 TOKENS = Tokens.from_lists([["a", "cat"], ["a", "cats", "ñ"], ["ñ"], ["a", "a", "a", "a", "a"]])
 COUNTS = np.array([1, 3])
 
@@ -107,7 +107,7 @@ def test_the_check_does_not_trust_the_encoders_spelling(tmp_path, monkeypatch, w
 
 
 def test_labels_of_another_vocabulary_or_other_captions_fail_the_check(label_path):
-    assert "is for the vocabulary" in decoding_faults(label_path, Vocabulary(VOCAB.tokens), TOKENS)[0]
+    assert "is for the vocabulary" in decoding_faults(label_path, LearnedVocabulary(VOCAB.tokens), TOKENS)[0]
     assert "for 1 captions" in decoding_faults(label_path, VOCAB, Tokens.from_lists([["a"]]))[0]
 
 

@@ -14,9 +14,9 @@ from capflow.config.values import VocabSpec
 from capflow.errors import DataError, UsageError
 from capflow.records.tokens import Tokens
 from capflow.vocab.labels import encode_labels, encode_whole
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.learner import extend_vocabulary, learn_vocabulary
 from capflow.vocab.storage import load_vocabulary, save_vocabulary
-from capflow.vocab.vocabulary import Vocabulary
 
 CAT_CODES = "#version: 0.2\nc a\nca t</w>\n"
 CAPTIONS = st.lists(st.lists(st.text("abcé", min_size=1, max_size=5), min_size=1, max_size=5), min_size=1, max_size=6)
@@ -57,30 +57,42 @@ def test_a_literal_unk_is_written_with_the_later_id():
 
 
 def test_a_piece_without_an_id_is_broken_before_it_becomes_unk():
-    vocab = Vocabulary(["c@@", "a@@", "at", "t@@", "s", "UNK"], CAT_CODES)
+    vocab = LearnedVocabulary(["c@@", "a@@", "at", "t@@", "s", "UNK"], CAT_CODES)
     assert pieces_of(vocab, "cat") == ["c@@", "at"]
     assert pieces_of(vocab, "cats") == ["c@@", "a@@", "t@@", "s"]
     assert pieces_of(vocab, "cañs") == ["c@@", "a@@", "UNK", "s"]
-    assert pieces_of(Vocabulary(["c@@", "a@@", "UNK"], CAT_CODES), "cat") == ["c@@", "a@@", "UNK"]
-    assert pieces_of(Vocabulary(["UNK"], CAT_CODES), "cat") == ["UNK"]
+    assert pieces_of(LearnedVocabulary(["c@@", "a@@", "UNK"], CAT_CODES), "cat") == ["c@@", "a@@", "UNK"]
+    assert pieces_of(LearnedVocabulary(["UNK"], CAT_CODES), "cat") == ["UNK"]
 
 
 def test_decoding_stops_at_zero_and_leaves_no_marker():
-    vocab = Vocabulary(["a", "ca@@", "t", "UNK"], CAT_CODES)
+    vocab = LearnedVocabulary(["a", "ca@@", "t", "UNK"], CAT_CODES)
     assert vocab.decode(np.array([1, 2, 3, 0, 1], np.uint32)) == "a cat"
     assert vocab.decode([1, 2]) == "a ca"
-    assert vocab.decode([0, 1]) == ""
-    assert Vocabulary(["me@@", "x"]).decode([1, 2]) == "me@@ x"
+    assert vocab.decode([1, 2, 3], 1) == "a"
+    assert LearnedVocabulary(["me@@", "x"]).decode([1, 2]) == "me@@ x"
+
+
+def test_decoding_passes_over_the_zero_with_which_trainers_start_a_row():
+    vocab = LearnedVocabulary(["a", "cat"])
+    assert vocab.decode([0, 1, 2, 0, 1]) == "a cat"
+    assert vocab.decode([0, 0, 1]) == vocab.decode([0]) == vocab.decode([]) == ""
+
+
+@pytest.mark.parametrize("rows", [np.ones((2, 3), int), np.ones((2, 1), int), [[1], [1]], np.int64(1), "a cat", 1])
+def test_decoding_asks_for_one_row(rows):
+    with pytest.raises(UsageError, match="one row"):
+        LearnedVocabulary(["a"]).decode(rows)
 
 
 @pytest.mark.parametrize("number", [-1, 2])
 def test_decoding_refuses_an_id_out_of_range(number):
     with pytest.raises(UsageError, match=f"token id {number} .* 1 to 1"):
-        Vocabulary(["a"]).decode([number])
+        LearnedVocabulary(["a"]).decode([number])
 
 
 def test_an_unknown_word_without_unk_names_the_word_and_the_remedy():
-    vocab = Vocabulary(["cat"])
+    vocab = LearnedVocabulary(["cat"])
     tokens = tokens_of("cat", "otter")
     assert encode_labels(vocab, tokens.select(np.array([True, False])), 2).rows.tolist() == [[1, 0]]
     with pytest.raises(DataError, match=r"'otter'.*--extend-vocab"):
@@ -106,15 +118,15 @@ def test_extending_only_appends_and_a_second_time_adds_nothing(old, new, spec):
 
 
 def test_extending_words_keeps_a_word_threshold_and_supplies_a_missing_unk():
-    vocab, tokens = Vocabulary(["cat"]), tokens_of("owl otter otter cat")
+    vocab, tokens = LearnedVocabulary(["cat"]), tokens_of("owl otter otter cat")
     assert extend_vocabulary(vocab, tokens, VocabSpec("word", 1)).tokens == ["cat", "otter", "UNK"]
     assert extend_vocabulary(vocab, tokens, VocabSpec("bpe", 10000)).tokens == ["cat", "owl", "otter", "UNK"]
 
 
 def test_the_fingerprint_is_fixed_and_tells_order_and_codes_apart():
-    assert Vocabulary(["cat", "dog"]).fingerprint.startswith("80811080eb38a42c")
+    assert LearnedVocabulary(["cat", "dog"]).fingerprint.startswith("80811080eb38a42c")
     variants = [(["cat", "dog"], None), (["dog", "cat"], None), (["cat dog"], None), (["cat", "dog"], CAT_CODES)]
-    assert len({Vocabulary(*variant).fingerprint for variant in variants}) == 4
+    assert len({LearnedVocabulary(*variant).fingerprint for variant in variants}) == 4
 
 
 def test_a_vocabulary_survives_saving_and_pickling(tmp_path):

@@ -1,0 +1,75 @@
+"""A vocabulary that was learned from captions: whole words, or BPE pieces."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import takewhile
+from typing import SupportsIndex
+
+from capflow.records.tokenizers import TOKENIZER_VERSION, tokenize
+from capflow.vocab.codes import Codes
+from capflow.vocab.segmenter import Segmenter
+from capflow.vocab.speller import UNK, Speller
+from capflow.vocab.symbols import CONTINUED
+from capflow.vocab.vocabulary import Kind, ids_in_row, require_known_ids
+
+
+class LearnedVocabulary:
+    """Id `i` is `tokens[i - 1]`; 0 pads and ends a caption. `codes` is the BPE codes file, or None for whole words."""
+
+    first_id = 1
+    pad_id = 0
+
+    def __init__(self, tokens: Iterable[str], codes: str | None = None, tokenizer: str = "words") -> None:
+        self.tokens = list(tokens)
+        self.codes = codes
+        self.tokenizer = tokenizer
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        kind = "words" if self.codes is None else "BPE pieces"
+        return f"<Vocabulary of {len(self):,} {kind}, {self.fingerprint[:12]}>"
+
+    @property
+    def kind(self) -> Kind:
+        return "words" if self.codes is None else "bpe"
+
+    @property
+    def tokenizer_version(self) -> int:
+        return TOKENIZER_VERSION[self.tokenizer]
+
+    @property
+    def unk_id(self) -> int | None:
+        return self._speller.ids.get(UNK)
+
+    @property
+    def ix_to_word(self) -> dict[str, str]:
+        """As in the info JSON: the keys are `"1"` to `"V"`."""
+        return {str(number): token for number, token in enumerate(self.tokens, 1)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the tokens in id order and of the codes, so an info JSON is enough to work it out."""
+        return hashlib.sha256(json.dumps([self.tokens, self.codes]).encode()).hexdigest()
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of raw text, uncut and unpadded."""
+        return [number for word in self._speller.spell(tokenize(text, self.tokenizer)).ids for number in word]
+
+    def decode(self, ids: Iterable[SupportsIndex], length: SupportsIndex | None = None) -> str:
+        """The words up to the 0 that ends them, with BPE pieces joined, even where the row ends inside a word.
+
+        Trainers put a 0 before a caption too, so one at the start is passed over.
+        """
+        row = ids_in_row(self, ids, length)
+        numbers = list(takewhile(bool, row[1:] if row[:1] == [0] else row))
+        require_known_ids(self, numbers)
+        text = "".join([self.tokens[number - 1] + " " for number in numbers])
+        return (text if self.codes is None else text.replace(CONTINUED + " ", "")).removesuffix(" ")
+
+    @cached_property
+    def _speller(self) -> Speller:
+        return Speller(self.tokens, None if self.codes is None else Segmenter(Codes.parse(self.codes)))
