@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.errors import UsageError
+from capflow.loading.arguments import whole_number
 from capflow.loading.contents import Contents
 from capflow.loading.loader import Loader
 from capflow.loading.published import PublishedContents
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 
 def open_dataset(folder: str | os.PathLike[str], version: int | None = None) -> "Dataset":
     """Open the newest version in `folder`, or the one given. Later builds do not change what it holds."""
-    return Dataset(PublishedContents(find_version(folder, version)))
+    number = None if version is None else whole_number("version", version, least=None)
+    return Dataset(PublishedContents(find_version(folder, number)))
 
 
 class Dataset:

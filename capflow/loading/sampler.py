@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from capflow.loading.contents import Contents
+
 
 class Step(NamedTuple):
     """All that a batch depends on besides the data. `position` counts the images that all ranks have had this epoch."""
@@ -19,13 +21,47 @@ class Step(NamedTuple):
     epoch: int
     position: int
 
+    def next_epoch(self) -> "Step":
+        return self._replace(epoch=self.epoch + 1, position=0)
+
+
+class EpochOrder:
+    """A split's images in the order of any epoch. Only the last shuffle is kept, and it is not pickled."""
+
+    def __init__(self, contents: Contents, split: str) -> None:
+        self._contents, self._split = contents, split
+        self._images = contents.split(split)
+        self._shuffles: dict[tuple[int, int], NDArray[np.int64]] = {}
+
+    def __reduce__(self) -> tuple[type["EpochOrder"], tuple[Contents, str]]:
+        return EpochOrder, (self._contents, self._split)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def images_at(self, step: Step, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The image at each place of the step's epoch, and whether it counts: places past the end wrap round."""
+        order = self._shuffled(step.seed, step.epoch) if step.shuffle else self._images
+        return order[places % len(order)], places < len(order)
+
+    def _shuffled(self, seed: int, epoch: int) -> NDArray[np.int64]:
+        if (seed, epoch) not in self._shuffles:
+            self._shuffles.clear()
+            self._shuffles[seed, epoch] = shuffled(self._images, seed, epoch)
+        return self._shuffles[seed, epoch]
+
 
 def scrambled(numbers: NDArray[np.int64], *keys: object) -> NDArray[np.uint64]:
     """SplitMix64's output for each number. It is one-to-one, so sorting by it has no ties."""
     salt = int.from_bytes(hashlib.sha256("/".join(map(str, keys)).encode()).digest()[:8], "little")
-    bits: NDArray[np.uint64] = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    # In place, as a shuffle scrambles a number for every image of the split.
+    bits = numbers.astype(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(salt)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return bits
 

@@ -1,19 +1,38 @@
 """capflow's data under `torch.utils.data.DataLoader`. Workers, forked or spawned, share the memory-mapped files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from capflow.errors import UsageError
 from capflow.loading.arguments import whole_number
+from capflow.loading.batches import Batch, RankBatches, read_batch
 from capflow.loading.contents import Contents
-from capflow.loading.loader import Batch, Loader, read_batch
+from capflow.loading.progress import Progress
 from capflow.loading.sampler import Step
 
-# The loader settles what goes into each batch, and in which order they come.
+# capflow settles what goes into each batch, and in which order they come.
 RESERVED_OPTIONS = {"batch_size", "batch_sampler", "sampler", "shuffle", "drop_last", "in_order"}
+
+
+def import_torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError as fault:
+        raise ImportError("this needs PyTorch: pip install 'capflow[torch]'") from fault
+    module: ModuleType = torch
+    return module
+
+
+def checked_options(options: Mapping[str, Any], maker: str) -> dict[str, Any]:
+    """The caller's options for a `torch.utils.data.DataLoader` whose batches `maker` forms."""
+    if reserved := sorted(RESERVED_OPTIONS & options.keys()):
+        raise UsageError(f"{', '.join(reserved)}: batches are formed by {maker}; set them up with its arguments")
+    # Without its own generator torch draws from the global one at each loop, and a resumed run would differ.
+    return {"generator": import_torch().Generator(), **options}
 
 
 @dataclass
@@ -29,26 +48,20 @@ class _StepSampler:
 class TorchLoader:
     """A loader's batches as tensors. The loader's state stays exact however far workers read ahead."""
 
-    def __init__(self, loader: Loader, **options: Any) -> None:
-        try:
-            import torch
-        except ImportError as fault:
-            raise ImportError("this needs PyTorch: pip install torch") from fault
-
-        if reserved := sorted(RESERVED_OPTIONS & options.keys()):
-            raise UsageError(f"{', '.join(reserved)}: batches are formed by Dataset.loader(); set them up there")
-        # Without its own generator torch draws from the global one at each loop, and a resumed run would differ.
-        options.setdefault("generator", torch.Generator())
-        self._loader = loader
-        self._workers = torch.utils.data.DataLoader(
-            loader._batches, batch_size=None, sampler=_StepSampler(loader._steps_left), **options
+    def __init__(self, batches: RankBatches, progress: Progress, **options: Any) -> None:
+        self._progress = progress
+        self._workers = import_torch().utils.data.DataLoader(
+            batches,
+            batch_size=None,
+            sampler=_StepSampler(progress.steps_left),
+            **checked_options(options, "Dataset.loader()"),
         )
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._progress)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._loader._counting(self._workers)
+        return self._progress.counting(self._workers)
 
 
 class TorchDataset:

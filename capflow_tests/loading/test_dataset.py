@@ -131,3 +131,9 @@ capflow.DataLoader(dataset.folder / "info.json", dataset.folder / "labels.h5").g
 print(sorted({"dagster", "torch", "pandas"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, album.folder], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("version", ["1", "v1", 1.0])
+def test_a_version_that_is_not_a_whole_number_is_named(album, version):
+    with pytest.raises(UsageError, match=f"version is {version!r}; use a whole number"):
+        capflow.open(album.folder.parent, version)

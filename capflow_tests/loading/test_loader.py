@@ -79,6 +79,7 @@ def test_ranks_take_equal_steps_and_each_image_counts_once(album, batch_size, wo
 
 
 @given(batch_size=st.integers(1, 25), done=st.integers(0, 12), shuffle=st.booleans())
+@pytest.mark.filterwarnings("ignore:this loop goes on")
 def test_a_restored_loader_gives_what_the_first_would_have(album, batch_size, done, shuffle):
     first = album.loader("train", batch_size, shuffle=shuffle, seed=np.int64(7))
     take(first, done)
@@ -163,3 +164,23 @@ def test_without_pixels_and_with_an_empty_split(tmp_path, settings):
 def test_a_split_answers_to_its_other_spellings(album):
     assert saved(album.loader("Valid")) == saved(album.loader("val"))
     assert len(album.torch_dataset("dev")) == 4
+
+
+def test_an_unshuffled_loop_that_goes_on_from_a_broken_off_one_warns_once(album):
+    loader = album.loader("train", batch_size=4, shuffle=False)
+    next(iter(loader))
+    with pytest.warns(UserWarning, match="misses the first 4 of 22 images") as warned:
+        for _ in loader:
+            break
+        assert len(list(loader)) == 4
+    assert [warning.filename for warning in warned] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_shuffled_whole_and_restored_loops_do_not_warn(album):
+    shuffling, in_order = album.loader("train", 4), album.loader("train", 4, shuffle=False)
+    take(shuffling, 1)
+    assert len(list(shuffling)) == 5
+    take(in_order, 7)
+    in_order.load_state_dict(saved(in_order))
+    assert len(list(in_order)) == 5

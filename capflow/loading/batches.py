@@ -1,0 +1,51 @@
+"""Reading one batch. Nothing here keeps a position, so any process can read any step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.loading.contents import Contents
+from capflow.loading.sampler import EpochOrder, Step, caption_choice, rank_places
+
+
+class Batch(NamedTuple):
+    """B images with K captions of L tokens each."""
+
+    images: NDArray[np.uint8] | None
+    """(B, 3, S, S) RGB; None where the dataset stores no pixels."""
+    tokens: NDArray[np.int64]
+    """(B, K, L), padded on the right with the vocabulary's pad id."""
+    lengths: NDArray[np.int64]
+    """(B, K)"""
+    ids: NDArray[Any]
+    """(B,) image ids."""
+    valid: NDArray[np.bool_]
+    """(B,) False where the image only pads this rank's last step."""
+    positions: NDArray[np.int64]
+    """(B,) rows of `Dataset.images`."""
+    caption_rows: NDArray[np.int64]
+    """(B, K) rows of `Dataset.captions`."""
+
+
+def read_batch(
+    contents: Contents, positions: NDArray[np.int64], valid: NDArray[np.bool_], captions: int, seed: int, epoch: int
+) -> Batch:
+    starts, counts = contents.caption_ranges(positions)
+    rows = starts[:, None] + caption_choice(positions, counts, captions, seed, epoch)
+    tokens, lengths = contents.labels.rows[rows].astype(np.int64), contents.labels.lengths[rows].astype(np.int64)
+    return Batch(contents.pictures(positions), tokens, lengths, contents.ids[positions], valid, positions, rows)
+
+
+class RankBatches:
+    """One rank's batch for any step."""
+
+    def __init__(self, contents: Contents, split: str, batch_size: int, captions_per_image: int, rank: int) -> None:
+        self._contents = contents
+        self._order = EpochOrder(contents, split)
+        self._batch_size, self._captions_per_image, self._rank = batch_size, captions_per_image, rank
+
+    def __getitem__(self, step: Step) -> Batch:
+        places = rank_places(len(self._order), step.position, self._batch_size, self._rank)
+        positions, valid = self._order.images_at(step, places)
+        return read_batch(self._contents, positions, valid, self._captions_per_image, step.seed, step.epoch)
