@@ -1,5 +1,6 @@
-"""`COCO`: pycocotools' reading interface over the flat index."""
+"""`COCO`: pycocotools' reading interface over an index file or over records in memory."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.coco import masks, results
+from capflow.coco import masks, plain_records, results
 from capflow.coco.cache import open_cached
 from capflow.coco.columns import Columns, frame
 from capflow.coco.container import Container
@@ -19,7 +20,9 @@ from capflow.coco.faults import count_faults, find_faults
 from capflow.coco.ids import Id
 from capflow.coco.index import Index, Section
 from capflow.coco.index_builder import index_in_memory
-from capflow.coco.views import ListsById, RecordList, RecordsById, TopLevel
+from capflow.coco.plain_records import plain_id
+from capflow.coco.scanner import SECTIONS
+from capflow.coco.views import RecordList, RecordsById, TopLevel, views_of
 from capflow.errors import DataError
 from capflow.findings import Finding, format_findings, printable
 
@@ -28,9 +31,12 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FAULTS_SHOWN = 3
+_LOOKUPS = ("anns", "imgs", "imgToAnns", "catToImgs")
+# Attributes that are worked out from the records on first use. Copies and pickles leave them out.
+_DERIVED = ("_index", "_views", "_ids_by_identity", "columns", "findings")
 
 
-class _View(NamedTuple):
+class _ViewName(NamedTuple):
     """Stands in a pickle for one of a COCO's own views."""
 
     name: str
@@ -40,79 +46,115 @@ class COCO:
     """Any COCO file, with pycocotools' method names and results.
 
     The first open writes an index to `cache_dir` (by default the user's cache folder); later ones map it into memory.
-    Records are decoded when asked for, so changing one changes nothing here.
+    `loadAnns` and `loadImgs` then give copies. To edit records, read them from `dataset`, `anns` or `imgs`.
+
+    After `createIndex()`, and in a deep copy, all records are plain dicts in memory, as they are in pycocotools.
     """
+
+    # Each method reads the attribute that pycocotools' method reads, and uses the index only while that attribute is
+    # still one of `_views`. So whatever a caller or a subclass assigns takes effect.
+    anns: Mapping[Id, Record]
+    imgs: Mapping[Id, Record]
+    imgToAnns: Mapping[Id, list[Record]]
+    catToImgs: Mapping[Id, list[Id]]
+    # Set here, as some subclasses never call `__init__`.
+    _views: Mapping[str, Any] = {}
+    _file: Path | None = None
 
     def __init__(
         self, annotation_file: str | os.PathLike[str] | None = None, cache_dir: str | os.PathLike[str] | None = None
     ) -> None:
         if annotation_file is None:
-            self._attach(index_in_memory(["{}"]))
+            self._hold({})
             return
-        file = Path(annotation_file).absolute()
+        file = self._file = Path(annotation_file).absolute()
         folder = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
         container = open_cached(file, folder)
-        self._attach(container, partial(_reopen, file, folder, container.header.source_digest), file)
+        self._attach(container, partial(_reopen, file, folder, container.header.source_digest))
         if count := count_faults(self._index):
             first = format_findings(find_faults(self._index, file, _FAULTS_SHOWN))
             warnings.warn(f"{count:,} faulty ids; `findings` lists them all\n{first}", stacklevel=2)
+        if type(self).createIndex is not COCO.createIndex:
+            # The subclass builds its own look-ups, and expects plain records to build them from.
+            dataset = dict(self.dataset.items())
+            self._hold({})
+            self.dataset = dataset
+            self.createIndex()
 
-    def _attach(
-        self, container: Container, reopen: Callable[[], Container] | None = None, file: Path | None = None
-    ) -> None:
-        index = self._index = Index(container)
-        self._reopen = reopen or partial(Container, container.content)
-        self._file = file
-        self.anns: Mapping[Id, Record] = RecordsById(index.annotations)
-        self.imgs: Mapping[Id, Record] = RecordsById(index.images)
-        self.imgToAnns: Mapping[Id, list[Record]] = ListsById(index.image_of, index.annotations_of)
-        self.catToImgs: Mapping[Id, list[Id]] = ListsById(index.category_of, index.images_with)
-        self.columns = Columns(index)
-        self._views: dict[str, Any] = {
-            **{name: getattr(self, name) for name in ("anns", "imgs", "imgToAnns", "catToImgs", "columns")},
-            "images": RecordList(index.images),
-            "annotations": RecordList(index.annotations),
-        }
-        for name in ("cats", "dataset", "findings"):
+    def _attach(self, container: Container, reopen: Callable[[], Container]) -> None:
+        """Answer from an index."""
+        self._index = Index(container)
+        self._reopen = reopen
+        self._views = views_of(self._index)
+        vars(self).update({name: self._views[name] for name in _LOOKUPS})
+
+    def _hold(self, dataset: dict[str, Any]) -> None:
+        """Answer from these very records."""
+        for name in (*_DERIVED, "_reopen"):
             vars(self).pop(name, None)
+        annotations = dataset.get("annotations") or []
+        self.dataset = dataset
+        self.anns = plain_records.annotations_by_id(annotations)
+        self.imgs = plain_records.by_id(dataset.get("images") or [])
+        self.cats = plain_records.by_id(dataset.get("categories") or [])
+        self.imgToAnns = plain_records.grouped(annotations, "image_id")
+        self.catToImgs = plain_records.grouped(annotations, "category_id", "image_id")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "COCO":
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        if self._views:
+            # Decoding the records again is quicker than copying them. `memo` puts the results in the views' places.
+            index = Index(self._index.container)
+            for name, section in index.sections.items():
+                section.kept = copy.deepcopy(self._index.sections[name].kept, memo)
+            memo.update({id(self._views[name]): view.copy() for name, view in views_of(index).items()})
+        state = {**vars(self), "dataset": self.dataset, "cats": self.cats}
+        vars(twin).update(copy.deepcopy(_without(state, *_DERIVED, "_reopen"), memo))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        """How to open the index again, and whatever the caller or a subclass has set, aliases of views included."""
-        names = {id(view): _View(name) for name, view in self._views.items()}
+        """For an index: how to open it again, and what the caller or a subclass has set or edited."""
+        if not self._views:
+            return _without(vars(self), *_DERIVED)
+        names = {id(view): _ViewName(name) for name, view in self._views.items()}
 
         def with_views_named(values: dict[str, Any]) -> dict[str, Any]:
             return {key: names.get(id(values[key]), values[key]) for key in values}
 
-        state = with_views_named(vars(self))
-        for name in ("_index", "_views", "findings"):
-            state.pop(name, None)
-        if "cats" in state and state["cats"] == self._categories_by_id():
-            del state["cats"]
-        if state.get("dataset"):
-            state["dataset"] = with_views_named(self.dataset)
-            if state["dataset"] == with_views_named(self._top_level()):
-                del state["dataset"]
+        state = with_views_named(_without(vars(self), *_DERIVED, "dataset", "cats"))
+        state["_edits"] = {name: section.edits() for name, section in self._index.sections.items()}
+        dataset = with_views_named(self.dataset)
+        same_categories = list(self.cats.items()) == list(self._categories_by_id().items())
+        if not same_categories or dataset != with_views_named(self._top_level()):
+            state |= {"dataset": dataset, "cats": self.cats}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        def with_views(values: dict[str, Any]) -> dict[str, Any]:
-            return {key: self._views[item.name] if isinstance(item, _View) else item for key, item in values.items()}
+        if "_reopen" not in state:
+            vars(self).update(state)
+            return
 
-        self._attach(state["_reopen"]())
-        vars(self).update(with_views(state))
-        if state.get("dataset"):
+        def with_views(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: self._views[it.name] if isinstance(it, _ViewName) else it for key, it in values.items()}
+
+        self._attach(state["_reopen"](), state["_reopen"])
+        for name, edits in state.get("_edits", {}).items():
+            self._index.sections[name].kept.update(edits)
+        vars(self).update(with_views(_without(state, "_edits")))
+        if "dataset" in state:
             self.dataset = TopLevel(with_views(state["dataset"]))
 
     def __repr__(self) -> str:
-        return f"<COCO: {', '.join(f'{len(section):,} {name}' for name, section in self._index.sections.items())}>"
+        counts = (f"{len(self.dataset.get(name) or ()):,} {name}" for name in SECTIONS)
+        return f"<COCO: {', '.join(counts)}>"
 
     @cached_property
     def dataset(self) -> dict[str, Any]:
-        """The file's top level. `images` and `annotations` are read-only views."""
-        return self._top_level()
+        """The file's top level. Over an index, `images` and `annotations` are views."""
+        return self._top_level() if self._views else {}
 
     def _top_level(self) -> TopLevel:
-        lists = {**self._views, "categories": list(self._index.categories)}
+        lists = {**self._views, "categories": RecordList(self._index.categories).copy()}
         members = self._index.members().items()
         return TopLevel({key: lists[key] if isinstance(value, Section) else value for key, value in members})
 
@@ -125,9 +167,24 @@ class COCO:
         return RecordsById(self._index.categories).copy()
 
     @cached_property
+    def _index(self) -> Index:
+        """Records in memory get an index only when `columns`, `frame` or `findings` needs one."""
+        return Index(index_in_memory(document(self.dataset)))
+
+    @cached_property
+    def _ids_by_identity(self) -> dict[int, Id]:
+        """For annotations in memory that have no id of their own."""
+        return {id(annotation): key for key, annotation in self.anns.items()}
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Ids, boxes, areas and sizes as arrays. They show edits only after `createIndex()`."""
+        return Columns(self._index)
+
+    @cached_property
     def findings(self) -> list[Finding]:
         """Missing and repeated ids, and annotations of unlisted images or categories, by position."""
-        return find_faults(self._index, self._file)
+        return find_faults(self._index, self._file if self._views else None)
 
     def frame(self, section: str = "annotations", fields: Sequence[str] | None = None) -> "pd.DataFrame":
         """A row for each of the annotations, images or categories, with `fields` or else all but `segmentation`.
@@ -137,8 +194,16 @@ class COCO:
         return frame(self._index, section, fields)
 
     def createIndex(self) -> None:
-        """Index what has been put in `dataset`, in memory."""
-        self._attach(index_in_memory(document(self.dataset)))
+        """Index the records of `dataset`, with any edits. From then on they are all plain dicts in memory."""
+        dataset = self.dataset
+        dataset.update({key: list(dataset[key]) for key in dataset if isinstance(dataset[key], RecordList)})
+        if self._views:
+            _warn_of_copies(self._index.annotations, dataset, "loadAnns", "anns")
+            _warn_of_copies(self._index.images, dataset, "loadImgs", "imgs")
+        self._hold(dataset)
+        if repeats := len(dataset.get("annotations") or ()) - len(self.anns):
+            cause = f"{repeats:,} annotations repeat an id, and loadAnns gives only the last with each id"
+            warnings.warn(f"{cause}; give each annotation its own id", stacklevel=2)
 
     def info(self) -> None:
         for key, value in (self.dataset.get("info") or {}).items():
@@ -146,11 +211,17 @@ class COCO:
 
     def getAnnIds(self, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None) -> list[Id]:
         """Annotations that pass every filter given. The area lies strictly between the two bounds."""
-        index = self._index
-        return index.annotations.ids_at(index.select(_listed(imgIds), _listed(catIds), areaRng, iscrowd))
+        images, categories = _listed(imgIds), _listed(catIds)
+        source: Any = self.imgToAnns if images else self.dataset.get("annotations") or ()
+        if source is self._views.get("imgToAnns" if images else "annotations"):
+            index = self._index
+            return index.annotations.ids_at(index.select(images, categories, areaRng, iscrowd))
+        candidates = (ann for image in images for ann in source.get(plain_id(image), ())) if images else source
+        found = (ann for ann in candidates if plain_records.passes(ann, categories, areaRng, iscrowd))
+        return [self._ids_by_identity[id(ann)] if ann.get("id") is None else ann["id"] for ann in found]
 
     def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> list[Id]:
-        categories = [category for category in self._index.categories if category.get("id") is not None]
+        categories = [category for category in self.dataset.get("categories") or () if category.get("id") is not None]
         for field, wanted in (("name", _listed(catNms)), ("supercategory", _listed(supNms)), ("id", _listed(catIds))):
             if wanted:
                 categories = [category for category in categories if category.get(field) in wanted]
@@ -158,7 +229,7 @@ class COCO:
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Id]:
         """Those of `imgIds`, or of all images, that have every one of the categories."""
-        required = [set(self._index.images_with(category)) for category in _listed(catIds)]
+        required = [set(self.catToImgs.get(plain_id(category), ())) for category in _listed(catIds)]
         if given := _listed(imgIds):
             required.insert(0, set(given))
         if not required:
@@ -169,24 +240,31 @@ class COCO:
         return list(found)
 
     def loadAnns(self, ids: Any = ()) -> list[Record]:
-        return self._index.annotations.load(_listed(ids))
+        if self.anns is self._views.get("anns"):
+            return self._index.annotations.load(_listed(ids))
+        return plain_records.look_up(self.anns, _listed(ids))
 
     def loadCats(self, ids: Any = ()) -> list[Record]:
-        return self._index.categories.load(_listed(ids))
+        return plain_records.look_up(self.cats, _listed(ids))
 
     def loadImgs(self, ids: Any = ()) -> list[Record]:
-        return self._index.images.load(_listed(ids))
+        if self.imgs is self._views.get("imgs"):
+            return self._index.images.load(_listed(ids))
+        return plain_records.look_up(self.imgs, _listed(ids))
 
     def loadRes(self, resFile: Any) -> "COCO":
         """Predictions from a file, a list or an array of seven columns, ready for `COCOeval`."""
         annotations = results.read_results(resFile, set(self.imgs), self.annToRLE)
-        dataset = {"info": self.dataset.get("info", {}), "images": self._index.images.runs()}
+        images = list(self.dataset.get("images") or ())
+        dataset = {"info": copy.deepcopy(self.dataset.get("info", {})), "images": images}
         if annotations and "caption" in annotations[0]:
             described = {annotation["image_id"] for annotation in annotations}
-            dataset["images"] = [image for image in self._index.images if image.get("id") in described]
+            dataset["images"] = [image for image in images if image.get("id") in described]
         else:
-            dataset["categories"] = self._index.categories.runs()
-        return coco_over(index_in_memory(document({**dataset, "annotations": annotations})))
+            dataset["categories"] = copy.deepcopy(self.dataset.get("categories", []))
+        predictions = COCO()
+        predictions._hold({**dataset, "annotations": annotations})
+        return predictions
 
     def loadNumpyAnnotations(self, data: NDArray[Any]) -> list[Record]:
         """Rows of image id, x, y, width, height, score and category id, as result records."""
@@ -194,7 +272,12 @@ class COCO:
 
     def annToRLE(self, ann: Record) -> Record:
         """The segmentation as compressed RLE."""
-        return masks.to_rle(ann, lambda: self._index.size_of(ann["image_id"]))
+        return masks.to_rle(ann, lambda: self._size_of(ann["image_id"]))
+
+    def _size_of(self, image_id: Id) -> tuple[float, float]:
+        if self.imgs is self._views.get("imgs"):
+            return self._index.size_of(image_id)
+        return plain_records.size_in(self.imgs.get(plain_id(image_id), {}))
 
     def annToMask(self, ann: Record) -> NDArray[np.uint8]:
         """The segmentation as 0 and 1, height x width."""
@@ -205,8 +288,8 @@ class COCO:
         from capflow.coco.pillow_painter import draw
 
         given = [anns] if isinstance(anns, dict) else _listed(anns)
-        records = [ann if isinstance(ann, dict) else self.anns[ann] for ann in given]
-        size = self._index.size_of(records[0].get("image_id") if records else None)
+        records = [ann if isinstance(ann, dict) else self.anns[plain_id(ann)] for ann in given]
+        size = self._size_of(records[0].get("image_id") if records else None)
         return draw(image, records, self.cats, size)
 
     def showAnns(self, anns: Sequence[Record], draw_bbox: bool = False) -> None:
@@ -216,8 +299,8 @@ class COCO:
         show(anns, self.cats, draw_bbox)
 
 
-def coco_over(container: Container, reopen: Callable[[], Container] | None = None) -> COCO:
-    """It pickles as `reopen`, or without one as its content."""
+def coco_over(container: Container, reopen: Callable[[], Container]) -> COCO:
+    """A COCO that answers from `container`. Its pickle holds `reopen`, which must give the same container again."""
     coco = COCO.__new__(COCO)
     coco._attach(container, reopen)
     return coco
@@ -228,6 +311,20 @@ def _reopen(file: Path, cache_dir: Path | None, digest: str) -> Container:
     if container.header.source_digest != digest:
         raise DataError(f"{file} has changed since this COCO was opened; open it again")
     return container
+
+
+def _warn_of_copies(section: Section, dataset: dict[str, Any], method: str, attribute: str) -> None:
+    """Copies are not tracked, so an edit to one cannot be seen. Nothing is lost if the caller assigned the copies."""
+    if not section.gave_copies:
+        return
+    originals = set(map(id, section.kept.values()))
+    if any(id(record) in originals for record in dataset.get(section.name) or ()):
+        cause = f"{method} gave copies of records, and createIndex() does not see edits to those copies"
+        warnings.warn(f"{cause}; edit the records of `{attribute}` or `dataset` instead", stacklevel=3)
+
+
+def _without(values: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _listed(values: Any) -> list[Any]:

@@ -42,7 +42,7 @@ def open_cached(source: Path, cache_dir: Path | None) -> Container:
     folder = cache_dir or _default_folder()
     name = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
     path = folder / f"{name}.v{FORMAT_VERSION}{SUFFIX}"
-    if container := _vouched_for(source, path):
+    if container := _open_by_receipt(source, path):
         return container
     # Imported here because it takes longer than all the rest of a later open.
     from filelock import FileLock
@@ -50,9 +50,9 @@ def open_cached(source: Path, cache_dir: Path | None) -> Container:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            return _vouched_for(source, path) or _checked(source, path) or _rebuilt(source, path)
+            return _open_by_receipt(source, path) or _open_by_digest(source, path) or _rebuild(source, path)
     except OSError as fault:
-        if container := _checked(source, path):
+        if container := _open_by_digest(source, path):
             return container
         message = f"cannot keep an index in {folder} ({fault.strerror}), so each open is slow; pass another cache_dir"
         warnings.warn(message, stacklevel=4)
@@ -82,7 +82,7 @@ def _write_receipt(source: Path, source_signature: Signature | None, path: Path)
         scratch.write_bytes(msgspec.json.encode(receipt))
 
 
-def _vouched_for(source: Path, path: Path) -> Container | None:
+def _open_by_receipt(source: Path, path: Path) -> Container | None:
     with suppress(OSError, ValueError), path.open("rb") as file:
         receipt = _read_receipt(path)
         found = signature_of(source), signature_of(file.fileno())
@@ -91,7 +91,7 @@ def _vouched_for(source: Path, path: Path) -> Container | None:
     return None
 
 
-def _checked(source: Path, path: Path) -> Container | None:
+def _open_by_digest(source: Path, path: Path) -> Container | None:
     with suppress(OSError, ValueError):
         signature, container = _settled_signature(source), Container.at(path)
         if container.header.source_digest == sha256_of(source) and container.is_intact():
@@ -101,14 +101,14 @@ def _checked(source: Path, path: Path) -> Container | None:
     return None
 
 
-def _rebuilt(source: Path, path: Path) -> Container:
-    _sweep(path)
+def _rebuild(source: Path, path: Path) -> Container:
+    _remove_leftovers(path)
     before, settled = signature_of(source), _settled_signature(source)
     with replacing(path) as scratch, scratch.open("wb") as file, _flushed_meanwhile(file):
         index_file(source, file)
         if not (before and (after := signature_of(source)) and after[:2] == before[:2]):
-            message = "changed while it was being read; open it again when it is complete"
-            raise DataError(error("input-changed", message, file=source))
+            cause = "changed while it was being read"
+            raise DataError(error("input-changed", cause, "open it again when it is complete", file=source))
     _write_receipt(source, settled, path)
     return Container.at(path)
 
@@ -121,7 +121,7 @@ def _flushed_meanwhile(file: IO[bytes]) -> Iterator[None]:
     def flush() -> None:
         while not done.wait(_FLUSH_SECONDS):
             os.fsync(file.fileno())
-            # Writing into recycled pages is quicker than into fresh ones, and evicts nobody else's.
+            # Free the pages already written: reusing them is quicker, and other files stay in the page cache.
             if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(file.fileno(), _KEPT_IN_MEMORY, 0, os.POSIX_FADV_DONTNEED)
 
@@ -134,7 +134,7 @@ def _flushed_meanwhile(file: IO[bytes]) -> Iterator[None]:
         flushing.result()
 
 
-def _sweep(path: Path) -> None:
+def _remove_leftovers(path: Path) -> None:
     """Remove what a killed writer of `path` left, and day-old indexes whose JSON is gone."""
     for scratch in path.parent.glob(f".{path.stem}.*.tmp"):
         scratch.unlink(missing_ok=True)

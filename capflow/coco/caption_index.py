@@ -14,17 +14,17 @@ from capflow.coco.index_builder import index_in_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Load = Callable[[], tuple["pa.Table", "pa.Table"]]
+LoadTables = Callable[[], tuple["pa.Table", "pa.Table"]]
 
 _BATCH = 4096
 
 
-def caption_index(load: Load) -> COCO:
+def caption_index(load: LoadTables) -> COCO:
     """`load` gives the images and the annotations, where a null is an absent field. The result pickles as `load`."""
     return coco_over(_index(load), partial(_index, load))
 
 
-def _index(load: Load) -> Container:
+def _index(load: LoadTables) -> Container:
     images, annotations = load()
     values = {
         "info": {},

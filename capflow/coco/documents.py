@@ -1,4 +1,4 @@
-"""Records as JSON text and back, for whatever Python's own JSON module reads and writes."""
+"""Records as JSON text and back. Anything that Python's own `json` module writes can be read."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -63,7 +63,10 @@ class IdColumn:
 
 
 def shared_codes(columns: list[IdColumn]) -> tuple[list[Codes], list[Id] | None]:
-    """Codes for columns that refer to the same things, and the distinct ids if they are not their own codes."""
+    """Codes for columns of one kind of id, such as the images' `id` and the annotations' `image_id`.
+
+    Also returns the list of distinct ids that the codes point into, or None where each id is its own code.
+    """
     if all(column.is_plain for column in columns):
         return [column.integers() for column in columns], None
     places: dict[Id, int] = {}
@@ -84,7 +87,7 @@ class NumberColumn:
         try:
             self._numbers.fromlist(values)
         except (TypeError, OverflowError):
-            self._numbers.fromlist([math.nan if value is None else _number(value) for value in values])
+            self._numbers.fromlist([math.nan if value is None else as_number(value) for value in values])
 
     def extend_with_boxes(self, boxes: list[Any]) -> None:
         try:
@@ -96,14 +99,14 @@ class NumberColumn:
         return np.frombuffer(self._numbers, np.float64)
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
-class Gathered:
+class SectionColumns:
     """One section's columns. Those that do not belong to the section stay empty."""
 
     def __init__(self, section: str) -> None:

@@ -1,4 +1,4 @@
-"""Finding a dataset's images among the annotated ones, so that one id serves for both."""
+"""Matches a dataset's images with those of its annotation files, so that each image has one id in both."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ class ImageMatches(NamedTuple):
 
 def match_images(ids: Sequence[Id], paths: Sequence[str | None], coco: COCO, kind: str) -> ImageMatches:
     their_ids = coco.columns.image_ids.tolist()
-    their_paths = [_path(coco.imgs.get(image_id, {}).get("file_name")) for image_id in their_ids]
+    their_paths = [_path(coco.loadImgs([key])[0].get("file_name")) if key in coco.imgs else None for key in their_ids]
     found = _counterparts(ids, paths, their_ids, their_paths)
     owners = {their_ids[position]: ours for ours, position in zip(ids, found, strict=True) if position >= 0}
     new_ids = {theirs: ours for theirs, ours in owners.items() if theirs != ours}
-    # Another image under one of our ids would answer for ours.
+    # An unmatched image that has one of the dataset's ids needs a new one, or its annotations would go astray.
     strangers = list(set(ids) & {*their_ids, *coco.columns.ann_image_ids.tolist()} - owners.keys())
     new_ids.update(zip(strangers, derived_ids([f"annotated/{old!a}" for old in strangers]).tolist(), strict=True))
 
@@ -37,21 +37,16 @@ def match_images(ids: Sequence[Id], paths: Sequence[str | None], coco: COCO, kin
         path for path, position in zip(paths, found, strict=True) if position < 0 and path and _name(path) in spare
     ]
     if unclear:
-        message = (
-            f"{len(unclear):,} images, such as {unclear[0]}, get no {kind}, as their file names fit several images; "
-            "give the captions and the annotations the same paths or ids"
-        )
-        findings.append(warning("annotations-unclear", message, where=unclear[0]))
+        cause = f"{len(unclear):,} images, such as {unclear[0]}, get no {kind}, as their file names fit several images"
+        remedy = "give the captions and the annotations the same paths or ids"
+        findings.append(warning("annotations-unclear", cause, remedy, where=unclear[0]))
     elif not owners:
-        findings.append(
-            warning("annotations-unrelated", f"the {kind} files list none of the images; check --annotations")
-        )
+        cause = f"the {kind} files list none of the images"
+        findings.append(warning("annotations-unrelated", cause, "check --annotations"))
     if new_ids:
-        message = (
-            f"the {kind} files number {len(new_ids):,} images otherwise than the captions do; "
-            "the dataset's ids replace theirs, which stay as source_id"
-        )
-        findings.append(warning("annotation-ids-differ", message))
+        cause = f"the {kind} files and the captions give different ids to {len(new_ids):,} images"
+        remedy = "use the dataset's ids, or read the old ones from source_id"
+        findings.append(warning("annotation-ids-differ", cause, remedy))
     return ImageMatches(np.append(np.diff(coco.columns.image_offsets), 0)[found], new_ids, findings)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,23 +11,24 @@ import numpy as np
 from capflow.coco.container import Container
 from capflow.coco.documents import Record, decode_records
 from capflow.coco.ids import Codes, Groups, Id, IdSpace
+from capflow.coco.plain_records import passes, size_in
 
-# Few enough that the records of a run die young, before the garbage collector has to visit them.
+# Records are decoded this many at a time. So few are freed again before the garbage collector has to visit them.
 _RUN = 64
 _REMEMBERED = 1000
 
 
-class _Shared:
+class _RepeatedId:
     """An id that several annotations have. It remembers which of them a query found."""
 
     row: int
 
 
-class _SharedInteger(_Shared, int):
+class _RepeatedInteger(_RepeatedId, int):
     pass
 
 
-class _SharedText(_Shared, str):
+class _RepeatedText(_RepeatedId, str):
     pass
 
 
@@ -43,6 +44,9 @@ class Section:
         self.repeated: Codes = container[f"{name}.repeated"]
         self.without_id: Codes = container[f"{name}.without_id"]
         self._last_answer: tuple[list[Id], list[int]] = [], []
+        # The records that were read through a view, by row. The caller may have edited them.
+        self.kept: dict[int, Record] = {}
+        self.gave_copies = False
         distinct = f"{name}.distinct_ids"
         self.ids = IdSpace(json.loads(container[distinct].tobytes()) if distinct in container else None)
 
@@ -74,31 +78,48 @@ class Section:
         content, offsets = self._content, self._offsets
         return decode_records(b"".join([content[offsets[row] : offsets[row + 1]] for row in rows]))
 
+    def keep(self, rows: Sequence[int]) -> list[Record]:
+        """The same dicts on every call, so that edits to them last."""
+        kept = self.kept
+        if new := [row for row in rows if row not in kept]:
+            for row, record in zip(new, self.records(new), strict=True):
+                kept.setdefault(row, record)
+        return [kept[row] for row in rows]
+
+    def edits(self) -> dict[int, Record]:
+        """The kept records that differ from the file's."""
+        return {row: record for row, record in self.kept.items() if [record] != self.records([row])}
+
     def row_of(self, value: Id) -> int | None:
-        """Of records with one id the last counts, as in pycocotools, unless the id came from `ids_at`."""
+        """Where several records have the id, the last, as in pycocotools. An id from `ids_at` knows its own row."""
         code = self.ids.code(value)
-        if isinstance(value, _Shared) and value.row < len(self) and self.codes[value.row] == code:
+        if isinstance(value, _RepeatedId) and value.row < len(self) and self.codes[value.row] == code:
             return value.row
         return self.by_id.last_row_of(code)
 
     def load(self, ids: list[Id]) -> list[Record]:
+        """New copies, so that memory does not grow. A kept record that was edited is given itself."""
         answered_ids, rows = self._last_answer
-        if ids == answered_ids:
-            return self.records(rows)
-        rows = []
-        for value in ids:
-            row = self.row_of(value)
-            if row is None:
-                raise KeyError(value)
-            rows.append(row)
-        return self.records(rows)
+        if ids != answered_ids:
+            rows = []
+            for value in ids:
+                row = self.row_of(value)
+                if row is None:
+                    raise KeyError(value)
+                rows.append(row)
+        self.gave_copies = True
+        copies = self.records(rows)
+        if not self.kept:
+            return copies
+        current = map(self.kept.get, rows, copies)
+        return [copy if copy == record else record for copy, record in zip(copies, current, strict=True)]
 
     def ids_at(self, rows: Codes) -> list[Id]:
         """Ids that `load` turns into exactly these rows, even where other rows have the same ids."""
         ids = self.ids.values(self.codes[rows])
         if len(self.repeated):
             for place in np.flatnonzero(self._last_with_same_id[rows] != rows):
-                shared = (_SharedText if isinstance(ids[place], str) else _SharedInteger)(ids[place])
+                shared = (_RepeatedText if isinstance(ids[place], str) else _RepeatedInteger)(ids[place])
                 shared.row = int(rows[place])
                 ids[place] = shared
         elif len(ids) <= _REMEMBERED:
@@ -112,7 +133,7 @@ class Section:
 
 
 class Reference:
-    """What the annotations say of their image, or of their category."""
+    """The `image_id`, or the `category_id`, of every annotation."""
 
     def __init__(self, container: Container, target: Section) -> None:
         self.ids = target.ids
@@ -141,7 +162,7 @@ class Index:
 
     @property
     def annotations_have_ids(self) -> bool:
-        """Panoptic ones have none, and are known by their positions."""
+        """Panoptic annotations have no ids; the index numbers them by position."""
         return len(self.annotations.without_id) > 0 or "id" in next(iter(self.annotations), {})
 
     def members(self) -> dict[str, Any]:
@@ -151,6 +172,21 @@ class Index:
 
     def select(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Codes:
         """Rows of annotations: image by image where images are named, else in file order."""
+        rows = self._select_stored(image_ids, category_ids, area_range, iscrowd)
+        kept, filters = self.annotations.kept, (category_ids, area_range, iscrowd)
+        if not kept or not (category_ids or len(area_range) or iscrowd is not None):
+            return rows
+        # Kept records may have been edited, so they are judged by their own fields.
+        if image_ids:
+            stored, candidates = set(rows.tolist()), self._select_stored(image_ids, [], (), None)
+            verdicts = [passes(kept[row], *filters) if row in kept else row in stored for row in candidates.tolist()]
+            return candidates.compress(verdicts)
+        chosen = np.zeros(len(self.annotations), bool)
+        chosen[rows] = True
+        chosen[list(kept)] = [passes(record, *filters) for record in kept.values()]
+        return np.flatnonzero(chosen)
+
+    def _select_stored(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Codes:
         if len(image_ids) == 1:
             rows = self.image_of.rows_of(image_ids[0])
         elif image_ids:
@@ -170,11 +206,13 @@ class Index:
         return rows
 
     def annotations_of(self, image_id: Id) -> list[Record]:
-        return self.annotations.records(self.image_of.rows_of(image_id).tolist())
+        return self.annotations.keep(self.image_of.rows_of(image_id).tolist())
 
     def size_of(self, image_id: Id) -> tuple[float, float]:
         """Height and width; NaN where the file does not say."""
         row = self.images.row_of(image_id)
+        if row in self.images.kept:
+            return size_in(self.images.kept[row])
         return (math.nan, math.nan) if row is None else (self.heights[row], self.widths[row])
 
     def images_with(self, category_id: Id) -> list[Id]:

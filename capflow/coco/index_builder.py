@@ -14,7 +14,7 @@ import numpy as np
 import webencodings
 
 from capflow.coco.container import Container, Writer
-from capflow.coco.field_collector import Gathered, shared_codes
+from capflow.coco.field_collector import SectionColumns, shared_codes
 from capflow.coco.ids import ABSENT, Codes, Groups
 from capflow.coco.scanner import BLOCK_SIZE, SECTIONS, MalformedError, Scanner
 from capflow.errors import DataError
@@ -24,7 +24,7 @@ from capflow.findings import error
 _MAX_WAITING = 16
 
 
-class _Background(ThreadPoolExecutor):
+class _BackgroundThread(ThreadPoolExecutor):
     """Hashes and writes on a second core, in order, while the first parses."""
 
     def __init__(self) -> None:
@@ -41,28 +41,27 @@ class _Background(ThreadPoolExecutor):
 
 
 def index_file(source: Path, out: IO[bytes]) -> None:
-    """Faults of `source` are DataErrors; an OSError is about `out`."""
+    """Write the index of `source` to `out`. A fault in `source` raises DataError, so any OSError concerns `out`."""
     digest, writer = hashlib.sha256(), Writer(out)
-    with _Background() as background:
+    with _BackgroundThread() as background:
         try:
             members = _index(_text_of(source, partial(background.do, digest.update)), writer, background)
         except MalformedError as fault:
             line, column = _line_and_column(source, fault.offset)
-            message = f"at column {column}, {fault}" if fault.code == "bad-json" else str(fault)
-            raise DataError(error(fault.code, message, file=source, line=line)) from None
+            cause = f"at column {column}, {fault}" if fault.code == "bad-json" else str(fault)
+            raise DataError(error(fault.code, cause, fault.remedy, file=source, line=line)) from None
     if not any(section in members for section in SECTIONS):
-        message = "has no images, annotations or categories; give a COCO file"
-        raise DataError(error("not-coco", message, file=source))
+        raise DataError(error("not-coco", "has no images, annotations or categories", "give a COCO file", file=source))
     writer.finish(digest.hexdigest())
 
 
 def index_text(pieces: Iterable[str], out: IO[bytes]) -> None:
     writer = Writer(out)
-    with _Background() as background:
+    with _BackgroundThread() as background:
         try:
             _index(pieces, writer, background)
         except MalformedError as fault:
-            raise DataError(error(fault.code, str(fault))) from None
+            raise DataError(error(fault.code, str(fault), fault.remedy)) from None
     writer.finish("")
 
 
@@ -89,8 +88,8 @@ def _text_of(source: Path, on_read: Callable[[bytes], object] = len) -> Iterator
             yield from webencodings.iter_decode(chunks(), "utf-8", errors="strict")[0]
         except UnicodeDecodeError as fault:
             offset = file.tell() - len(fault.object) + fault.start
-            message = f"the byte at offset {offset} is not {fault.encoding} text; give plain JSON, saved as UTF-8"
-            raise DataError(error("bad-encoding", message, file=source)) from None
+            cause = f"the byte at offset {offset} is not {fault.encoding} text"
+            raise DataError(error("bad-encoding", cause, "give plain JSON, saved as UTF-8", file=source)) from None
 
 
 def _line_and_column(source: Path, offset: int) -> tuple[int, int]:
@@ -105,14 +104,14 @@ def _line_and_column(source: Path, offset: int) -> tuple[int, int]:
     return line, column
 
 
-def _index(pieces: Iterable[str], writer: Writer, background: _Background) -> dict[str, str | None]:
+def _index(pieces: Iterable[str], writer: Writer, background: _BackgroundThread) -> dict[str, str | None]:
     """Returns the top-level keys in order, with the text of each value that is not a section."""
     members: dict[str, str | None] = {}
-    sections = {name: Gathered(name) for name in SECTIONS}
+    sections = {name: SectionColumns(name) for name in SECTIONS}
     offset = writer.size
     for key, value in Scanner(pieces).members():
         if key in sections:
-            sections[key] = Gathered(key)
+            sections[key] = SectionColumns(key)
         if isinstance(value, str):
             members[key] = value
             continue
@@ -127,7 +126,7 @@ def _index(pieces: Iterable[str], writer: Writer, background: _Background) -> di
     return members
 
 
-def _arrays(sections: dict[str, Gathered], members: dict[str, str | None]) -> Iterator[tuple[str, Any]]:
+def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None]) -> Iterator[tuple[str, Any]]:
     images, annotations = sections["images"], sections["annotations"]
     yield "members", _json_array(members)
     yield "images.width", images.width.numbers()

@@ -1,4 +1,4 @@
-"""Settles the ids of files that are to be merged: annotation tools number every export from 0."""
+"""Chooses the ids of merged files. Their own ids often clash, as annotation tools number every export from 0."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from capflow.findings import Finding, error, warning
 from capflow.records.derived_ids import derived_ids
 
 _CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+_OLD_IDS = "read the old ids from source_id"
 
 
 @dataclass
-class Part:
+class InputFile:
     """One input file, and the ids that replace its own."""
 
     file: Path
@@ -58,23 +59,21 @@ class Part:
             yield annotation
 
 
-def refuse_namesakes(parts: list[Part]) -> None:
-    """For files that name no split where each split has its own folder: one path in two may be two pictures."""
+def refuse_shared_paths(parts: list[InputFile]) -> None:
+    """Where each split has its own image folder, a path in two files of unknown split may mean two pictures."""
     if len(parts) < 2:
         return
-    owners: dict[str, Part] = {}
+    owners: dict[str, InputFile] = {}
     for part, by_id in zip(parts, _image_keys(parts), strict=True):
         for key in by_id.values():
             if (owner := owners.setdefault(key, part)) is not part:
-                message = (
-                    f"lists {key}, as {owner.file} does, but each split has its own image folder; "
-                    "name each file's split, as in --annotations train=FILE"
-                )
-                raise DataError(error("ambiguous-image", message, file=part.file))
+                cause = f"lists {key}, as {owner.file} does, but each split has its own image folder"
+                remedy = "name each file's split, as in --annotations train=FILE"
+                raise DataError(error("ambiguous-image", cause, remedy, file=part.file))
 
 
-def settle_image_ids(parts: list[Part]) -> list[Finding]:
-    """By the caption reader's rule, over the files of every kind, so that an image has one id in all of them."""
+def settle_image_ids(parts: list[InputFile]) -> list[Finding]:
+    """Give each image one id across the files of every kind, by the same rule as for caption files."""
     if len(parts) < 2:
         return []
     keys = _image_keys(parts)
@@ -89,16 +88,16 @@ def settle_image_ids(parts: list[Part]) -> list[Finding]:
         part.image_ids = {old: ids[key] for old, key in by_id.items() if ids[key] != old}
         if part.image_ids:
             old, new = next(iter(part.image_ids.items()))
-            message = (
-                f"{len(part.image_ids):,} images share an id with another image, or have another id, in another file; "
-                f"they get new ids ({by_id[old]}: {old!r} becomes {new!r}) and keep the old as source_id"
+            cause = (
+                f"{len(part.image_ids):,} images get new ids ({by_id[old]}: {old!r} becomes {new!r}), "
+                "as another file gives them other ids, or gives their ids to other images"
             )
-            findings.append(warning("image-ids-replaced", message, file=part.file))
+            findings.append(warning("image-ids-replaced", cause, _OLD_IDS, file=part.file))
     return findings
 
 
-def _image_keys(parts: list[Part]) -> list[dict[Id, str]]:
-    """For each file, what its images are known by: their paths, else those that another file gives to their ids."""
+def _image_keys(parts: list[InputFile]) -> list[dict[Id, str]]:
+    """For each file, a key for each image id: the image's path, or else the path that another file gives that id."""
     # Imported here to keep Arrow's kernels out of opening a dataset.
     from capflow.records.arrays import text_array
     from capflow.sources.entries import clean_paths
@@ -118,8 +117,8 @@ def _image_keys(parts: list[Part]) -> list[dict[Id, str]]:
     return [{old: key or with_path.get(old, f"id:{_encodable(old)}") for old, key in by_id.items()} for by_id in keys]
 
 
-def keep_strays_apart(parts: list[Part]) -> None:
-    """An annotation of an image or category that its own file lacks must not attach to another file's namesake."""
+def renumber_unlisted_ids(parts: list[InputFile]) -> None:
+    """An annotation may name an id that its file does not list. It must not get another file's image or category."""
     for part in parts:
         others = [other.index for other in parts if other is not part]
         for reference, section, new_ids in (
@@ -136,8 +135,8 @@ def keep_strays_apart(parts: list[Part]) -> None:
                 new_ids.update(zip(taken, derived.tolist(), strict=True))
 
 
-def settle_category_ids(parts: list[Part]) -> list[Finding]:
-    """Between files a category is its name and keypoints. It keeps its first file's id, if that id is free."""
+def settle_category_ids(parts: list[InputFile]) -> list[Finding]:
+    """Categories match by name and keypoint names. Each keeps the id from its first file, if that id is free."""
     findings = []
     names: dict[Id, tuple[str, str]] = {}
     spare = _spare_integer([value for part in parts for value in part.index.categories.distinct_ids()])
@@ -156,12 +155,12 @@ def settle_category_ids(parts: list[Part]) -> list[Finding]:
             names[new] = name
         if moved := {old: new for old, new in part.category_ids.items() if new in names}:
             examples = ", ".join(f"{names[new][0]} {old!r} -> {new!r}" for old, new in list(moved.items())[:3])
-            message = f"{len(moved):,} categories are numbered otherwise in an earlier file, and were matched by name"
-            findings.append(warning("category-ids-replaced", f"{message} ({examples})", file=part.file))
+            cause = f"{len(moved):,} categories have other ids in an earlier file, and were matched by name"
+            findings.append(warning("category-ids-replaced", f"{cause} ({examples})", _OLD_IDS, file=part.file))
     return findings
 
 
-def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
+def settle_annotation_ids(parts: list[InputFile]) -> list[Finding]:
     """A file that reuses an earlier file's ids is numbered anew, after the highest id of all."""
     findings = []
     given = [[*part.index.annotations.distinct_ids()] if part.index.annotations_have_ids else [] for part in parts]
@@ -172,8 +171,8 @@ def settle_annotation_ids(parts: list[Part]) -> list[Finding]:
             taken.update(ids)
             continue
         part.first_annotation_id = spare
-        message = f"annotation ids are also used in an earlier file; they now count from {spare}, and stay as source_id"
-        findings.append(warning("annotation-ids-replaced", message, file=part.file))
+        cause = f"annotation ids are also used in an earlier file, so they now count from {spare}"
+        findings.append(warning("annotation-ids-replaced", cause, _OLD_IDS, file=part.file))
         spare += len(part.index.annotations)
     return findings
 

@@ -1,4 +1,4 @@
-"""A dataset's annotation files, flattened into one self-contained index for each kind."""
+"""A dataset's annotation files, merged into one self-contained index for each kind."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from capflow.coco.ids import Id
 from capflow.coco.index import Index
 from capflow.coco.index_builder import index_file, index_text
 from capflow.coco.kinds import kind_of
-from capflow.coco.merged_ids import Part
+from capflow.coco.merged_ids import InputFile
 from capflow.coco.scanner import SECTIONS
 from capflow.config.values import Source
 from capflow.errors import DataError
@@ -43,12 +43,12 @@ def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split:
             by_kind.setdefault(kind_of(part.index, part.file.name), []).append(path)
         if keyed_by_split:
             for paths in by_kind.values():
-                merged_ids.refuse_namesakes([parts[path] for path in paths if not parts[path].key_prefix])
+                merged_ids.refuse_shared_paths([parts[path] for path in paths if not parts[path].key_prefix])
         findings += merged_ids.settle_image_ids(list(parts.values()))
         for kind, paths in sorted(by_kind.items()):
             group, target = [parts[path] for path in paths], out / f"{kind}{SUFFIX}"
             if len(group) > 1:
-                merged_ids.keep_strays_apart(group)
+                merged_ids.renumber_unlisted_ids(group)
                 findings += merged_ids.settle_category_ids(group) + merged_ids.settle_annotation_ids(group)
             if len(group) == 1 and group[0].is_unchanged:
                 paths[0].replace(target)
@@ -65,7 +65,7 @@ def write_renumbered(folder: Path, kind: str, image_ids: dict[Id, Id], out: Path
     source = folder / f"{kind}{SUFFIX}"
     out.mkdir(exist_ok=True)
     with (out / source.name).open("wb") as file:
-        index_text(document(_merged([Part(source, Index(Container.at(source)), "", image_ids)])), file)
+        index_text(document(_merged([InputFile(source, Index(Container.at(source)), "", image_ids)])), file)
 
 
 def flattened_kinds(folder: Path) -> list[str]:
@@ -77,8 +77,10 @@ def open_flattened(folder: Path, kind: str) -> COCO:
     return coco_over(reopen(), reopen)
 
 
-def _read(sources: Sequence[Source], scratch: Path, keyed_by_split: bool) -> tuple[dict[Path, Part], list[Finding]]:
-    parts: dict[Path, Part] = {}
+def _read(
+    sources: Sequence[Source], scratch: Path, keyed_by_split: bool
+) -> tuple[dict[Path, InputFile], list[Finding]]:
+    parts: dict[Path, InputFile] = {}
     seen: dict[tuple[str, str], Path] = {}
     findings: list[Finding] = []
     errors: list[Finding] = []
@@ -94,20 +96,20 @@ def _read(sources: Sequence[Source], scratch: Path, keyed_by_split: bool) -> tup
         prefix = f"{source.split}/" if keyed_by_split and source.split else ""
         identity = index.container.header.source_digest, prefix
         if len(index.images) and not len(index.images.by_id.keys):
-            errors.append(error("not-coco", "none of its images has an id; give a COCO file", file=source.path))
+            errors.append(error("not-coco", "none of its images has an id", "give a COCO file", file=source.path))
         elif identity in seen:
-            message = f"is the same as {seen[identity].name}, and is read once; leave one of them out"
-            findings.append(warning("repeated-file", message, file=source.path))
+            cause = f"is the same as {seen[identity].name}, and is read once"
+            findings.append(warning("repeated-file", cause, "leave one of them out", file=source.path))
         else:
             seen[identity] = source.path
-            parts[path] = Part(source.path, index, prefix)
+            parts[path] = InputFile(source.path, index, prefix)
             findings += find_faults(index, source.path)
     if errors:
         raise DataError(errors)
     return parts, findings
 
 
-def _merged(parts: list[Part]) -> dict[str, Any]:
+def _merged(parts: list[InputFile]) -> dict[str, Any]:
     """Other top-level lists are joined; any other value is the first file's."""
     values: dict[str, Any] = {}
     for key, value in chain.from_iterable(part.index.members().items() for part in parts):
@@ -116,13 +118,13 @@ def _merged(parts: list[Part]) -> dict[str, Any]:
             known = set(map(repr, kept))
             kept += [item for item in value if repr(item) not in known]
     return values | {
-        "images": encode_records(_once(part.images() for part in parts)),
+        "images": encode_records(_without_repeats(part.images() for part in parts)),
         "annotations": chain.from_iterable(part.annotation_runs() for part in parts),
-        "categories": encode_records(_once(part.categories() for part in parts)),
+        "categories": encode_records(_without_repeats(part.categories() for part in parts)),
     }
 
 
-def _once(files: Iterable[Iterable[Record]]) -> Iterator[Record]:
+def _without_repeats(files: Iterable[Iterable[Record]]) -> Iterator[Record]:
     """Leave out the records whose id an earlier file has."""
     earlier: set[str] = set()
     for records in files:

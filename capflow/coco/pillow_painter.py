@@ -42,14 +42,14 @@ def draw(
 
 
 def _read(path: Path, size: tuple[float, float]) -> Image.Image:
-    """Upright, unless the stated size shows that the annotations were made on the pixels as stored."""
+    """Turned by its EXIF orientation, unless the size in the annotations fits only the unturned picture."""
     try:
         with Image.open(path) as stored:
             stored.load()
             upright = ImageOps.exif_transpose(stored)
     except Exception as fault:  # Pillow's parsers raise nearly every type on damaged bytes.
-        message = f"cannot be read as a picture ({getattr(fault, 'strerror', None) or fault}); check the file"
-        raise DataError(error("broken-image", message, file=path)) from None
+        cause = f"cannot be read as a picture ({getattr(fault, 'strerror', None) or fault})"
+        raise DataError(error("broken-image", cause, "check the file", file=path)) from None
     return stored if stored.size == size[::-1] != upright.size else upright
 
 

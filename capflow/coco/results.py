@@ -16,6 +16,8 @@ from capflow.findings import error
 
 ToRle = Callable[[Record], Record]
 
+_SCALARS = {int, float, str}
+
 
 def from_array(rows: Any) -> list[Record]:
     if np.ndim(rows) != 2 or rows.shape[1] != 7:
@@ -31,21 +33,29 @@ def read_results(given: Any, image_ids: Container[Any], to_rle: ToRle) -> list[R
     file = Path(given) if isinstance(given, str | os.PathLike) else None
     results = _read(file) if file else from_array(given) if isinstance(given, np.ndarray) else given
     if not isinstance(results, list | tuple) or not all(isinstance(result, dict) for result in results):
-        raise DataError(error("not-results", "results must be a list of records, each with an image_id", file=file))
+        raise DataError(
+            error(
+                "not-results",
+                "the results are not a list of records",
+                "give one record for each prediction, with its image_id",
+                file=file,
+            )
+        )
     field = next((name for name in _COMPLETIONS if results and _has(results[0], name)), None)
     completed = []
     for position, result in enumerate(results):
         where = f"results[{position}]"
         try:
             if result["image_id"] not in image_ids:
-                message = f"{where} is for image {result['image_id']!r:.80}, which is not among the annotations' images"
-                raise DataError(error("unlisted-image", f"{message}; open the matching file", file=file, where=where))
-            completed.append({**result, **_COMPLETIONS[field or "caption"](result, to_rle), "id": position + 1})
+                cause = f"{where} is for image {result['image_id']!r:.80}, which is not among the annotations' images"
+                raise DataError(error("unlisted-image", cause, "open the matching file", file=file, where=where))
+            added = _COMPLETIONS[field or "caption"](result, to_rle)
+            completed.append(_plain_copy({**result, **added, "id": position + 1}))
         except DataError:
             raise
         except (KeyError, TypeError, ValueError):
-            message = f"{where} needs an image_id and a valid {field or 'bbox, segmentation, keypoints or caption'}"
-            raise DataError(error("bad-result", f"{message}; mend or remove it", file=file, where=where)) from None
+            cause = f"{where} needs an image_id and a valid {field or 'bbox, segmentation, keypoints or caption'}"
+            raise DataError(error("bad-result", cause, "mend or remove it", file=file, where=where)) from None
     return completed
 
 
@@ -53,10 +63,21 @@ def _read(file: Path) -> Any:
     try:
         return json.loads(read_text(file))
     except json.JSONDecodeError as fault:
-        message = f"at column {fault.colno}, this is not valid JSON ({fault.msg}); write the results again"
-        raise DataError(error("bad-json", message, file=file, line=fault.lineno)) from None
+        cause = f"at column {fault.colno}, this is not valid JSON ({fault.msg})"
+        raise DataError(error("bad-json", cause, "write the results again", file=file, line=fault.lineno)) from None
     except RecursionError:
-        raise DataError(error("too-large", "a value is nested too deeply; remove it", file=file)) from None
+        raise DataError(error("too-large", "a value is nested too deeply", "remove it", file=file)) from None
+
+
+def _plain_copy(value: Any) -> Any:
+    """A deep copy in which arrays, tensors and an RLE's bytes are ordinary Python values."""
+    if isinstance(value, dict):
+        return {key: item if type(item) in _SCALARS else _plain_copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [item if type(item) in _SCALARS else _plain_copy(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode("ascii")
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _has(result: Record, field: str) -> bool:

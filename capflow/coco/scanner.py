@@ -46,9 +46,9 @@ class Block(NamedTuple):
 class MalformedError(Exception):
     """What is wrong with the text, and at which character."""
 
-    def __init__(self, code: str, message: str, offset: int) -> None:
-        super().__init__(message)
-        self.code, self.offset = code, offset
+    def __init__(self, code: str, cause: str, remedy: str, offset: int) -> None:
+        super().__init__(cause)
+        self.code, self.remedy, self.offset = code, remedy, offset
 
 
 _decode_fields = msgspec.json.Decoder(list[Fields]).decode
@@ -66,11 +66,14 @@ class Scanner:
         self._passed = 0
 
     def members(self) -> Iterator[tuple[str, str | Iterator[Block]]]:
-        """Each top-level key, with the blocks of a section (use them up before going on) or any other value's text."""
+        """Each top-level key with its value: blocks of records for a section, and JSON text for anything else.
+
+        Read all of a section's blocks before asking for the next key.
+        """
         if self._peek() != "{":
             found = {"": "is empty", "[": "holds a list, as result files do (open those with loadRes)"}
             reason = found.get(self._peek(), "does not hold a JSON object")
-            raise self._fault("not-coco", f"{reason}; give a COCO file, with images and annotations")
+            raise self._fault("not-coco", reason, "give a COCO file, with images and annotations")
         self._at += 1
         more = not self._skip("}")
         while more:
@@ -82,7 +85,7 @@ class Scanner:
             if key in SECTIONS and self._skip("["):
                 yield key, self._blocks(key)
             elif key in SECTIONS and self._peek() not in ("n", ""):
-                raise self._fault("not-coco", f'"{key}" is not a list; make it a list of records')
+                raise self._fault("not-coco", f'"{key}" is not a list', "make it a list of records")
             else:
                 yield key, self._value()[1]
             more = self._goes_on("}")
@@ -101,7 +104,10 @@ class Scanner:
             yield block
 
     def _guessed_block(self) -> Block | None:
-        """Cut where a record seems to open as this one does. The text before the cut parses only if one did."""
+        """The fast way: guess where a later record starts, by looking for the current record's first key.
+
+        If the guess is wrong, the text up to it is not valid JSON, and the result is None.
+        """
         opening = _RECORD_OPENING.match(self._window, self._at)
         if not opening:
             return None
@@ -118,7 +124,7 @@ class Scanner:
         self._at = cut
         codes = np.frombuffer(data, np.uint8)
         braces = np.flatnonzero(codes == ord("{"))[:-1]
-        # Every record starts at a brace that follows no colon. If there are no more of those, they are the starts.
+        # A record starts at a brace that follows no colon. With one such brace per record, those are the starts.
         starts = braces[(codes[braces - 1] != ord(":")) & (codes[braces - 2] != ord(":"))]
         if len(starts) == len(fields):
             return Block(memoryview(data)[1:-3], starts - 1, fields)
@@ -132,7 +138,7 @@ class Scanner:
         while more and self._passed + self._at < stop:
             record, text = self._value()
             if not isinstance(record, dict):
-                raise self._fault("not-coco", f"{section}[{count + len(texts)}] is not a record; remove it")
+                raise self._fault("not-coco", f"{section}[{count + len(texts)}] is not a record", "remove it")
             texts.append(text.encode())
             fields.append(Fields(*map(record.get, Fields.__struct_fields__)))
             more = self._goes_on("]")
@@ -147,12 +153,13 @@ class Scanner:
             except json.JSONDecodeError as found:
                 fault, end = found, len(self._window) if found.msg.startswith("Unterminated") else found.pos
             except (RecursionError, ValueError):
-                message = "a value is nested too deeply, or holds a number of thousands of digits; remove it"
-                raise self._fault("too-large", message) from None
+                cause = "a value is nested too deeply, or holds a number of thousands of digits"
+                raise self._fault("too-large", cause, "remove it") from None
             held = len(self._window) - self._at
             if end > len(self._window) - _LOOKAHEAD:
                 if held > MAX_VALUE_SIZE:
-                    raise self._fault("too-large", f"one value is over {MAX_VALUE_SIZE >> 20} MB; remove or split it")
+                    cause = f"one value is over {MAX_VALUE_SIZE >> 20} MB"
+                    raise self._fault("too-large", cause, "remove or split it")
                 if self._fill(min(2 * held, MAX_VALUE_SIZE) + _LOOKAHEAD):
                     continue
             if fault:
@@ -193,13 +200,13 @@ class Scanner:
             self._window, self._at = "".join([self._window[self._at :], *added]), 0
         return bool(added)
 
-    def _fault(self, code: str, message: str) -> MalformedError:
-        return MalformedError(code, message, self._passed + self._at)
+    def _fault(self, code: str, cause: str, remedy: str) -> MalformedError:
+        return MalformedError(code, cause, remedy, self._passed + self._at)
 
     def _syntax_fault(self, reason: str) -> MalformedError:
         if self._at == len(self._window):
-            return self._fault("bad-json", "the JSON stops half-way; copy or export the file again")
-        return self._fault("bad-json", f"this is not valid JSON ({reason}); mend it, or export the file again")
+            return self._fault("bad-json", "the JSON stops half-way", "copy or export the file again")
+        return self._fault("bad-json", f"this is not valid JSON ({reason})", "mend it, or export the file again")
 
 
 def _joined(texts: list[Any], fields: list[Fields]) -> Block:

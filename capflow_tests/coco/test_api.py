@@ -121,7 +121,7 @@ def test_a_pickle_keeps_aliases_and_edits_but_no_records(coco, scene):
 def test_a_dataset_made_in_memory(coco, scene):
     made = COCO()
     assert made.getAnnIds() == made.getImgIds() == made.getCatIds() == []
-    made.dataset = {**coco.dataset, "annotations": [{"id": np.int32(1), "image_id": 3, "bbox": np.ones(4)}]}
+    made.dataset = {**coco.dataset, "annotations": [{"id": np.int32(1), "image_id": 3, "bbox": [1, 1, 1, 1]}]}
     made = copy.deepcopy(made)
     made.createIndex()
     assert pickle.loads(pickle.dumps(made)).imgToAnns[3] == [{"id": 1, "image_id": 3, "bbox": [1, 1, 1, 1]}]
