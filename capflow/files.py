@@ -18,18 +18,19 @@ def require_known_encoding(encoding: str | None) -> None:
         raise UsageError(f"unknown encoding {encoding!r}; use a name such as utf-8, cp1252, latin1 or gbk")
 
 
-def decode_text(data: bytes, source: Path, encoding: str | None = None) -> str:
+def decode_text(
+    data: bytes, source: Path, encoding: str | None = None, *, first_byte: int = 0, first_line: int = 1
+) -> str:
     """A byte-order mark settles the encoding; without one it is `encoding`, or UTF-8."""
     require_known_encoding(encoding)
     try:
         text: str = webencodings.decode(data, encoding or "utf-8", errors="strict")[0]
     except UnicodeDecodeError as fault:
-        message = (
-            f"byte 0x{fault.object[fault.start]:02x} at offset {fault.start} is not {encoding or fault.encoding} text; "
-            "save the file as UTF-8, or name its encoding with --encoding (for example cp1252)"
-        )
-        line = fault.object.count(b"\n", 0, fault.start) + 1
-        raise DataError(error("bad-encoding", message, file=source, line=line)) from None
+        byte, offset = fault.object[fault.start], first_byte + fault.start
+        cause = f"byte 0x{byte:02x} at offset {offset} is not {encoding or fault.encoding} text"
+        remedy = "save the file as UTF-8, or name its encoding with --encoding (for example cp1252)"
+        line = first_line + fault.object.count(b"\n", 0, fault.start)
+        raise DataError(error("bad-encoding", cause, remedy, file=source, line=line)) from None
     return text
 
 

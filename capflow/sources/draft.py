@@ -1,12 +1,9 @@
 """What a reader hands on: one source's records as columns, faults included, each with its place."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,9 +11,10 @@ from numpy.typing import NDArray
 
 from capflow.errors import DataError
 from capflow.findings import Finding, error
-from capflow.records.arrays import Column, filled, stacked, text_array
+from capflow.records.arrays import Column, in_one_piece, stacked
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.tokens import Tokens
+from capflow.sources.cells import Cells, field_array, id_array, is_lost, name_array, size_array, values_of
 from capflow.sources.places import Places
 
 
@@ -41,7 +39,7 @@ class Draft:
 
 
 def not_captions(path: Path, what: str, remedy: str = "give a file that pairs images with captions") -> DataError:
-    return DataError(error("not-captions", f"this is {what}, not a captions file; {remedy}", file=path))
+    return DataError(error("not-captions", f"this is {what}, not a captions file", remedy, file=path))
 
 
 def shortened(text: object, length: int = 120) -> str:
@@ -56,35 +54,6 @@ def name_of(entries: pa.Table, entry: int) -> str:
     return shortened(path or ("a record" if given_id is None else f"image {given_id}"))
 
 
-def _plain(value: Any) -> int | str | None:
-    """A value that can name something. Spreadsheets and pandas turn 7 into 7.0."""
-    if type(value) is float and value.is_integer():
-        return int(value)
-    return value if type(value) in (int, str) and value != "" else None
-
-
-def name_array(values: Sequence[Any]) -> pa.Array:
-    """Text, with whole numbers spelled out and null for anything else."""
-    return id_array(values).cast(pa.large_string())
-
-
-def id_array(values: Sequence[Any]) -> pa.Array:
-    """int64 if every id fits, else text; null where there is no usable id."""
-    kinds = set(map(type, values))
-    if kinds <= {type(None)}:
-        return pa.nulls(len(values), pa.int64())
-    if kinds == {str} and all(values):
-        return text_array(values)
-    with suppress(OverflowError):
-        if kinds == {int}:
-            return pa.array(np.fromiter(values, np.int64, len(values)))
-    plain = list(map(_plain, values))
-    with suppress(OverflowError):
-        if str not in set(map(type, plain)):
-            return pa.array(plain, pa.int64())
-    return text_array([str(value) if type(value) is int else value for value in plain])
-
-
 def alike_ids(columns: Sequence[Column]) -> list[Column]:
     """The same ids in one type: text, if any of them is."""
     if all(column.type == pa.int64() for column in columns):
@@ -96,52 +65,31 @@ def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays(alike_ids(parts)) if parts else pa.nulls(0, pa.int64())
 
 
-def _size_array(values: Sequence[Any]) -> pa.Array:
-    sizes = id_array(values)
-    if sizes.type != pa.int64():
-        sizes = pc.struct_field(pc.extract_regex(sizes, r"^(?P<size>[0-9]{1,9})(?:\.0*)?$"), "size").cast(pa.int64())
-    numbers = filled(sizes)
-    return pa.array(numbers.astype(np.int32), mask=(numbers <= 0) | (numbers >= 2**31))
-
-
-def _field_array(values: Sequence[Any]) -> pa.Array:
-    names = name_array(values)
-    if not _has_others(names, values):
-        return names
-    return name_array([_json_text(value) if _is_other(value) else value for value in values])
-
-
-def _is_other(value: Any) -> bool:
-    return value not in (None, "") and _plain(value) is None
-
-
-def _has_others(column: pa.Array, values: Sequence[Any]) -> bool:
-    """Whether `column` is null for a value that is not blank."""
-    return bool(column.null_count) and column.null_count > values.count(None) + values.count("")
-
-
-def _json_text(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=str).decode()
-
-
-def entry_table(
-    paths: Sequence[Any], ids: Sequence[Any], splits: Sequence[Any], others: Mapping[str, Sequence[Any]]
-) -> pa.Table:
+def entry_table(paths: Cells, ids: Cells, splits: Cells, others: Mapping[str, Cells]) -> pa.Table:
     """Values of any type as columns. `malformed` marks a path, id or split that was there but of no use."""
     others = dict(others)
     for name in [name for name in others if name.strip().casefold() == "split"]:
-        splits = [
-            other if split in (None, "") else split for split, other in zip(splits, others.pop(name), strict=True)
-        ]
+        pairs = zip(values_of(splits), values_of(others.pop(name)), strict=True)
+        splits = [other if split in (None, "") else split for split, other in pairs]
     named = {"file_path": name_array(paths), "id": id_array(ids), "split": name_array(splits)}
-    malformed = np.zeros(len(paths), np.bool_)
-    for column, values in zip(named.values(), (paths, ids, splits), strict=True):
-        if _has_others(column, values):
-            malformed |= list(map(_is_other, values))
+    malformed = np.logical_or.reduce(list(map(is_lost, named.values(), (paths, ids, splits))))
     absent = pa.nulls(len(paths), pa.int32())
-    sizes = {name: _size_array(others[name]) if name in others else absent for name in ("width", "height")}
-    fields = {FIELD_PREFIX + name: _field_array(values) for name, values in others.items() if name not in sizes}
-    return pa.table({**named, **sizes, "malformed": pa.array(malformed), **fields})
+    sizes = {name: size_array(others.pop(name)) if name in others else absent for name in ("width", "height")}
+    return pa.table({**named, **sizes, "malformed": pa.array(malformed), **field_columns(others)})
+
+
+def field_columns(columns: Mapping[str, Cells]) -> dict[str, pa.Array]:
+    """The typed `field:NAME` columns. One without a value has no type, and is left out."""
+    fields = {FIELD_PREFIX + name: field_array(cells) for name, cells in columns.items()}
+    return {name: column for name, column in fields.items() if column.null_count < len(column)}
+
+
+def joined_fields(parts: Sequence[Mapping[str, pa.Array]], lengths: Sequence[int]) -> dict[str, pa.Array]:
+    """The `field_columns` of several batches, one after another."""
+    if not any(parts):
+        return {}
+    table = stacked([pa.table({"": pa.nulls(length), **part}) for part, length in zip(parts, lengths, strict=True)])
+    return {name: in_one_piece(table[name]) for name in table.column_names if name}
 
 
 def joined_entries(parts: Sequence[pa.Table]) -> pa.Table:

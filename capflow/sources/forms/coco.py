@@ -1,39 +1,40 @@
 """COCO captions: a list of images, and a list of annotations that point to them by id."""
 
-from functools import cache
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.records.arrays import filled, in_one_piece, is_given, text_array
 from capflow.records.tokens import BATCH
-from capflow.sources.draft import Draft, alike_ids, entry_table, id_array, joined_entries, joined_ids, shortened
-from capflow.sources.forms.json_text import Records, batches, decode_columns, decode_each
+from capflow.sources.cells import id_array
+from capflow.sources.draft import (
+    Draft,
+    alike_ids,
+    entry_table,
+    field_columns,
+    joined_entries,
+    joined_fields,
+    joined_ids,
+    shortened,
+)
+from capflow.sources.forms.json_text import Records, batches, decode_columns
 from capflow.sources.places import Places
 
 _PATH_FIELDS = ("file_name", "filename", "file_path")
 
 
-@cache
-def _annotation_type(caption_field: str) -> Any:
-    fields = [(name, Any, None) for name in ("image_id", "id", "caption")]
-    return msgspec.defstruct("Annotation", fields, rename={"caption": caption_field}, gc=False)
-
-
 def read_coco(path: Path, images: Records, annotations: Records, caption_field: str) -> Draft:
-    annotation = _annotation_type(caption_field)
     known: set[str] = set()
     entries = joined_entries([_entries(path, batch, known) for batch in batches(images, BATCH // 4)])
-    image_ids, caption_ids, texts = [], [], []
+    image_ids, caption_ids, texts, fields = [], [], [], []
     for batch in batches(annotations, BATCH):
-        records = decode_each(batch, annotation, annotation())
-        image_ids.append(id_array([record.image_id for record in records]))
-        caption_ids.append(id_array([record.id for record in records]))
-        texts.append(text_array([record.caption for record in records]))
+        columns, absent = decode_columns(path, batch, known), [None] * len(batch)
+        image_ids.append(id_array(columns.pop("image_id", absent)))
+        caption_ids.append(id_array(columns.pop("id", absent)))
+        texts.append(text_array(columns.pop(caption_field, absent)))
+        fields.append(field_columns(columns))
 
     wanted, listed = alike_ids([joined_ids(image_ids), in_one_piece(entries["id"])])
     owners = filled(pc.index_in(wanted, listed, skip_nulls=True), null=-1)
@@ -50,6 +51,7 @@ def read_coco(path: Path, images: Records, annotations: Records, caption_field: 
         texts=pa.chunked_array(texts, pa.large_string()),
         caption_ids=joined_ids(caption_ids),
         caption_places=Places.of(path, ("annotations[", "]"), np.arange(len(owners))),
+        caption_fields=joined_fields(fields, list(map(len, texts))),
         lists_images_once=True,
     )
     has_image_id = is_given(wanted)

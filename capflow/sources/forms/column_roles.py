@@ -9,11 +9,12 @@ from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
 from capflow.findings import error
 from capflow.records.tokenizers import HAN_OR_KANA
+from capflow.sources.cells import Cells, is_filled, sample_of
 from capflow.sources.draft import not_captions, shortened
 
 PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?\s*$", re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
-_SAMPLE = 200
+NO_ID = "none"
 
 # Each list is in order of preference, and spelled as `plain_name` leaves it.
 _PATH_NAMES = (
@@ -42,6 +43,7 @@ class Choice(NamedTuple):
 
     image: str | None = None
     captions: Sequence[str] = ()
+    image_id: str | None = None  # or NO_ID
 
 
 class Roles(NamedTuple):
@@ -87,91 +89,160 @@ def _is_number(cell: Any) -> bool:
     return bool(re.fullmatch(r"[-+\d.,:/ ]+", str(cell)))
 
 
-def mostly(test: Callable[[Any], bool], column: Sequence[Any]) -> bool:
-    cells = [cell for cell in column[:: len(column) // _SAMPLE + 1] if cell not in (None, "")]
+def mostly(test: Callable[[Any], bool], column: Cells) -> bool:
+    cells = [cell for cell in sample_of(column) if cell not in (None, "")]
     return 2 * sum(map(test, cells)) > len(cells)
 
 
+class _Table:
+    """The columns whose roles are sought."""
+
+    def __init__(self, path: Path, names: Sequence[str], columns: Sequence[Cells], has_header: bool) -> None:
+        self.path, self.names, self.columns, self.has_header = path, names, columns, has_header
+        self.plain = list(map(plain_name, names))
+        self.samples = list(map(sample_of, columns))
+
+    def named(self, wanted: Sequence[str]) -> list[int]:
+        return [at for name in wanted for at, other in enumerate(self.plain) if other == name]
+
+    def holding(self, test: Callable[[Any], bool], *, besides: Sequence[int | None] = ()) -> list[int]:
+        return [at for at, sample in enumerate(self.samples) if at not in besides and mostly(test, sample)]
+
+    def chosen(self, name: str, flag: str) -> list[int]:
+        if found := columns_called(name, self.names):
+            return found
+        raise self.unclear(f"there is no column {name!r}", flag)
+
+    def unclear(self, fault: str, flag: str) -> DataError:
+        pairs = zip(self.names[:20], self.samples, strict=False)
+        shown = ", ".join(f"{name} ({shortened(sample[0], 30)!r})" for name, sample in pairs)
+        cause = f"{fault}; its columns are {shortened(shown, 900)}"
+        return DataError(error("unclear-columns", cause, f"name the right one with {flag}", file=self.path))
+
+
+def columns_called(name: str, names: Sequence[str]) -> list[int]:
+    """By exact name, else without case and punctuation, else by number from 1."""
+    found = [at for at, other in enumerate(names) if other == name]
+    found = found or [at for at, other in enumerate(names) if plain_name(other) == plain_name(name)]
+    return found or [at for at in range(len(names)) if str(at + 1) == name]
+
+
 def find_roles(
-    path: Path, names: Sequence[str], columns: Sequence[Sequence[Any]], choice: Choice, *, has_header: bool
+    path: Path, names: Sequence[str], columns: Sequence[Cells], choice: Choice, *, has_header: bool
 ) -> Roles:
-    plain = list(map(plain_name, names))
-
-    def named(wanted: Sequence[str]) -> list[int]:
-        return [at for name in wanted for at, other in enumerate(plain) if other == name]
-
-    def unclear(fault: str, flag: str) -> DataError:
-        shown = [f"{name} ({shortened(column[0], 30)!r})" for name, column in zip(names[:20], columns, strict=False)]
-        message = f"{fault}; its columns are {shortened(', '.join(shown), 900)}; name the right one with {flag}"
-        return DataError(error("unclear-columns", message, file=path))
-
-    def chosen(name: str, flag: str) -> list[int]:
-        found = [at for at, other in enumerate(names) if other == name] or named([plain_name(name)])
-        found = found or [at for at in range(len(names)) if str(at + 1) == name]
-        if not found:
-            raise unclear(f"there is no column {name!r}", flag)
-        return found
-
-    captions = list(dict.fromkeys(at for name in choice.captions for at in chosen(name, "--caption-column")))
-    captions = captions or _usual_captions(plain)
-    ids, bare_ids, splits = named(_ID_NAMES), named(["id"]), named(_SPLIT_NAMES)
-    pictures = [at for at, column in enumerate(columns) if at not in captions and mostly(is_picture, column)]
-    files = [at for at in pictures if not mostly(lambda cell: bool(_ADDRESS.match(str(cell))), columns[at])]
-    usual = [at for at in named(_PATH_NAMES) if at not in captions]
-    guessed = False
-
-    if choice.image is not None:
-        image: int | None = chosen(choice.image, "--image-column")[0]
-        if image in ids + bare_ids and image not in pictures:
-            ids, image = [at for at in ids + bare_ids if at == image], None
-    else:
-        candidates = [at for at in usual + ids + bare_ids if at in files] or (files if len(files) == 1 else usual)
-        if not candidates and not ids:
-            candidates = files or pictures or ([] if has_header else _plain_column(columns, captions))
-            if len(candidates) > 1 or not (candidates or bare_ids):
-                raise unclear("cannot tell which column names the images", "--image-column")
-        image = candidates[0] if candidates else None
-
+    table = _Table(path, names, columns, has_header)
+    captions = _named_captions(table, choice)
+    pictures = table.holding(is_picture, besides=captions)
+    image, ids, bare_ids = _image_columns(table, choice, captions, pictures)
+    splits, guessed = table.named(_SPLIT_NAMES), False
     if not captions:
-        free = [at for at in range(len(names)) if at not in (image, *ids, *bare_ids, *splits, *pictures)]
-        captions = [at for at in free if mostly(is_prose, columns[at])]
-        if not has_header and not captions:
-            captions = [at for at in free if any(columns[at]) and not mostly(_is_number, columns[at])]
-            if not captions and pictures:
-                raise not_captions(path, "a list of pictures with numbers", "for a map file, use `capflow check-map`")
-            captions = captions if len(captions) == 1 else []
-        if not captions or (has_header and len(captions) > 1):
-            raise unclear("cannot tell which column holds the captions", "--caption-column")
-        # Ragged rows without a header may be one caption, cut at its commas.
-        guessed = has_header or any(any(columns[at]) and not all(columns[at]) for at in free if at > captions[0])
+        taken = [image, *ids, *table.named([*_ID_NAMES, "id"]), *splits, *pictures]
+        captions = _captions_by_content(table, taken, pictures)
+        guessed = has_header or _is_ragged(table, captions[0], taken)
     if not has_header:
-        splits = [at for at, column in enumerate(columns) if at not in captions and mostly(_is_split, column)]
+        splits = table.holding(_is_split, besides=captions)
 
     def first(candidates: Sequence[int]) -> int | None:
         return next((at for at in candidates if at != image and at not in captions), None)
 
-    is_bare_name = image is not None and plain[image] == "filename"
-    folder = first([at for at in named(["filepath"]) if is_bare_name and at not in pictures])
-    caption_id = first(named(_CAPTION_ID_NAMES))
-    return Roles(image, folder, first(ids), caption_id, first(bare_ids), first(splits), captions, guessed)
+    is_bare_name = image is not None and table.plain[image] == "filename"
+    folder = first([at for at in table.named(["filepath"]) if is_bare_name and at not in pictures])
+    image_id = first(ids) if choice.image_id is None else next(iter(ids), None)
+    caption_id = first(table.named(_CAPTION_ID_NAMES))
+    return Roles(image, folder, image_id, caption_id, first(bare_ids), first(splits), captions, guessed)
 
 
-def _usual_captions(plain: Sequence[str]) -> list[int]:
-    """Every column of the best family: `caption_1` and `caption_2`, but not a `comment` beside them."""
-    families = [match and match[1] for match in map(_CAPTION_NAME.fullmatch, plain)]
+def with_late_columns(roles: Roles, names: Sequence[str], known: int, choice: Choice) -> Roles:
+    """`roles` came from the first `known` columns. Later records of a file may bring more, such as a `split`."""
+    late = {at: plain_name(name) for at, name in enumerate(names) if at >= known}
+
+    def settled(column: int | None, wanted: Sequence[str]) -> int | None:
+        return next((at for at, name in late.items() if name in wanted), None) if column is None else column
+
+    families = set() if choice.captions else {_family(plain_name(names[at])) for at in roles.captions} - {None}
+    return roles._replace(
+        image_id=settled(roles.image_id, _ID_NAMES if choice.image_id is None else ()),
+        caption_id=settled(roles.caption_id, _CAPTION_ID_NAMES),
+        split=settled(roles.split, _SPLIT_NAMES),
+        captions=[*roles.captions, *(at for at, name in late.items() if _family(name) in families)],
+    )
+
+
+def _family(plain: str) -> str | None:
+    match = _CAPTION_NAME.fullmatch(plain)
+    return match[1] if match else None
+
+
+def _named_captions(table: _Table, choice: Choice) -> list[int]:
+    """The user's, else the best family: `caption_1` and `caption_2`, but not a `comment` beside them."""
+    if choice.captions:
+        return list(dict.fromkeys(at for name in choice.captions for at in table.chosen(name, "--caption-column")))
+    families = list(map(_family, table.plain))
     best = next((name for name in _CAPTION_NAMES if name in families), "")
     return [at for at, family in enumerate(families) if family == best]
 
 
-def _plain_column(columns: Sequence[Sequence[Any]], captions: Sequence[int]) -> list[int]:
+def _image_columns(
+    table: _Table, choice: Choice, captions: Sequence[int], pictures: list[int]
+) -> tuple[int | None, list[int], list[int]]:
+    """The column of paths, and the candidates for the image's id: those that say so, and those called just `id`."""
+    ids, bare_ids = table.named(_ID_NAMES), table.named(["id"])
+    if choice.image is None:
+        image = _usual_image(table, captions, pictures)
+    else:
+        image = table.chosen(choice.image, "--image-column")[0]
+        if image in ids + bare_ids and image not in pictures:
+            ids, image = [image], None
+    if choice.image_id == NO_ID:
+        return (next(iter(ids + bare_ids), None) if image is None else image), [], []
+    if choice.image_id is not None:
+        return image, table.chosen(choice.image_id, "--id-column")[:1], []
+    return image, ids, bare_ids
+
+
+def _usual_image(table: _Table, captions: Sequence[int], pictures: list[int]) -> int | None:
+    """File names come before addresses, and a usual name before another. None where images have only ids."""
+    ids, bare_ids = table.named(_ID_NAMES), table.named(["id"])
+    addresses = table.holding(lambda cell: bool(_ADDRESS.match(str(cell))))
+    files = [at for at in pictures if at not in addresses]
+    usual = [at for at in table.named(_PATH_NAMES) if at not in captions]
+    candidates = [at for at in usual + ids + bare_ids if at in files] or (files if len(files) == 1 else usual)
+    if not candidates and not ids:
+        candidates = files or pictures or ([] if table.has_header else _plain_column(table, captions))
+        if len(candidates) > 1 or not (candidates or bare_ids):
+            raise table.unclear("cannot tell which column names the images", "--image-column")
+    return candidates[0] if candidates else None
+
+
+def _plain_column(table: _Table, captions: Sequence[int]) -> list[int]:
     """Names without an extension: the only column in which no cell has words."""
     others = [
         at
-        for at, column in enumerate(columns)
-        if at not in captions and not any(" " in cell or is_prose(cell) for cell in column[:_SAMPLE])
-        if any(column) and not mostly(_is_split, column)
+        for at, sample in enumerate(table.samples)
+        if at not in captions and not any(" " in cell or is_prose(cell) for cell in sample)
+        if any(sample) and not mostly(_is_split, sample)
     ]
     return others if len(others) == 1 else []
+
+
+def _captions_by_content(table: _Table, taken: Sequence[int | None], pictures: Sequence[int]) -> list[int]:
+    """The one column of prose. Without a header, all such columns, or else the only one that is not numbers."""
+    captions = table.holding(is_prose, besides=taken)
+    if not table.has_header and not captions:
+        skipped = [*taken, *table.holding(_is_number)]
+        captions = [at for at, column in enumerate(table.columns) if at not in skipped and is_filled(column).any()]
+        if not captions and pictures:
+            raise not_captions(table.path, "a list of pictures with numbers", "for a map file, use `capflow check-map`")
+        captions = captions if len(captions) == 1 else []
+    if not captions or (table.has_header and len(captions) > 1):
+        raise table.unclear("cannot tell which column holds the captions", "--caption-column")
+    return captions
+
+
+def _is_ragged(table: _Table, caption: int, taken: Sequence[int | None]) -> bool:
+    """Ragged rows without a header may be one caption, cut at its commas."""
+    later = (is_filled(column) for at, column in enumerate(table.columns) if at > caption and at not in taken)
+    return any(given.any() and not given.all() for given in later)
 
 
 def _is_split(cell: Any) -> bool:

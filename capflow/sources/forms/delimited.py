@@ -3,82 +3,110 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from statistics import mode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from capflow.errors import DataError
 from capflow.findings import Finding, error
+from capflow.records.arrays import filled, text_array
+from capflow.sources.cells import Cells, is_filled
 from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import PICTURE_NAME, Choice, is_caption_name, is_picture, is_prose, mostly
 from capflow.sources.forms.grid import Grid, header_among, rows_of_grid, trimmed
 from capflow.sources.forms.rows import Rows, read_rows
 from capflow.sources.places import Place, Places
 
-_FORMS = {"\t": "TSV", "|": "pipe-separated table", ";": "semicolon-separated table", ",": "CSV"}
+FORMS = {"\t": "TSV", "|": "pipe-separated table", ";": "semicolon-separated table", ",": "CSV"}
 _FLICKR_LINE = re.compile(r"([^\t,;|\"]+?#\d+)(?:[\t ]+(.*))?")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
+_EXCEL_HINT = re.compile(r'"?sep=([\t|;,])"?[\t|;, ]*')
 _MAP_LINE = re.compile(r"(\S+) \d+")
 _SAMPLE = 200
 _SAMPLE_WIDTH = 50_000
 _MOST_BROKEN_QUOTES = 100
+_LINES_IN_A_CELL = 200
 
 
 def read_text_table(path: Path, text: str, choice: Choice) -> Draft:
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    sample = [line[:_SAMPLE_WIDTH] for line in islice(filter(str.strip, lines), _SAMPLE)]
-    if choice.image is None and not choice.captions and mostly(_is_flickr_line, sample):
+    if is_flickr(lines, choice):
         return read_rows(_flickr_rows(path, lines), choice)
+    separator = separator_of(path, lines, choice)
+    unread: list[Finding] = []
+    grid = grid_of(path, lines, separator, unread)
+    rows = rows_of_grid(path, grid, choice, unread)
+    numbers = filled(rows.places.columns["line"])
+    widths = np.array(grid.widths)[np.searchsorted(grid.numbers, numbers)]
+    rows.warnings = cut_captions(rows, widths, lambda: text_array(lines).take(numbers - 1), separator)
+    return read_rows(rows, choice)
+
+
+def _sample(lines: Sequence[str]) -> list[str]:
+    return [line[:_SAMPLE_WIDTH] for line in islice(filter(str.strip, lines), _SAMPLE)]
+
+
+def is_flickr(lines: Sequence[str], choice: Choice) -> bool:
+    return choice.image is None and not choice.captions and mostly(_is_flickr_line, _sample(lines))
+
+
+def separator_of(path: Path, lines: Sequence[str], choice: Choice) -> str:
+    sample = _sample(lines)
     if mostly(lambda line: bool((match := _MAP_LINE.fullmatch(line)) and is_picture(match[1])), sample):
         raise not_captions(path, "a list of pictures with numbers", "for a map file, use `capflow check-map`")
+    hint = _EXCEL_HINT.fullmatch(lines[0])
+    return hint[1] if hint else _find_separator(path, sample, choice)
 
-    if hint := re.fullmatch(r'"?sep=([\t|;,])"?[\t|;, ]*', lines[0]):
-        separator, lines[0] = hint[1], ""
-    else:
-        separator = _find_separator(path, sample, choice)
-    grid, numbers, widths = [], [], []
-    unread: list[Finding] = []
-    for number, cells in _records(path, lines, separator, unread):
+
+def grid_of(path: Path, lines: Sequence[str], separator: str, unread: list[Finding]) -> Grid:
+    """`unread` gains a finding for each line that cannot be cut into cells."""
+    rows, numbers, widths, counts = [], [], [], []
+    starts = range(1 if _EXCEL_HINT.fullmatch(lines[0]) else 0, len(lines))
+    for number, count, cells in records_in(path, lines, separator, unread, starts):
         if row := trimmed(cells):
-            grid.append(row)
-            widths.append(len(cells))
+            rows.append(row)
             numbers.append(number)
-    if unread and not grid:
+            widths.append(len(cells))
+            counts.append(count)
+    if unread and not rows:
         raise DataError(unread)
-    sheet = Grid(_FORMS[separator], grid, numbers, Places.of(path, lines=numbers), widths)
-    rows = rows_of_grid(path, sheet, choice, unread)
-    draft = read_rows(rows, choice)
-    if rows.has_header and separator in ",;":
-        draft.findings += _cut_captions(rows, sheet, lines, separator)
-    return draft
+    return Grid(FORMS[separator], rows, numbers, Places.of(path, lines=numbers), widths, counts)
 
 
-def _cut_captions(rows: Rows, sheet: Grid, lines: list[str], separator: str) -> list[Finding]:
+def cut_captions(
+    rows: Rows, widths: NDArray[np.integer], lines_of_rows: Callable[[], pa.Array], separator: str
+) -> list[Finding]:
     """Rows that reach a last column which others leave blank, and show signs of an unquoted separator in a caption."""
-    *leading, last = rows.columns
-    captions = [at for at, cells in enumerate(leading) if is_caption_name(rows.names[at]) or mostly(is_prose, cells)]
-    if not captions or all(last):
+    named = list(zip(rows.names, rows.columns, strict=True))
+    while len(named) > 1 and named[-1][0].isdigit() and not is_filled(named[-1][1]).any():
+        named.pop()
+    reaches_last = is_filled(named.pop()[1])
+    if not rows.has_header or separator not in ",;" or reaches_last.all():
         return []
-    width_of = dict(zip(sheet.numbers, sheet.widths, strict=True))
-    numbers = rows.places.columns["line"].to_pylist()
-    blank = [width_of[number] for number, cell in zip(numbers, last, strict=True) if not cell]
-    width = max(len(rows.columns), mode(blank))
-    unpadded = re.compile(rf"{separator}[^\s{separator}]")
-
-    def is_cut(row: int) -> bool:
-        line = lines[numbers[row] - 1]
-        halves = [(rows.columns[at][row], rows.columns[at + 1][row]) for at in captions]
-        # Prose has a space after its commas, which the separators of this line lack.
-        runs_on = any(head[-1:].isalnum() and tail and f"{head}{separator} {tail}" in line for head, tail in halves)
-        return width_of[numbers[row]] > width or (runs_on and bool(unpadded.search(line)))
-
-    filled = [row for row, cell in enumerate(last) if cell]
-    cut = list(filter(is_cut, filled))
-    if len(filled) - len(cut) > len(blank):
+    captions = [at for at, (name, cells) in enumerate(named) if is_caption_name(name) or mostly(is_prose, cells)]
+    if not captions:
+        return []
+    lines = lines_of_rows()
+    is_cut = reaches_last & (widths > max(len(named) + 1, int(np.bincount(widths[~reaches_last]).argmax())))
+    # Prose has a space after its commas, which the separators of this line lack.
+    suspects = reaches_last & filled(pc.match_substring_regex(lines, rf'^(?:[^"]|"[^"]*")*{separator} '))
+    suspects &= filled(pc.match_substring_regex(lines, rf"{separator}[^\s{separator}]"))
+    for row in np.flatnonzero(suspects).tolist():
+        line = lines[row].as_py()
+        halves = [(rows.columns[at][row].as_py(), rows.columns[at + 1][row].as_py()) for at in captions]
+        is_cut[row] |= any(
+            head[-1:].isalnum() and tail and f"{head}{separator} {tail}" in line for head, tail in halves
+        )
+    if np.count_nonzero(reaches_last & ~is_cut) > np.count_nonzero(~reaches_last):
         return []
     cause = f"a caption seems cut at a {separator!r}, with its end in the next column"
-    return [rows.places[row].warning("cut-caption", cause, "put quotes around the caption") for row in cut]
+    remedy = "put quotes around the caption"
+    return [rows.places[row].warning("cut-caption", cause, remedy) for row in np.flatnonzero(is_cut)]
 
 
 def _is_flickr_line(line: str) -> bool:
@@ -104,7 +132,7 @@ def _flickr_rows(path: Path, lines: list[str]) -> Rows:
             unread.append(Place(path, number, "column 1").error("unparsable", cause, "correct it"))
     if not names:
         raise DataError(unread) if unread else not_captions(path, "text without image names")
-    columns = [names, captions]
+    columns: list[Cells] = [names, captions]
     return Rows(path, "Flickr tokens", ["image", "caption"], columns, Places.of(path, lines=numbers), unread=unread)
 
 
@@ -112,14 +140,14 @@ def _find_separator(path: Path, sample: list[str], choice: Choice) -> str:
     """The one that shows a known header; else that sets picture names apart; else that cuts most rows alike."""
 
     def merit(separator: str) -> tuple[bool, bool, float]:
-        rows = [trimmed(cells) for _, cells in _records(path, sample, separator, [])]
+        rows = [trimmed(cells) for _, _, cells in records_in(path, sample, separator, [])]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         names_pictures = mostly(lambda row: len(row) > 1 and any(map(is_picture, row)), rows)
         alike = max(widths.values(), default=0) / max(len(rows), 1)
         is_table = alike > 0.5
         return header_among(rows, choice) is not None, names_pictures, alike if is_table or names_pictures else 0
 
-    merits = {separator: merit(separator) for separator in _FORMS}
+    merits = {separator: merit(separator) for separator in FORMS}
     best = max(merits, key=merits.__getitem__)
     if not any(merits[best]):
         if mostly(is_picture, sample):
@@ -128,36 +156,49 @@ def _find_separator(path: Path, sample: list[str], choice: Choice) -> str:
     return best
 
 
-def _records(path: Path, lines: list[str], separator: str, unread: list[Finding]) -> Iterator[tuple[int, list[str]]]:
-    """Each record with its first line's number. A line with stray quotes is read alone, and spoils no other."""
-    at = broken = 0
-    while at < len(lines):
-        start, line = at, lines[at]
-        at += 1
-        if '"' not in line:
-            yield at, line.split(separator)
+def records_in(
+    path: Path,
+    lines: Sequence[str],
+    separator: str,
+    unread: list[Finding],
+    starts: Iterable[int] | None = None,
+    first_line: int = 1,
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Each record's first line, its count of lines and its cells; only those that begin at `starts`, if given.
+
+    A line with stray quotes is read alone, and spoils no other.
+    """
+    end = broken = 0
+    for start in range(len(lines)) if starts is None else starts:
+        if start < end:
             continue
-        following = (lines[number] + "\n" for number in range(start, len(lines)))
+        line, number = lines[start], first_line + start
+        if '"' not in line:
+            yield number, 1, line.split(separator)
+            continue
+        last = len(lines) if separator in ",;" else min(len(lines), start + _LINES_IN_A_CELL)
+        following = (lines[at] + "\n" for at in range(start, last))
         reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             cells: list[str] | None = next(reader)
         except csv.Error:
             cells = None
         if cells is not None and (reader.line_num == 1 or not any(_holds_rows(cell, separator) for cell in cells)):
-            at = start + reader.line_num
-            yield start + 1, cells
+            end = start + reader.line_num
+            yield number, reader.line_num, cells
             continue
-        broken += reader.line_num > _SAMPLE
+        # Between tabs and pipes, quotes that never close are ordinary text.
+        broken += reader.line_num > _SAMPLE and separator in ",;"
         cells = _loosely_quoted(line, separator)
         if cells is not None:
-            yield at, cells
+            yield number, 1, cells
         else:
             column = line.rindex('"') + 1
             cause = f"the quote at column {column} is never closed"
-            unread.append(Place(path, at, f"column {column}").error("unparsable", cause, "close it"))
+            unread.append(Place(path, number, f"column {column}").error("unparsable", cause, "close it"))
         if broken > _MOST_BROKEN_QUOTES:
-            message = "too many quotes are never closed to read on; export the table again"
-            raise DataError([*unread, error("unparsable", message, file=path, line=at)])
+            cause = "too many quotes are never closed to read on"
+            raise DataError([*unread, error("unparsable", cause, "export the table again", file=path, line=number)])
 
 
 def _holds_rows(cell: str, separator: str) -> bool:

@@ -1,28 +1,21 @@
 """Telling a source's form from its content, and handing it to the right reader."""
 
-import codecs
-import gzip
-import io
 import re
-import zlib
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
-from capflow.errors import DataError
-from capflow.files import decode_text, reading
-from capflow.findings import error
-from capflow.records.arrays import sliced_text
+from capflow.files import reading
+from capflow.sources import limits
 from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import Choice
 from capflow.sources.forms.delimited import read_text_table
 from capflow.sources.forms.folder import read_folder
 from capflow.sources.forms.json_file import read_json
-from capflow.sources.forms.parquet import read_parquet
+from capflow.sources.forms.parquet import RowRun, parquet_rows, row_runs
+from capflow.sources.forms.rows import read_rows
+from capflow.sources.forms.text_spans import GZIP_START, as_utf8, blocks_of, first_bytes, with_line_feeds
 from capflow.sources.forms.workbook import read_workbook
-from capflow.sources.limits import check_expansion, check_pieces
 
+_ZIP_START = b"PK\3\4"
 _HEAD = 4096
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:[^\0]*+\0){8}")
 # A comment or code fence may come first, so that it is reported as a fault in the JSON.
@@ -46,23 +39,25 @@ def read_source(path: Path, choice: Choice, encoding: str | None, *, tokens_only
     with reading(path):
         if path.is_dir():
             return read_folder(path, encoding)
+        if is_parquet(path):
+            rows = sum(run.rows for run in row_runs(path))
+            return read_rows(parquet_rows(path, RowRun(0, 0, 0, rows)), choice)
         with path.open("rb") as file:
             head = file.peek(_HEAD)
             _refuse_other_files(path, head)
-            if head.startswith(b"PAR1\x15"):
-                return read_parquet(path, choice)
-            if head.startswith(b"PK\3\4"):
+            if head.startswith(_ZIP_START):
                 return read_workbook(path, choice)
         data = path.read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        data = _gunzipped(path, data)
+    if data.startswith(GZIP_START):
+        # The size is measured first, keeping nothing, so that a refusal costs no memory.
+        data = first_bytes(path, sum(map(len, blocks_of(path, in_memory=True))))
         _refuse_other_files(path, data[:_HEAD])
     if not encoding and _BINARY.match(data[:_HEAD]):
         raise not_captions(path, "binary data", "if it is UTF-16 text, pass --encoding utf-16le")
-    data = _as_utf8(path, data, encoding)
+    data = as_utf8(path, data, encoding)
     if not data or data.isspace():
         raise not_captions(path, "an empty file")
-    if _JSON_START.match(data):
+    if is_json(data):
         return read_json(path, data, choice, tokens_only=tokens_only)
     return read_text_table(path, data.decode(), choice)
 
@@ -73,34 +68,21 @@ def _refuse_other_files(path: Path, head: bytes) -> None:
             raise not_captions(path, what, remedy)
 
 
-def _gunzipped(path: Path, data: bytes) -> bytes:
-    """The size is measured first, keeping nothing, so that a refusal costs no memory."""
-    try:
-        with gzip.open(io.BytesIO(data)) as stream:
-            pieces = records = 0
-            while chunk := stream.read(1 << 20):
-                pieces += chunk.count(b"\n") + chunk.count(b",")
-                records += chunk.count(b"{")
-                check_expansion(path, len(data), stream.tell())
-                check_pieces(path, len(data), pieces, records)
-            size = stream.tell()
-            stream.seek(0)
-            return stream.read(size)
-    except (OSError, EOFError, zlib.error) as fault:
-        message = f"the gzip data is damaged ({fault}); download or compress it again"
-        raise DataError(error("unparsable", message, file=path)) from None
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(5) == b"PAR1\x15"
 
 
-def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
-    """Large files are UTF-8 already, and are spared a round trip through a string several times their size."""
-    if encoding or data.startswith(codecs.BOM_UTF8) or not _is_utf8(data):
-        data = decode_text(data, path, encoding).encode()
-    return data
+def is_json(text: bytes) -> bool:
+    return bool(_JSON_START.match(text))
 
 
-def _is_utf8(data: bytes) -> bool:
-    try:
-        sliced_text(data, np.array([0, len(data)])).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
+def large_text_head(path: Path, encoding: str | None) -> bytes | None:
+    """The first whole lines, as UTF-8 with line feeds. None unless this is large text whose lines end in that byte."""
+    head = first_bytes(path, limits.SMALL_TEXT_BYTES + 1)
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if len(head) <= limits.SMALL_TEXT_BYTES or head.startswith(_ZIP_START) or is_utf16 or _BINARY.match(head[:_HEAD]):
+        return None
+    _refuse_other_files(path, head[:_HEAD])
+    lines = head[: head.rfind(b"\n") + 1]
+    return with_line_feeds(as_utf8(path, lines, encoding)) if lines.strip() else None

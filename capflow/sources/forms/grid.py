@@ -10,6 +10,7 @@ import numpy as np
 
 from capflow.errors import DataError
 from capflow.findings import Finding
+from capflow.records.arrays import text_array
 from capflow.sources.draft import not_captions
 from capflow.sources.forms.column_roles import (
     Choice,
@@ -22,7 +23,7 @@ from capflow.sources.forms.column_roles import (
 )
 from capflow.sources.forms.rows import Rows
 from capflow.sources.limits import MAX_COLUMNS
-from capflow.sources.places import Places
+from capflow.sources.places import Place, Places
 
 _TOP_ROWS = 50
 _SAMPLE = 500
@@ -34,6 +35,24 @@ class Grid(NamedTuple):
     numbers: Sequence[int]  # of each row's line
     places: Places
     widths: Sequence[int]  # each row's cells before trimming
+    line_counts: Sequence[int]  # a quoted cell may take several lines
+
+
+class Shape(NamedTuple):
+    names: list[str]  # the header; empty if there is none
+    width: int  # the cells of a usual row
+    filled_width: int  # those up to the last that is not blank
+
+    def is_too_wide(self, row: Sequence[str], cells: int) -> bool:
+        return cells > self.width and len(row) > self.filled_width
+
+    def extra_cells(self, place: Place, cells: int) -> Finding:
+        remedy = "put quotes around a caption that holds the separator, name every column in a header"
+        return place.error("extra-cells", f"this row has {cells} cells where the table has {self.width}", remedy)
+
+    def column_names(self, count: int) -> list[str]:
+        """A column without a name has its number."""
+        return [name or str(at + 1) for at, name in zip_longest(range(count), self.names)]
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
@@ -92,8 +111,8 @@ def _commonest(widths: Sequence[int]) -> int:
     return max(sorted(counts), key=counts.__getitem__, default=1)
 
 
-def rows_of_grid(path: Path, grid: Grid, choice: Choice, unread: list[Finding]) -> Rows:
-    """`unread` holds a finding for each line that never became a row, and gains those that are too wide."""
+def shape_of(path: Path, grid: Grid, choice: Choice) -> tuple[Shape, int]:
+    """The table's shape, and the row at which its data starts."""
     if not grid.rows:
         raise not_captions(path, "a table without rows")
     if max(map(len, grid.rows)) > MAX_COLUMNS:
@@ -104,20 +123,22 @@ def rows_of_grid(path: Path, grid: Grid, choice: Choice, unread: list[Finding]) 
     if filled_width < 2:
         raise not_captions(path, "a single column of text", "for a list of images, use --split-list NAME=FILE")
     width = _commonest(grid.widths[start:]) if header is None else grid.widths[header]
+    return Shape(names, min(width, MAX_COLUMNS), filled_width), start
 
+
+def rows_of_grid(path: Path, grid: Grid, choice: Choice, unread: list[Finding]) -> Rows:
+    """`unread` holds a finding for each line that never became a row, and gains those that are too wide."""
+    shape, start = shape_of(path, grid, choice)
     kept, positions = [], []
     for at, (row, cells) in enumerate(zip(grid.rows[start:], grid.widths[start:], strict=True), start):
-        if cells > width and len(row) > filled_width:
-            cause = f"this row has {cells} cells where the table has {width}"
-            remedy = "put quotes around a caption that holds the separator, name every column in a header"
-            unread.append(grid.places[at].error("extra-cells", cause, remedy))
-        elif row != names:
+        if shape.is_too_wide(row, cells):
+            unread.append(shape.extra_cells(grid.places[at], cells))
+        elif row != shape.names:
             kept.append(row)
             positions.append(at)
     if not kept:
         raise DataError(unread) if unread else not_captions(path, "a header without rows")
-    columns = list(zip_longest(*kept, fillvalue=""))
-    columns += [("",) * len(kept)] * (len(names) - len(columns))
-    names = [name or str(at + 1) for at, name in zip_longest(range(len(columns)), names)]
-    has_header = header is not None
-    return Rows(path, grid.form, names, columns, grid.places.take(np.array(positions)), has_header, True, unread)
+    columns = list(map(text_array, zip_longest(*kept, fillvalue="")))
+    columns += [text_array([""] * len(kept))] * (len(shape.names) - len(columns))
+    places = grid.places.take(np.array(positions))
+    return Rows(path, grid.form, shape.column_names(len(columns)), columns, places, bool(shape.names), True, unread)

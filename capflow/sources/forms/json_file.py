@@ -1,15 +1,18 @@
 """Telling the JSON forms apart."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from capflow.errors import DataError
 from capflow.findings import Finding, error
 from capflow.records.tokens import BATCH
+from capflow.sources.cells import Cells
 from capflow.sources.draft import Draft, not_captions, shortened
 from capflow.sources.forms.coco import read_coco
 from capflow.sources.forms.column_roles import PICTURE_NAME, Choice, is_caption_name, is_image_name, is_prose
@@ -36,19 +39,28 @@ _MEMBER = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | float | bool | None
 
 
 def read_json(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft:
-    try:
+    with _depth_limited(path):
         try:
             return _read_document(path, data, choice, tokens_only)
         except msgspec.DecodeError as fault:
-            if not _has_a_record_a_line(data):
+            if not has_a_record_a_line(data):
                 raise DataError(syntax_finding(path, data, fault)) from None
-        return _read_lines(path, data, choice)
+    rows = rows_of_lines(path, data, 1, choice)
+    if not len(rows):
+        raise DataError(rows.unread)
+    return read_karpathy_lines(path, data, 1) if holds_karpathy_lines(rows.names, choice) else read_rows(rows, choice)
+
+
+@contextmanager
+def _depth_limited(path: Path) -> Iterator[None]:
+    try:
+        yield
     except RecursionError:
-        message = "its JSON is nested many hundreds of levels deep; export the captions as flat records"
-        raise DataError(error("too-deep", message, file=path)) from None
+        cause = "its JSON is nested many hundreds of levels deep"
+        raise DataError(error("too-deep", cause, "export the captions as flat records", file=path)) from None
 
 
-def _has_a_record_a_line(data: bytes) -> bool:
+def has_a_record_a_line(data: bytes) -> bool:
     lines = [line.strip() for line in data[: 1 << 20].splitlines() if line.strip()]
     is_whole = [line.startswith(b"{") and line.endswith(b"}") for line in lines]
     return len(lines) > 1 and lines[0].startswith(b"{") and 2 * sum(is_whole) >= len(lines)
@@ -155,15 +167,18 @@ def _read_mapping(path: Path, members: list[tuple[str, msgspec.Raw]], choice: Ch
 
 
 def _read_records(rows: Rows, records: Records, choice: Choice) -> Draft:
-    """Read `rows`, and name each of the `records` behind them in which one caption field hid another."""
-    draft = read_rows(rows, choice)
+    rows.warnings += _hidden_captions(rows, records, choice)
+    return read_rows(rows, choice)
+
+
+def _hidden_captions(rows: Rows, records: Records, choice: Choice) -> Iterator[Finding]:
+    """Name each of the `records` behind `rows` in which one caption field hid another."""
     for name in (name for name in rows.names if _names_captions([name], choice)):
         uses = re.compile(re.escape(msgspec.json.encode(name))).findall
         for row, record in enumerate(records):
             if len(uses(record)) > 1 and name in repeated_keys(decode_members(record)):
                 cause = f"this record repeats {shortened(name)!r} and only the last is read"
-                draft.findings.append(rows.places[row].warning("repeated-key", cause, "put them in one list"))
-    return draft
+                yield rows.places[row].warning("repeated-key", cause, "put them in one list")
 
 
 def _as_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Rows | None:
@@ -176,33 +191,45 @@ def _as_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> 
     for column in members.values():
         _refuse_repeats(path, decode_members(column))
     labels = list(columns[0])
-    cells = [[column[label] for label in labels] for column in columns]
+    cells: list[Cells] = [[column[label] for label in labels] for column in columns]
     return Rows(path, "JSON columns", list(members), cells, Places.of(path, ("row ",), labels))
 
 
-def _read_lines(path: Path, data: bytes, choice: Choice) -> Draft:
+def _records_on_lines(path: Path, data: bytes, first_line: int) -> tuple[Records, Places, list[Finding]]:
     records, numbers = [], []
     findings: list[Finding] = []
     validate = msgspec.json.Decoder(msgspec.Raw).decode
-    for number, line in enumerate(data.splitlines(), 1):
+    for number, line in enumerate(data.splitlines(), first_line):
         if line.strip():
             try:
                 records.append(validate(line))
                 numbers.append(number)
             except msgspec.DecodeError as fault:
                 findings.append(syntax_finding(path, line, fault, number, skippable=True))
-    if not records:
-        raise DataError(findings)
+    return records, Places.of(path, lines=np.array(numbers, np.int64)), findings
 
-    places = Places.of(path, lines=numbers)
-    if not choice.captions and _is_karpathy(_fields(records)):
+
+def rows_of_lines(path: Path, data: bytes, first_line: int, choice: Choice) -> Rows:
+    with _depth_limited(path):
+        records, places, unread = _records_on_lines(path, data, first_line)
+        rows = _rows(path, "JSON Lines", records, places)
+        rows.unread, rows.warnings = unread, list(_hidden_captions(rows, records, choice))
+    return rows
+
+
+def holds_karpathy_lines(names: Iterable[str], choice: Choice) -> bool:
+    return not choice.captions and _is_karpathy(set(names))
+
+
+def read_karpathy_lines(path: Path, data: bytes, first_line: int) -> Draft:
+    with _depth_limited(path):
+        records, places, unread = _records_on_lines(path, data, first_line)
+        if not records:
+            raise DataError(unread) if unread else not_captions(path, "JSON without a list of records")
         draft = read_karpathy(path, records)
-        draft.entry_places, draft.caption_places = places, places.take(draft.owners)
-        draft.findings, draft.unread_captions = findings, len(findings)
-        return draft
-    rows = _rows(path, "JSON Lines", records, places)
-    rows.unread = findings
-    return _read_records(rows, records, choice)
+    draft.entry_places, draft.caption_places = places, places.take(draft.owners)
+    draft.findings, draft.unread_captions = unread, len(unread)
+    return draft
 
 
 def _rows(path: Path, form: str, records: Records, places: Places) -> Rows:

@@ -14,7 +14,8 @@ from capflow.execution.threads import map_batches
 from capflow.records.arrays import filled, lengths_of, text_array
 from capflow.records.column_tokenizer import decode_token_lists
 from capflow.records.tokens import Tokens, run_positions
-from capflow.sources.draft import Draft, entry_table, id_array, joined_entries, joined_ids
+from capflow.sources.cells import id_array
+from capflow.sources.draft import Draft, entry_table, field_columns, joined_entries, joined_fields, joined_ids
 from capflow.sources.forms.column_roles import is_picture
 from capflow.sources.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
 from capflow.sources.places import Places
@@ -28,9 +29,14 @@ class _BareSentence(msgspec.Struct, gc=False):
     tokens: msgspec.Raw = _NULL
 
 
-class _Sentence(_BareSentence, gc=False):
+class _Sentence(_BareSentence, gc=False, forbid_unknown_fields=True):
     raw: Any = None
     sentid: Any = None
+    imgid: msgspec.Raw = _NULL
+
+
+class _UnusualSentence(_Sentence):
+    fields: dict[str, Any] = {}
 
 
 class _BareImage(msgspec.Struct, gc=False):
@@ -60,6 +66,7 @@ class _Batch(NamedTuple):
     caption_ids: pa.Array
     tokens: Tokens
     has_tokens: NDArray[np.bool_]
+    caption_fields: dict[str, pa.Array]
 
 
 def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> Draft:
@@ -80,6 +87,7 @@ def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> 
         texts=pa.chunked_array([part.texts for part in parts]),
         caption_ids=joined_ids([part.caption_ids for part in parts]),
         caption_places=Places.of(path, ("images[", "].sentences[", "]"), owners, sentences),
+        caption_fields=joined_fields([part.caption_fields for part in parts], [len(part.texts) for part in parts]),
         lists_images_once=True,
         tokens=Tokens.concatenate([part.tokens for part in parts]),
         has_tokens=np.concatenate([part.has_tokens for part in parts]),
@@ -94,12 +102,12 @@ def _bare_batch(records: Records) -> _Batch | None:
     if not has_tokens.all():
         return None
     texts, ids = pa.nulls(len(tokens), pa.large_string()), pa.nulls(len(tokens), pa.int64())
-    return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens)
+    return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens, {})
 
 
 def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
     images, others = decode_all(records, _UsualImage), {}
-    if images is None:
+    if is_unusual := images is None:
         fields = decode_each(records, dict[str, msgspec.Raw], {})
         images = list(map(_unusual_image, fields))
         others = {
@@ -119,19 +127,27 @@ def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
             raw[at] = None
         texts = text_array(raw)
     ids = id_array([sentence.sentid for sentence in sentences])
-    return _Batch(_entries(images, others), _counts(images), texts, ids, tokens, has_tokens)
+    extras = [getattr(sentence, "fields", {}) for sentence in sentences] if is_unusual else []
+    caption_fields = field_columns(columns_of(path, extras, known))
+    return _Batch(_entries(images, others), _counts(images), texts, ids, tokens, has_tokens, caption_fields)
 
 
 def _unusual_image(fields: dict[str, msgspec.Raw]) -> _UsualImage:
     """Sentences may be bare strings. Anything else becomes a sentence without text, for the checks to name."""
     given = fields.get("sentences", _NULL)
     listed = [] if given == _NULL else decode_as(given, list[msgspec.Raw])
-    sentences = [
-        decode_as(sentence, _Sentence) or _Sentence(raw=decode_as(sentence, str))
-        for sentence in ([given] if listed is None else listed)
-    ]
+    sentences = list(map(_unusual_sentence, [given] if listed is None else listed))
     plain = {name: decode_as(fields[name], Any) for name in NAMING_FIELDS if name in fields}
     return _UsualImage(sentences, **plain)
+
+
+def _unusual_sentence(record: msgspec.Raw) -> _Sentence:
+    members = decode_as(record, dict[str, msgspec.Raw])
+    if members is None:
+        return _Sentence(raw=decode_as(record, str))
+    tokens = members.pop("tokens", _NULL)
+    fields = {name: decode_as(value, Any) for name, value in members.items() if name != "imgid"}
+    return _UnusualSentence(tokens, fields.pop("raw", None), fields.pop("sentid", None), fields=fields)
 
 
 def _tokens(lists: list[msgspec.Raw]) -> tuple[Tokens, NDArray[np.bool_], list[int]]:

@@ -1,59 +1,124 @@
-"""Parquet tables. Columns of bytes, such as embedded pictures, are not read."""
+"""Parquet tables, a run of rows at a time. Columns of bytes, such as embedded pictures, are not read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from capflow.errors import DataError
 from capflow.findings import error
-from capflow.sources.draft import Draft, not_captions, shortened
-from capflow.sources.forms.column_roles import Choice
-from capflow.sources.forms.rows import Rows, read_rows
-from capflow.sources.limits import check_expansion
+from capflow.records.arrays import in_one_piece
+from capflow.sources import limits
+from capflow.sources.draft import not_captions, shortened
+from capflow.sources.forms.parked import park, unpark
+from capflow.sources.forms.rows import Rows
 from capflow.sources.places import Places
 
 # Few enough that a long value, stored once and repeated in every row, is caught before it fills memory.
-_ROWS_PER_BATCH = 256
+_ROWS_PER_BATCH = 1024
+_BUFFER_BYTES = 1 << 20
 
 
-def read_parquet(path: Path, choice: Choice) -> Draft:
+class RowRun(NamedTuple):
+    """`rows` rows from row `skip` of the row group `group`. They may go on into the next groups."""
+
+    first_row: int  # in the file, from 0
+    group: int
+    skip: int
+    rows: int
+
+
+def row_runs(path: Path) -> list[RowRun]:
+    """Whole row groups, gathered up to the size of a piece. A much larger group is cut."""
+    with _damage_named(path), pq.ParquetFile(path) as file:
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        # Runs of one value take no room in the file, so each value counts for the number or offset that it becomes.
+        chunks = [group.column(at) for at in _readable_columns(file) for group in groups]
+        size = sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in chunks)
+    limits.check_expansion(path, path.stat().st_size, size, in_memory=False)
+    counts = [group.num_rows for group in groups]
+    if not size or not any(counts):
+        raise not_captions(path, "a table without rows")
+    target = max(1, min(limits.PIECE_ROWS, limits.PIECE_BYTES * sum(counts) // size))
+    step = target - target % _ROWS_PER_BATCH or target
+    runs: list[RowRun] = []
+    first = 0
+    for group, count in enumerate(counts):
+        if count > 1.5 * target:
+            runs += [RowRun(first + skip, group, skip, min(step, count - skip)) for skip in range(0, count, step)]
+        elif runs and not runs[-1].skip and runs[-1].rows + count <= 1.25 * target:
+            runs[-1] = runs[-1]._replace(rows=runs[-1].rows + count)
+        elif count:
+            runs.append(RowRun(first, group, 0, count))
+        first += count
+    return runs
+
+
+def parquet_rows(path: Path, run: RowRun) -> Rows:
+    with _damage_named(path):
+        table = pa.Table.from_batches(_batches_of(path, run))
+        columns = list(map(in_one_piece, table.columns))
+        for column in columns:
+            column.validate(full=True)
+    places = Places.of(path, ("row ",), np.arange(len(table)) + run.first_row + 1)
+    return Rows(path, "Parquet", table.column_names, columns, places)
+
+
+@contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
     try:
-        columns = _columns(path)
-    except DataError:
+        yield
+    except (DataError, MemoryError):
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as fault:
-        message = f"the Parquet data is damaged ({shortened(fault)}); download or write it again"
-        raise DataError(error("unparsable", message, file=path)) from None
-    if not any(columns.values()):
-        raise not_captions(path, "a table without rows")
-    cells = list(columns.values())
-    places = Places.of(path, ("row ",), range(1, len(cells[0]) + 1))
-    return read_rows(Rows(path, "Parquet", list(columns), cells, places), choice)
+        cause = f"the Parquet data is damaged ({shortened(fault)})"
+        raise DataError(error("unparsable", cause, "download or write it again", file=path)) from None
 
 
-def _columns(path: Path) -> dict[str, list[Any]]:
-    import pyarrow.parquet as pq
+def _readable_columns(file: pq.ParquetFile) -> dict[int, str]:
+    return {
+        at: leaf.path
+        for at, leaf in enumerate(file.schema)
+        if (leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type != "NONE")
+        and not leaf.path.startswith("__index_level_")
+    }
 
-    stored = path.stat().st_size
-    columns: dict[str, list[Any]] = {}
-    with pq.ParquetFile(path) as file:
-        leaves = {
-            at: leaf.path
-            for at, leaf in enumerate(file.schema)
-            if (leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type != "NONE")
-            and not leaf.path.startswith("__index_level_")
-        }
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        # Runs of one value take no room in the file, so each value counts for the pointer that it becomes.
-        chunks = [group.column(at) for group in groups for at in leaves]
-        check_expansion(path, stored, sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in chunks))
-        expanded = 0
-        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=list(leaves.values()), use_threads=False):
-            batch.validate(full=True)
-            for name, column in dict(zip(batch.schema.names, batch.columns, strict=True)).items():
-                values = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-                expanded += values.nbytes
-                check_expansion(path, stored, expanded)
-                columns.setdefault(name, []).extend(values.to_pylist())
-    return columns
+
+def _batches_of(path: Path, run: RowRun) -> list[pa.RecordBatch]:
+    position, batches = unpark(path, run.group, run.skip)
+    batches = batches or _batches_from(path, run.group)
+    stored, end = path.stat().st_size, run.skip + run.rows
+    kept, expanded = [], 0
+    for batch in batches:
+        start, position = position, position + len(batch)
+        if position > run.skip:
+            kept.append(_plain(batch[max(run.skip - start, 0) : end - start]))
+            expanded += kept[-1].get_total_buffer_size()
+            limits.check_expansion(path, stored, expanded)
+        if position >= end:
+            if run.skip:
+                park(path, run.group, position, batches)
+            return kept
+    raise ValueError("it has fewer rows than it says")
+
+
+def _batches_from(path: Path, first_group: int) -> Iterator[pa.RecordBatch]:
+    # With a buffer, a row group is read as it is needed, and not whole.
+    with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+        columns = list(_readable_columns(file).values())
+        for group in range(first_group, file.num_row_groups):
+            yield from file.iter_batches(_ROWS_PER_BATCH, [group], columns, use_threads=False)
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Categories as their values."""
+    if not any(map(pa.types.is_dictionary, batch.schema.types)):
+        return batch
+    columns = [
+        column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in batch.columns
+    ]
+    return pa.record_batch(columns, names=batch.schema.names)

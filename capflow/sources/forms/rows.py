@@ -1,30 +1,33 @@
 """Rows with named columns, from a table or a list of records: each mentions an image and holds some captions."""
 
-import ast
-import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-from warnings import catch_warnings
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from capflow.findings import Finding, warning
-from capflow.records.arrays import codes_of, lengths_of, take, text_array
-from capflow.sources.draft import Draft, entry_table, id_array, name_array, shortened
-from capflow.sources.forms.column_roles import PICTURE_NAME, Choice, Roles, find_roles, is_prose, mostly, plain_name
-from capflow.sources.limits import MAX_CAPTION_LENGTH
+from capflow.records.arrays import filled, in_one_piece, take, text_scalar
+from capflow.records.caption_table import FIELD_PREFIX
+from capflow.sources.cells import Cells, holds_text, id_array, name_array, values_of, written_ids, written_values
+from capflow.sources.draft import Draft, entry_table, shortened
+from capflow.sources.forms.caption_cells import captions_in
+from capflow.sources.forms.column_roles import (
+    PICTURE_NAME,
+    Choice,
+    Roles,
+    find_roles,
+    is_prose,
+    mostly,
+    plain_name,
+    with_late_columns,
+)
 from capflow.sources.places import Places
 
-_CAPTION_NUMBER = re.compile(r"#\d+$")
-_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:\.0+)?")
-_TEXT_FIELDS = ("raw", "caption", "text")
-_PYTHON_TEXT = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
+_CAPTION_NUMBER = r"#[0-9]+$"
 
 
 @dataclass
@@ -32,133 +35,137 @@ class Rows:
     path: Path
     form: str
     names: list[str]
-    columns: Sequence[Sequence[Any]]
+    columns: list[Cells]
     places: Places
     has_header: bool = True
-    is_untyped: bool = False  # every cell is text, even a number or a list
+    is_untyped: bool = False  # every column is Arrow text, even one of numbers or lists
     unread: list[Finding] = field(default_factory=list)  # one for each row that could not be parsed
+    warnings: list[Finding] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.places.columns.values())))
+
+    def column(self, at: int | None) -> Cells:
+        return pa.nulls(len(self)) if at is None else self.columns[at]
 
 
-def read_rows(rows: Rows, choice: Choice) -> Draft:
+class Layout(msgspec.Struct, frozen=True):
+    """What a file's columns mean. It is settled once, so that all pieces of the file agree."""
+
+    names: list[str]
+    roles: Roles
+    numbers_captions: bool  # paths end in Flickr's `#n`
+    warnings: list[Finding]
+
+
+def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> Layout:
+    """`rows` may be only the start of a file. `whole_file` is read if they leave open what an `id` column means."""
     roles = find_roles(rows.path, rows.names, rows.columns, choice, has_header=rows.has_header)
-    absent = [None] * len(rows.columns[0])
+    warnings = [] if choice.captions else _column_warnings(rows, roles)
+    layout = Layout(rows.names, roles, _has_caption_numbers(rows.column(roles.path)), warnings)
+    if roles.bare_id is None:
+        return layout
+    if roles.image_id is None and not _has_several_ids(rows, layout, whole_file):
+        roles = roles._replace(image_id=roles.bare_id)
+    elif roles.caption_id is None:
+        roles = roles._replace(caption_id=roles.bare_id)
+    return msgspec.structs.replace(layout, roles=roles)
 
-    def column(at: int | None) -> Sequence[Any]:
-        return absent if at is None else rows.columns[at]
 
-    def ids(at: int | None) -> Sequence[Any]:
-        return _typed_ids(column(at)) if rows.is_untyped and at is not None else column(at)
+def read_rows(rows: Rows, choice: Choice, layout: Layout | None = None) -> Draft:
+    layout = layout or layout_of(rows, choice)
+    rows = _arranged(rows, layout)
+    roles = with_late_columns(layout.roles, rows.names, len(layout.names), choice)
 
-    paths = _paths(column(roles.path), column(roles.folder))
-    image_id, caption_id = _id_columns(roles, paths, column(roles.bare_id))
-    used = {roles.path, roles.folder, image_id, caption_id, roles.split, *roles.captions}
-    others = {
-        plain_name(name) if plain_name(name) in ("width", "height") else name: rows.columns[at]
-        for at, name in enumerate(rows.names)
-        if at not in used and (any(rows.columns[at]) or not rows.is_untyped)
-    }
-    texts, counts = _captions([rows.columns[at] for at in roles.captions], rows.is_untyped)
+    def ids(at: int | None) -> Cells:
+        return written_ids(rows.columns[at]) if rows.is_untyped and at is not None else rows.column(at)
+
+    entries = entry_table(_paths(rows, layout), ids(roles.image_id), rows.column(roles.split), _others(rows, roles))
+    texts, counts = captions_in([rows.columns[at] for at in roles.captions], rows.is_untyped)
     owners = np.repeat(np.arange(len(counts)), counts)
+    fields = [name for name in entries.column_names if name.startswith(FIELD_PREFIX)]
     return Draft(
         form=rows.form,
-        entries=entry_table(paths, ids(image_id), column(roles.split), others),
+        entries=entries,
         entry_places=rows.places,
         owners=owners,
-        texts=pa.chunked_array([text_array(texts)]),
-        caption_ids=take(id_array(ids(caption_id)), np.where(counts[owners] == 1, owners, -1)),
+        texts=pa.chunked_array([texts]),
+        caption_ids=take(id_array(ids(roles.caption_id)), np.where(counts[owners] == 1, owners, -1)),
         caption_places=rows.places.take(owners),
+        caption_fields={name: take(in_one_piece(entries[name]), owners) for name in fields},
         unread_captions=len(rows.unread),
-        findings=rows.unread + ([] if choice.captions else _column_warnings(rows, roles)),
+        findings=rows.unread + layout.warnings + rows.warnings,
     )
+
+
+def _arranged(rows: Rows, layout: Layout) -> Rows:
+    """With the layout's columns first. JSON records need not all have the same fields, nor in one order."""
+    if rows.names[: len(layout.names)] == layout.names:
+        return rows
+    columns = dict.fromkeys(layout.names, rows.column(None)) | dict(zip(rows.names, rows.columns, strict=True))
+    return replace(rows, names=list(columns), columns=list(columns.values()))
+
+
+def _others(rows: Rows, roles: Roles) -> dict[str, Cells]:
+    """The columns without a role, which become fields."""
+    used = {roles.path, roles.folder, roles.image_id, roles.caption_id, roles.split, *roles.captions}
+    others = {}
+    for at, (name, cells) in enumerate(zip(rows.names, rows.columns, strict=True)):
+        if at not in used:
+            key = plain_name(name) if plain_name(name) in ("width", "height") else name
+            others[f"{name}_{at + 1}" if key in others else key] = written_values(cells) if rows.is_untyped else cells
+    return others
 
 
 def _column_warnings(rows: Rows, roles: Roles) -> list[Finding]:
     taken = shortened(", ".join(rows.names[at] for at in roles.captions))
     if roles.guessed:
-        message = f"took column {taken} for the captions; confirm or change that with --caption-column"
-        return [warning("guessed-column", message, file=rows.path)]
+        cause = f"took column {taken} for the captions"
+        return [warning("guessed-column", cause, "confirm or change that with --caption-column", file=rows.path)]
     passed_over = [
         name
         for at, name in enumerate(rows.names)
         if at not in roles.captions and "caption" in plain_name(name) and mostly(is_prose, rows.columns[at])
     ]
-    message = f"captions come from {taken}, not {shortened(', '.join(passed_over))}; choose with --caption-column"
-    return [warning("unread-column", message, file=rows.path)] if passed_over else []
+    cause = f"captions come from {taken}, not {shortened(', '.join(passed_over))}"
+    return [warning("unread-column", cause, "choose with --caption-column", file=rows.path)] if passed_over else []
 
 
-def _paths(names: Sequence[Any], folders: Sequence[Any]) -> Sequence[Any]:
-    if mostly(lambda name: type(name) is dict, names):
-        names = [name.get("path") if type(name) is dict else name for name in names]
-    if _has_caption_numbers(names):
-        names = [_CAPTION_NUMBER.sub("", name) if type(name) is str else name for name in names]
-    if any(folders):
-        pairs = zip(folders, names, strict=True)
-        names = [f"{str(folder).rstrip('/')}/{name}" if folder and name else name for folder, name in pairs]
+def _paths(rows: Rows, layout: Layout) -> Cells:
+    names = rows.column(layout.roles.path)
+    if isinstance(names, pa.StructArray) and names.type.get_field_index("path") >= 0:
+        names = pc.struct_field(names, "path")
+    elif not holds_text(names) and mostly(lambda name: type(name) is dict, names):
+        names = [name.get("path") if type(name) is dict else name for name in values_of(names)]
+    if layout.numbers_captions:
+        names = pc.replace_substring_regex(name_array(names), _CAPTION_NUMBER, "")
+    if layout.roles.folder is not None:
+        names, folders = name_array(names), pc.utf8_rtrim(name_array(rows.columns[layout.roles.folder]), "/")
+        names = pc.coalesce(pc.binary_join_element_wise(folders, names, text_scalar("/")), names)
     return names
 
 
-def _has_caption_numbers(names: Sequence[Any]) -> bool:
+def _has_caption_numbers(names: Cells) -> bool:
     """Flickr's `#n` follows an extension, or starts at 0. `Photo #1` and `Photo #2` are two images."""
-    if not mostly(lambda name: type(name) is str and bool(_CAPTION_NUMBER.search(name)), names):
+    if not mostly(lambda name: type(name) is str and "#" in name and name.rpartition("#")[2].isdecimal(), names):
         return False
-    texts = (name for name in names if type(name) is str)
-    return any(PICTURE_NAME.search(name) or (name.endswith("#0") and not name.endswith(" #0")) for name in texts)
+    marks = pc.match_substring_regex(name_array(names), f"{PICTURE_NAME.pattern}|[^ ]#0$", ignore_case=True)
+    return bool(pc.any(marks).as_py())
 
 
-def _id_columns(roles: Roles, paths: Sequence[Any], bare_ids: Sequence[Any]) -> tuple[int | None, int | None]:
-    """The columns of image ids and caption ids. A bare `id` is the image's, unless one image has several."""
-    if roles.bare_id is None:
-        return roles.image_id, roles.caption_id
-    is_the_images = roles.image_id is None
-    if is_the_images and roles.path is not None:
-        images, ids = codes_of(name_array(paths))[0], codes_of(name_array(bare_ids))[0]
-        pairs = np.unique(np.stack([images, ids])[:, (images >= 0) & (ids >= 0)], axis=1)
-        is_the_images = len(np.unique(pairs[0])) == pairs.shape[1]
-    if is_the_images:
-        return roles.bare_id, roles.caption_id
-    return roles.image_id, roles.bare_id if roles.caption_id is None else roles.caption_id
+def _has_several_ids(rows: Rows, layout: Layout, whole_file: Iterable[Rows]) -> bool:
+    """Whether an image of `rows` has two values of the bare `id`, which then numbers the captions."""
 
+    def pairs(part: Rows) -> pa.Table:
+        part = _arranged(part, layout)
+        columns = {"path": _paths(part, layout), "id": part.column(layout.roles.bare_id)}
+        return pa.table({name: name_array(cells) for name, cells in columns.items()}).drop_null()
 
-def _typed_ids(cells: Sequence[str]) -> Sequence[Any]:
-    """Numbers, if all are written as numbers are: `007` is a name."""
-    matches = [_WHOLE_NUMBER.fullmatch(cell) for cell in cells]
-    if any(cell and not match for cell, match in zip(cells, matches, strict=True)):
-        return cells
-    return [int(match[1]) if match else None for match in matches]
+    def disagrees(part: pa.Table) -> bool:
+        expected = take(known["id"], filled(pc.index_in(part["path"], known["path"]), null=-1))
+        return bool(pc.any(pc.not_equal(part["id"], expected)).as_py())
 
-
-def _captions(columns: Sequence[Sequence[Any]], is_untyped: bool) -> tuple[Sequence[Any], NDArray[np.int64]]:
-    """All captions in row order, and how many each row has."""
-    if is_untyped:
-        columns = [list(map(_written_list, cells)) if mostly(_looks_like_list, cells) else cells for cells in columns]
-    if len(columns) == 1 and not {list, dict} & set(map(type, columns[0])):
-        return columns[0], np.ones(len(columns[0]), np.int64)
-    per_row = []
-    for cells in zip(*columns, strict=True):
-        # Images need not fill every caption column, but a row must fill one.
-        filled = [cell for cell in cells if cell not in (None, "")] or cells[:1]
-        per_row.append([text for cell in filled for text in (cell if type(cell) is list else [cell])])
-    return [_text_of(caption) for captions in per_row for caption in captions], lengths_of(per_row)
-
-
-def _text_of(caption: Any) -> Any:
-    if type(caption) is dict:
-        return next((caption[name] for name in _TEXT_FIELDS if name in caption), None)
-    return caption
-
-
-def _looks_like_list(cell: str) -> bool:
-    return cell.startswith(('["', "['", "[]")) and cell.endswith("]")
-
-
-def _written_list(cell: str) -> Any:
-    """A list of captions as JSON, Python or NumPy writes it. NumPy puts no commas between them."""
-    if not _looks_like_list(cell) or len(cell) > 5 * MAX_CAPTION_LENGTH:
-        return cell
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(cell, type=list[str])
-    if not _PYTHON_TEXT.sub("", cell[1:-1]).strip(", \n"):
-        with suppress(ValueError, SyntaxError), catch_warnings(action="ignore"):
-            # The trip through bytes refuses half of a surrogate pair.
-            return [ast.literal_eval(text).encode().decode() for text in _PYTHON_TEXT.findall(cell)]
-    return cell
+    if layout.roles.path is None:
+        return False
+    known = pairs(rows)
+    return disagrees(known) or any(disagrees(pairs(part)) for part in whole_file)

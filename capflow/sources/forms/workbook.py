@@ -72,7 +72,7 @@ def _read_sheets(path: Path, book: Any) -> Iterator[tuple[str, Grid]]:
                 check_expansion(path, stored, expanded)
         # A cell cannot spill into the next, so no row is wider than the table.
         places = Places.of(path, (f"sheet {sheet.title}, row ",), numbers, lines=numbers)
-        yield sheet.title, Grid("XLSX", grid, numbers, places, [MAX_COLUMNS] * len(grid))
+        yield sheet.title, Grid("XLSX", grid, numbers, places, [MAX_COLUMNS] * len(grid), [1] * len(grid))
 
 
 def _shown_rows(sheet: Any) -> Iterator[list[str]]:

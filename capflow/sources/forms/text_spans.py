@@ -1,0 +1,139 @@
+"""A large text file, perhaps gzipped, as spans of whole lines."""
+
+import gzip
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from capflow.errors import DataError
+from capflow.files import decode_text, reading
+from capflow.findings import error
+from capflow.records.arrays import sliced_text
+from capflow.sources import limits
+from capflow.sources.forms.parked import park, unpark
+
+GZIP_START = b"\x1f\x8b"
+# More than the longest cell that Python's csv module reads, so a cell that crosses a block's edge starts in view.
+BLOCK_BYTES = 1 << 19
+
+
+class Span(NamedTuple):
+    start: int  # in bytes of the text, after any gzip is undone
+    size: int
+    first_line: int
+    lines: int
+
+
+def _open(path: Path) -> BufferedIOBase:
+    with path.open("rb") as file:
+        is_gzip = file.read(2) == GZIP_START
+    return gzip.open(path) if is_gzip else path.open("rb")
+
+
+@contextmanager
+def gzip_damage_named(path: Path) -> Iterator[None]:
+    with reading(path):
+        try:
+            yield
+        except (gzip.BadGzipFile, EOFError, zlib.error) as fault:
+            cause = f"the gzip data is damaged ({fault})"
+            raise DataError(error("unparsable", cause, "download or compress it again", file=path)) from None
+
+
+def first_bytes(path: Path, size: int) -> bytes:
+    with gzip_damage_named(path), _open(path) as stream:
+        return stream.read(size)
+
+
+def blocks_of(path: Path, *, in_memory: bool) -> Iterator[bytes]:
+    """The text in blocks that end with a line. Gzip that grows past the limits is refused on the way."""
+    stored = path.stat().st_size
+    with gzip_damage_named(path), _open(path) as stream:
+        cells = records = 0
+        while block := stream.read(BLOCK_BYTES):
+            block += stream.readline(limits.PIECE_BYTES)
+            if isinstance(stream, gzip.GzipFile):
+                cells += block.count(b"\n") + block.count(b",")
+                records += block.count(b"{")
+                limits.check_expansion(path, stored, stream.tell(), in_memory=in_memory)
+                limits.check_cells(path, stored, cells, records)
+            yield block
+
+
+def count_lines(text: bytes) -> int:
+    breaks = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    return breaks + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else breaks
+
+
+def spans_of(path: Path, rest_of_record: Callable[[bytes, bytes], int | None]) -> list[Span]:
+    """`rest_of_record(before, after)` is how many bytes of a block finish the record that the one before has open."""
+    spans: list[Span] = []
+    start = size = lines = 0
+    first_line, before = 1, b""
+    for block in blocks_of(path, in_memory=False):
+        is_full = (lines >= limits.PIECE_ROWS or size >= limits.PIECE_BYTES) and before.endswith(b"\n")
+        rest = rest_of_record(before, block) if is_full else None
+        if rest is not None:
+            spans.append(Span(start, size + rest, first_line, lines + count_lines(block[:rest])))
+            start, first_line = start + spans[-1].size, first_line + spans[-1].lines
+            size, lines = -rest, -count_lines(block[:rest])
+        size, lines, before = size + len(block), lines + count_lines(block), block
+    return [*spans, Span(start, size, first_line, lines)]
+
+
+def read_span(path: Path, span: Span, encoding: str | None) -> bytes:
+    """As UTF-8, with every line ended by one line feed."""
+    with gzip_damage_named(path):
+        stream = unpark(path, 0, span.start)[1] or _Reader(path)
+        data = stream.read(span)
+        if stream.is_gzip:
+            park(path, 0, span.start + span.size, stream)
+    return with_line_feeds(as_utf8(path, data, encoding, span))
+
+
+class _Reader:
+    """Closes its file when it is dropped, as nobody knows which piece is a worker's last."""
+
+    def __init__(self, path: Path) -> None:
+        self._stream = _open(path)
+        self.is_gzip = isinstance(self._stream, gzip.GzipFile)
+
+    def read(self, span: Span) -> bytes:
+        self._stream.seek(span.start)
+        return self._stream.read(span.size)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stream"):
+            self._stream.close()
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def lines_of(data: bytes) -> pa.Array:
+    """The lines that `with_line_feeds` left, each with its line feed, without a copy."""
+    return sliced_text(data, np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1))
+
+
+def as_utf8(path: Path, data: bytes, encoding: str | None, span: Span | None = None) -> bytes:
+    """Large files are UTF-8 already, and are spared a round trip through a string several times their size."""
+    if encoding or data.startswith(b"\xef\xbb\xbf") or not _is_utf8(data):
+        start, first_line = (span.start, span.first_line) if span else (0, 1)
+        data = decode_text(data, path, encoding, first_byte=start, first_line=first_line).encode()
+    return data
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        sliced_text(data, np.array([0, len(data)])).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
