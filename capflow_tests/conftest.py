@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,13 @@ def real_data():
 @pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch", reason="needs the torch extra")
+
+
+@pytest.fixture(scope="session")
+def trainers():
+    """Looked for and not imported, which takes many seconds."""
+    if not all(map(find_spec, ["accelerate", "lightning", "transformers"])):
+        pytest.skip("needs the trainers extra")
 
 
 @pytest.fixture
