@@ -19,7 +19,7 @@ import gc, sys
 from pathlib import Path
 gc.set_threshold(500_000)
 from capflow.config.file import save_settings
-from capflow.pipeline.job import RunOptions
+from capflow.pipeline.runner import RunOptions
 from capflow.pipeline.runner import run_stage
 from capflow.pipeline.workspace import Workspace
 folder, options = Path(sys.argv[2]), RunOptions()

@@ -5,8 +5,7 @@ import uuid
 from pathlib import Path
 
 from capflow.config.file import save_settings
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.runner import run_stage
+from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
 
 

@@ -12,11 +12,11 @@ from capflow.cli.build_run import run_under_dagster
 from capflow.cli.summary import print_summary
 from capflow.cli.terminal import say, say_json
 from capflow.config.file import CONFIG_NAME, load_settings, settings_with
+from capflow.config.values import parse_bytes
 from capflow.errors import UsageError
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.runner import StageResult
+from capflow.pipeline.runner import RunOptions, StageRun
 from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import REPORT
 from capflow.versions.folder import LATEST, latest_version
 
 
@@ -59,7 +59,8 @@ def build(
     schedule: Annotated[str | None, Option(metavar="CRON", help="When Dagster's daemon builds again.")] = None,
     watch: Annotated[bool | None, Option(help="Have the daemon build whenever an input changes.")] = None,
     workers: options.Workers = None,
-    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Decode on this Dask cluster, for this run.")] = None,
+    memory: options.Memory = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster, for this run.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Start splits and token ids anew.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -67,7 +68,7 @@ def build(
 
     Settings given here are saved to DIR/capflow.toml; the value `none` restores a default.
     """
-    flags = {key: value for key, value in locals().items() if key not in ("workers", "dask")}
+    flags = {key: value for key, value in locals().items() if key not in ("workers", "memory", "dask")}
     folder, flags["captions"] = _folder_and_sources(captions or [], output)
     changes = options.changed_settings(flags, folder)
     saved = load_settings(folder) if (folder / CONFIG_NAME).exists() else None
@@ -75,9 +76,11 @@ def build(
         _require_room(folder)
     changes = options.with_own_pictures(changes, folder, saved)
     settings = settings_with(folder, changes)
-    results: dict[str, StageResult] = {}
-    if fresh or settings != saved or Workspace(folder, settings).stale():
-        run_options = RunOptions(workers, dask, os.urandom(8).hex() if fresh else None)
+    if memory:
+        parse_bytes(memory)
+    results: dict[str, StageRun] = {}
+    if fresh or settings != saved or not Workspace(folder, settings).is_current():
+        run_options = RunOptions(workers, dask, os.urandom(8).hex() if fresh else None, memory)
         results = run_under_dagster(folder, changes, run_options, as_json=as_json)
     if not print_summary(folder, results, as_json=as_json):
         raise typer.Exit(1)
@@ -117,6 +120,6 @@ def _folder_and_sources(arguments: list[str], output: Path | None) -> tuple[Path
 def _require_room(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; -o takes a folder")
-    taken = [name for name in (LATEST, REPORT_NAME) if (folder / name).exists()]
+    taken = [name for name in (LATEST, REPORT) if (folder / name).exists()]
     if taken and not latest_version(folder):
         raise UsageError(f"{folder} has its own {taken[0]}, which a build would replace; choose another folder")

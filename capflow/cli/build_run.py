@@ -1,7 +1,6 @@
 """The part of `capflow build` that starts Dagster, shows its progress and tells why it stopped."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,23 +8,21 @@ from typing import Any, NoReturn
 from capflow.cli.terminal import ShowProgress, progress_line, say_json
 from capflow.config.file import CONFIG_NAME, save_settings, settings_with
 from capflow.errors import CapflowError, DataError, UsageError
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.read_ahead import reading_ahead
-from capflow.pipeline.runner import Listener, StageResult
-from capflow.pipeline.workspace import Workspace, locked
+from capflow.pipeline.locks import locked
+from capflow.pipeline.runner import Listener, RunOptions, StageRun
 from capflow.versions.folder import latest_version
 
 
 class _Recorder(Listener):
     def __init__(self, show: ShowProgress) -> None:
-        self.results: dict[str, StageResult] = {}
+        self.results: dict[str, StageRun] = {}
         self.faults: list[BaseException] = []
         self._show = show
 
     def progressed(self, stage: str, done: int, total: int | None) -> None:
         self._show(stage, done, total)
 
-    def finished(self, stage: str, result: StageResult) -> None:
+    def finished(self, stage: str, result: StageRun) -> None:
         self.results[stage] = result
 
     def failed(self, stage: str, fault: BaseException) -> None:
@@ -34,20 +31,20 @@ class _Recorder(Listener):
 
 def run_under_dagster(
     folder: Path, changes: dict[str, Any], options: RunOptions, *, as_json: bool
-) -> dict[str, StageResult]:
+) -> dict[str, StageRun]:
     """Save the changed settings and build, under one lock."""
     waiting = partial(print, f"Waiting for another build of {folder}.", file=sys.stderr)
     with progress_line() as show:
         show("starting Dagster", 0, None)
         recorder = _Recorder(show)
+        from capflow.orchestration.launcher import run_build
+        from capflow.orchestration.triggers import check_schedule
+
         if (settings := settings_with(folder, changes)).schedule:
-            from capflow.orchestration.triggers import check_schedule
-
             check_schedule(settings)
-        with locked(folder, on_wait=waiting), reading_ahead(Workspace(folder, save_settings(folder, changes))) as early:
-            from capflow.orchestration.launcher import run_build
-
-            succeeded = run_build(folder, replace(options, read_ahead=early), recorder)
+        with locked(folder, on_wait=waiting):
+            save_settings(folder, changes)
+            succeeded = run_build(folder, options, recorder)
     if recorder.faults:
         _stop(folder, recorder.faults, saved_flags=bool(changes.keys() - {"captions"}), as_json=as_json)
     if not succeeded:

@@ -10,8 +10,8 @@ from capflow.cli import options
 from capflow.cli.terminal import counted, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
 from capflow.config.settings import parse_settings
-from capflow.findings import Finding, errors_in, format_findings, group_by_code
-from capflow.pipeline.workspace import Workspace
+from capflow.findings import Finding, errors_in, format_findings, group_by_code, total
+from capflow.pipeline.trial import run_trial
 
 
 def check(
@@ -26,23 +26,21 @@ def check(
     group_by: options.GroupBy = None,
     stratify_by: options.StratifyBy = None,
     workers: options.Workers = None,
+    memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
-    """List every fault in captions and pictures. Writes nothing."""
+    """List every fault in captions and pictures. Keeps nothing."""
     flags = dict(locals())
-    from capflow.pipeline.examining import examine
-
-    if len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file():
+    is_dataset = len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file()
+    if is_dataset:
         folder = Path(captions[0]).resolve()
         settings = settings_with(folder, options.changed_settings(flags | {"captions": None}, folder))
-        previous = Workspace(folder, settings).previous
     else:
-        folder, previous = Path(), None
+        folder = Path()
         changes = options.with_own_pictures(options.changed_settings(flags, folder), folder)
         settings = parse_settings({key: value for key, value in changes.items() if value is not None})
     with progress_line() as show:
-        show("reading captions", 0, None)
-        found = examine(folder, settings, previous, lambda done, total: show("checking pictures", done, total))
+        found = run_trial(folder, settings, carries_over=is_dataset, progress=show)
     counts = f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}"
     _conclude(found._asdict() if as_json else None, counts, found.findings, shown=5)
 
@@ -75,13 +73,13 @@ def check_map(
 
 
 def _conclude(content: object | None, counts: str, findings: list[Finding], shown: int | None) -> None:
-    errors = len(errors_in(findings))
+    errors = total(errors_in(findings))
     if content:
         say_json(content)
     elif findings:
         print(format_findings(findings, shown), end="\n\n")
-        say(*(f"{len(group):8,}  {group[0].severity} {group[0].code}" for group in group_by_code(findings)))
-        say(f"{counts}: {counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}")
+        say(*(f"{total(group):8,}  {group[0].severity} {group[0].code}" for group in group_by_code(findings)))
+        say(f"{counts}: {counted(errors, 'error')}, {counted(total(findings) - errors, 'warning')}")
     else:
         say(f"{counts}: no faults")
     if errors:

@@ -13,7 +13,8 @@ from capflow.errors import UsageError
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Threads for this run. [default: all cores]")]
+Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Cores for this run. [default: all cores]")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="For this run, all local workers together. [default: 4GB]")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files with no byte-order mark. [default: utf-8]")]
 Images = Annotated[list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="Where the pictures are. Repeatable.")]
 ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key that names the image.")]

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from capflow.cli.terminal import counted, say, say_json
-from capflow.findings import errors_in, format_findings
-from capflow.pipeline.plan import REPORT_NAME
-from capflow.pipeline.runner import StageResult
+from capflow.findings import errors_in, format_findings, total
+from capflow.pipeline.runner import StageRun
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import REPORT
 from capflow.versions.folder import LATEST
 
 
-def print_summary(folder: Path, results: Mapping[str, StageResult], *, as_json: bool) -> bool:
+def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: bool) -> bool:
     """`results` is empty where there was nothing to do. Returns False if a map file has errors."""
     workspace = Workspace(folder)
     manifest = workspace.manifest
@@ -32,7 +32,7 @@ def print_summary(folder: Path, results: Mapping[str, StageResult], *, as_json: 
     news = [finding for name in built for finding in by_stage[name] if finding.severity == "warning"]
     if errors or news:
         print(format_findings(errors + news, shown=3), end="\n\n")
-    is_new = "release" in built and results["release"].stamp.facts["new"]
+    is_new = "release" in built and results["release"].stamp.work["new"]
     state = "published" if is_new else "is unchanged" if built else "is up to date; nothing to do"
     rows = {
         "built": ", ".join(built),
@@ -44,9 +44,9 @@ def print_summary(folder: Path, results: Mapping[str, StageResult], *, as_json: 
     }
     if counts.dropped_images or counts.dropped_captions:
         left_out = f"{counted(counts.dropped_images, 'image')} and {counted(counts.dropped_captions, 'caption')}"
-        rows["left out"] = f"{left_out}, listed in manifest.json"
+        rows["left out"] = f"{left_out}, listed in ds.left_out"
     if len(findings) > len(errors):
-        rows["warnings"] = f"{len(findings) - len(errors):,}; see {folder / REPORT_NAME}"
+        rows["warnings"] = f"{total(findings) - total(errors):,}; see {folder / REPORT}"
     rows["files"] = str(folder / LATEST)
     say(f"{workspace.settings.name} v{manifest.version} {state}")
     say(*(f"  {label:10}  {text}" for label, text in rows.items() if text), *notes)

@@ -4,14 +4,22 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from capflow.config.shares import DEFAULT_SHARES, Shares
-from capflow.config.values import MAX_LABEL_LENGTH, SPLIT_NAME, Source, Tokenizer, VocabSpec, canonical_split
+from capflow.config.values import (
+    MAX_LABEL_LENGTH,
+    SPLIT_NAME,
+    Source,
+    Tokenizer,
+    VocabSpec,
+    canonical_split,
+    parse_bytes,
+)
 from capflow.errors import UsageError
 from capflow.files import require_known_encoding
 
@@ -65,6 +73,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     timezone: str = "UTC"
     watch: bool = False
     workers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
+    memory: str | None = None
     dask: str | None = None
 
     @property
@@ -81,7 +90,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def for_data(self) -> dict[str, Any]:
         """The settings that shape a version, without those on when and where a build runs."""
-        operational = {"name", "maps", "exports", "schedule", "timezone", "watch", "workers", "dask"}
+        operational = {"name", "maps", "exports", "schedule", "timezone", "watch", "workers", "memory", "dask"}
         return self.pick(*(name for name in self.__struct_fields__ if name not in operational))
 
     def split_pins(self) -> dict[str, Any]:
@@ -103,7 +112,7 @@ def resolve(text: str, folder: Path) -> Path:
     return Path(os.path.normpath(folder / Path(text).expanduser()))
 
 
-def sources(texts: list[str], folder: Path) -> list[Source]:
+def sources(texts: Sequence[str], folder: Path) -> list[Source]:
     parsed = (Source.parse(text, folder) for text in texts)
     return [Source(Path(os.path.normpath(source.path)), source.split) for source in parsed]
 
@@ -174,6 +183,8 @@ def _check_meaning(settings: Settings) -> None:
     VocabSpec.parse(settings.vocab)
     Shares.parse(settings.split or DEFAULT_SHARES)
     require_known_encoding(settings.encoding)
+    if settings.memory:
+        parse_bytes(settings.memory)
     if not settings.captions:
         raise UsageError('captions is missing; name at least one caption file, as in captions = ["captions.json"]')
     if not re.fullmatch(r"[A-Za-z0-9_]+", settings.name):

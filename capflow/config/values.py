@@ -10,6 +10,7 @@ Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
 
 STANDARD_SPLITS = ("train", "val", "test")
 MAX_LABEL_LENGTH = 4096
+LEAST_MEMORY = 10**9
 # A split's name becomes a file name and a Dagster partition key.
 SPLIT_NAME = re.compile(r"\w[\w-]{0,63}")
 
@@ -20,6 +21,15 @@ def canonical_split(name: str) -> str:
     """`Train` is `train`; `dev`, `valid` and `validation` are `val`."""
     name = name.strip().lower()
     return _SPLIT_ALIASES.get(name, name)
+
+
+def parse_bytes(text: str) -> int:
+    """`4GB`, `512 MiB`, `1.5g`."""
+    match = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*([mgt])(i?)b?\s*", text.lower())
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2]))) if match else 0
+    if size < LEAST_MEMORY:
+        raise UsageError(f"memory is {text!r}; give a size of 1GB or more, such as 4GB or 1500MB")
+    return size
 
 
 class Source(NamedTuple):

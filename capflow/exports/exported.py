@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from capflow.config.values import Source
 from capflow.loading.published import PublishedContents
-from capflow.records.caption_table import FIELD_PREFIX, CaptionTable
+from capflow.records.caption_table import FIELD_PREFIX
+from capflow.records.sharded_records import Records
 from capflow.records.tokens import offsets_of, run_positions
 
 IMAGES_PER_RUN = 2048
@@ -28,7 +29,7 @@ FORMAT_FIELDS = {
 class Exported:
     def __init__(self, folder: Path, roots: Sequence[Source]) -> None:
         self.contents = PublishedContents(folder)
-        self.table = CaptionTable.load(folder)
+        self.table = Records.open(folder).read()
         self.roots = roots
 
     @property

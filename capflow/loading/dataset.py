@@ -129,5 +129,5 @@ def _frame(table: pa.Table) -> "pd.DataFrame":
 def _coco_tables(contents: Contents) -> tuple[pa.Table, pa.Table]:
     """Images and captions under COCO's field names."""
     images = contents.image_table().select(["id", "file_path", "width", "height", "split"])
-    captions = contents.caption_table()
+    captions = contents.caption_table().select(["id", "image_id", "text", "label_row"])
     return images.rename_columns({"file_path": "file_name"}), captions.rename_columns({"text": "caption"})

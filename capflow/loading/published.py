@@ -13,7 +13,9 @@ from capflow.errors import DataError
 from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents, read_only
 from capflow.records.arrays import filled
-from capflow.records.caption_table import FIELD_PREFIX, read_table
+from capflow.records.caption_table import FIELD_PREFIX
+from capflow.records.file_names import SHARD_LIST
+from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.storage import load_vocabulary
@@ -39,8 +41,9 @@ class PublishedContents(Contents):
         if self.vocab.fingerprint != self.manifest.vocab_fingerprint:
             raise self._mismatch("was made with another vocabulary than manifest.json names")
         self._check_sizes()
-        self.images = read_table(folder / "images.arrow")
-        self._captions = read_table(folder / "captions.arrow")
+        self.records = Records.open(folder)
+        self.images = self.records.images(checked=False)
+        self._captions = self.records.captions(checked=False)
         names = self.manifest.counts.splits
         self.splits = {name: read_only(np.load(folder / "splits" / f"{name}.npy")) for name in names}
         self.store = PictureStore(folder / "pictures") if (folder / "pictures").is_dir() else None
@@ -66,27 +69,23 @@ class PublishedContents(Contents):
         return self.store.read(self.picture_rows[positions]) if self.store and self.store.size else None
 
     def image_table(self) -> pa.Table:
-        """A source's own field keeps its prefix only where one of ours has its name."""
         images = self.images
         columns = {name: images[name] for name in ("id", "file_path", "split", "partition", "width", "height")}
         columns |= {name: images[name] for name in ("caption_count", "source_id", "root")}
         if self.store:
             columns["duplicate_group"] = images["duplicate_group"]
         columns |= {f"{kind}_count": images[f"{kind}_count"] for kind in self._annotations}
-        for name in images.column_names:
-            if name.startswith(FIELD_PREFIX):
-                plain = name.removeprefix(FIELD_PREFIX)
-                columns[name if plain in columns else plain] = images[name]
-        return pa.table(columns)
+        return pa.table(_with_fields(columns, images))
 
     def caption_table(self) -> pa.Table:
         captions = self._captions
         image_ids = self.images["id"].take(np.repeat(np.arange(len(self.images)), self.images["caption_count"]))
         rows = np.arange(len(captions))
-        return pa.table({"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows})
+        columns = {"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows}
+        return pa.table(_with_fields(columns, captions))
 
     def fingerprint(self, split: str) -> str:
-        names = ("labels.h5", "images.arrow", "pictures/index.arrow", f"splits/{split}.npy")
+        names = ("labels.h5", "images.arrow", SHARD_LIST, "pictures/index.arrow", f"splits/{split}.npy")
         digests = [self.manifest.files[name].sha256 for name in names if name in self.manifest.files]
         return hashlib.sha256("".join(digests).encode()).hexdigest()
 
@@ -110,3 +109,9 @@ class PublishedContents(Contents):
                     f"{path} is missing, or is not the file that was published; copy the version again "
                     "(`capflow verify` lists every damaged file)"
                 )
+
+
+def _with_fields(columns: dict[str, Any], table: pa.Table) -> dict[str, Any]:
+    """A source's own field keeps its prefix only where one of ours has its name."""
+    fields = {name: name.removeprefix(FIELD_PREFIX) for name in table.column_names if name.startswith(FIELD_PREFIX)}
+    return columns | {name if plain in columns else plain: table[name] for name, plain in fields.items()}

@@ -1,18 +1,17 @@
 """An asset for each stage of a dataset, and the job that runs them all."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 
 from capflow.errors import CapflowError, DataError
+from capflow.execution.blobs import digest_of
 from capflow.findings import Finding, errors_in
-from capflow.orchestration.metadata import Metadata, facts_metadata, findings_metadata, picture
-from capflow.pipeline.checks import Check
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.plan import Stage
-from capflow.pipeline.runner import Listener, StageResult, run_stage
-from capflow.pipeline.stamps import digest_of
+from capflow.orchestration.metadata import Metadata, figures_metadata, findings_metadata, picture
+from capflow.pipeline.runner import Listener, RunOptions, StageRun, run_stage
+from capflow.pipeline.stage import Check, Stage
 from capflow.pipeline.workspace import Workspace
 
 PARTITIONED_STAGE = "splits"
@@ -29,7 +28,7 @@ class DatasetGraph:
         self.folder, self.settings = workspace.folder, workspace.settings
         self._options, self._listener = options or RunOptions(), listener or Listener()
         published = workspace.manifest.counts.splits if workspace.manifest else {}
-        named = workspace.stages[PARTITIONED_STAGE].settings["names"]
+        named = workspace.stages[PARTITIONED_STAGE].parameters.names
         self._splits = list(dict.fromkeys([*named, *published]))
         self.assets = [self._asset(stage) for stage in workspace.stages.values()]
         self.job = dg.define_asset_job(
@@ -50,13 +49,13 @@ class DatasetGraph:
     def _key(self, stage: str) -> dg.AssetKey:
         return dg.AssetKey([self.settings.name, stage])
 
-    def _asset(self, stage: Stage) -> dg.AssetsDefinition:
+    def _asset(self, stage: Stage[Any]) -> dg.AssetsDefinition:
         key, partitioned = self._key(stage.name), stage.name == PARTITIONED_STAGE
         spec = dg.AssetSpec(
             key,
             deps=[self._key(need) for need in stage.needs],
             description=stage.description,
-            code_version=f"{stage.version}-{digest_of(stage.settings)[:12]}",
+            code_version=f"{stage.version}-{digest_of(stage.parameters)[:12]}",
             group_name=self.settings.name,
             partitions_def=dg.StaticPartitionsDefinition(self._splits) if partitioned else None,
         )
@@ -72,7 +71,9 @@ class DatasetGraph:
         )
         def materialize(context: dg.AssetExecutionContext) -> Iterator[Event]:
             try:
-                result = run_stage(self.folder, stage.name, self._options, self._listener)
+                result = run_stage(
+                    self.folder, stage.name, replace(self._options, id=context.run.run_id), self._listener
+                )
             except CapflowError as fault:
                 findings = fault.findings if isinstance(fault, DataError) else []
                 yield from (_check_result(key, check, findings) for check in stage.checks if check.failures(findings))
@@ -90,8 +91,8 @@ class DatasetGraph:
 
         return materialize
 
-    def _describe_splits(self, context: dg.AssetExecutionContext, key: dg.AssetKey, result: StageResult) -> None:
-        rows: Any = result.stamp.facts["splits"]
+    def _describe_splits(self, context: dg.AssetExecutionContext, key: dg.AssetKey, result: StageRun) -> None:
+        rows: Any = result.stamp.figures["splits"]
         for row in rows:
             metadata = {"dagster/partition_row_count": row["images"], "captions": row["captions"]}
             if row["split"] in context.partition_keys:
@@ -101,8 +102,8 @@ class DatasetGraph:
                 context.log_event(dg.AssetMaterialization(key, metadata=metadata, partition=row["split"]))
 
 
-def _metadata(result: StageResult) -> Metadata:
-    metadata = facts_metadata({**result.stamp.facts, "reused": result.reused})
+def _metadata(result: StageRun) -> Metadata:
+    metadata = figures_metadata({**result.stamp.figures, "reused": result.reused})
     return metadata | ({"contact sheet": picture(result.preview)} if result.preview else {})
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import dagster as dg
 
 from capflow.errors import UsageError
-from capflow.pipeline.workspace import WORK_FOLDER, locked, scratch_folder
+from capflow.pipeline.locks import locked, scratch_folder
+from capflow.records.file_names import WORK_FOLDER
 
 _PRIVATE = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 # Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
@@ -47,7 +48,7 @@ def instance_home(folder: Path) -> Path:
         )
     if not home.exists():
         # Two processes that create one instance corrupt it, and so would a kill half-way.
-        with locked(folder), scratch_folder(folder) as scratch:
+        with locked(folder), scratch_folder(folder / WORK_FOLDER, "dagster") as scratch:
             if not home.exists():
                 draft = scratch / home.name
                 draft.mkdir()

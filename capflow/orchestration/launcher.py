@@ -10,8 +10,7 @@ from sqlalchemy.exc import OperationalError
 from capflow.errors import CapflowError
 from capflow.orchestration.assets import DatasetGraph
 from capflow.orchestration.instance import instance_for_run
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.runner import Listener
+from capflow.pipeline.runner import Listener, RunOptions
 from capflow.pipeline.workspace import Workspace
 
 _FOLDER_TAG = "capflow/command_line"

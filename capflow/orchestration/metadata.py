@@ -10,11 +10,18 @@ from typing import Any
 import dagster as dg
 
 from capflow.findings import Finding, group_by_code
-from capflow.pipeline.stamps import Fact
 
 Metadata = dict[str, dg.MetadataValue[Any]]
 
+Fact = int | float | str | bool | list[dict[str, Any]]
+
 MOST_FINDINGS_OF_A_KIND = 200
+
+
+def figures_metadata(figures: Mapping[str, Fact | None]) -> Metadata:
+    """The fields of a stage's result under the labels that the UI shows."""
+    labels = {name: "dagster/row_count" if name == "row_count" else name.replace("_", " ") for name in figures}
+    return facts_metadata({labels[name]: figure for name, figure in figures.items() if figure is not None})
 
 
 def facts_metadata(facts: Mapping[str, Fact]) -> Metadata:
@@ -41,6 +48,8 @@ def _value(fact: Fact) -> dg.MetadataValue[Any]:
         return dg.MetadataValue.bool(fact)
     if isinstance(fact, int):
         return dg.MetadataValue.int(fact)
+    if isinstance(fact, float):
+        return dg.MetadataValue.float(fact)
     if isinstance(fact, str):
         return dg.MetadataValue.text(fact)
     names = [name for name in fact[0] if any(row[name] is not None for row in fact)]

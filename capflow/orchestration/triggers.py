@@ -7,7 +7,8 @@ import dagster as dg
 from capflow.config.settings import Settings
 from capflow.errors import UsageError
 from capflow.orchestration.assets import DatasetGraph
-from capflow.pipeline.workspace import Workspace, is_locked
+from capflow.pipeline.locks import is_locked
+from capflow.pipeline.workspace import Workspace
 
 
 def schedules(graph: DatasetGraph) -> list[dg.ScheduleDefinition]:

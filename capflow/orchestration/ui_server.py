@@ -13,7 +13,7 @@ from capflow.errors import UsageError
 from capflow.files import replacing
 from capflow.orchestration.assembly import definitions
 from capflow.orchestration.instance import instance_home
-from capflow.pipeline.workspace import WORK_FOLDER
+from capflow.records.file_names import WORK_FOLDER
 
 HOST = "127.0.0.1"
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from capflow.config.file import CONFIG_NAME
 from capflow.errors import UsageError
-from capflow.pipeline.workspace import PICTURE_CACHE, WORK_FOLDER, Workspace, locked, scratch_folder
+from capflow.pipeline.locks import locked, scratch_folder
+from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import WORK_FOLDER
 from capflow.versions.folder import find_version, version_folders
 from capflow.versions.manifest import MANIFEST_NAME, read_manifest
 
@@ -14,7 +16,7 @@ def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
     """Remove all versions but the newest `keep` and `latest`. Returns their numbers, and the bytes freed."""
     if find_version(folder) == folder.resolve():
         raise UsageError(f"{folder} is one version; give its dataset's folder, {folder.resolve().parent}")
-    with locked(folder), scratch_folder(folder) as scratch:
+    with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
         latest = find_version(folder)
         read_manifest(latest)  # Nothing is removed beside a version that this release cannot read.
         versions = [(n, path) for n, path in version_folders(folder).items() if (path / MANIFEST_NAME).is_file()]
@@ -29,8 +31,9 @@ def _unused_work(folder: Path) -> list[Path]:
     if not (folder / CONFIG_NAME).is_file():
         return []
     stages, work = Workspace(folder).stages, folder / WORK_FOLDER
-    unused = [path for path in work.glob("stages/*") if path.name not in stages]
-    return unused + ([] if "images" in stages else list(work.glob(PICTURE_CACHE)))
+    unused = [path for kind in ("stages", "cache") for path in work.glob(f"{kind}/*") if path.name not in stages]
+    # The first release kept decoded pictures here.
+    return [*unused, *work.glob("pictures")]
 
 
 def _bytes_only_in(folder: Path) -> int:

@@ -1,31 +1,54 @@
 """Bringing one stage up to date."""
 
 import os
+import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Thread
+from typing import Any
 
 import msgspec
 
-from capflow.errors import DataError
+from capflow.config.values import parse_bytes
+from capflow.errors import CapflowError, DataError
+from capflow.execution.blobs import DamagedBlobError, digest_of, encode_json, is_blob_name
+from capflow.execution.budget import Budget
+from capflow.execution.cache import Cache
+from capflow.execution.cluster import ClusterExecutor
+from capflow.execution.executor import LocalExecutor
+from capflow.execution.threads import map_threaded
 from capflow.files import flush_to_disk, sha256_of
-from capflow.findings import Finding, errors_in
-from capflow.pipeline.digests import signature_of
-from capflow.pipeline.job import Job, Outcome, RunOptions
-from capflow.pipeline.plan import Stage
-from capflow.pipeline.stamps import StageFindings, Stamp, digest_of, read_stage_findings
-from capflow.pipeline.workspace import Workspace, locked, scratch_folder
-from capflow.versions.manifest import FileRecord
+from capflow.findings import Finding, capped, errors_in
+from capflow.pipeline import stamps
+from capflow.pipeline.input_digests import state_of
+from capflow.pipeline.locks import locked, scratch_folder
+from capflow.pipeline.stage import Context, Stage, StageOutput
+from capflow.pipeline.stamps import StageFindings, Stamp, StampedFile, read_stage_findings, write_stamp
+from capflow.pipeline.workspace import Workspace, changes_between, plain_parameters
 
-PREVIEW_NAME = "preview.jpg"
+Progress = Callable[[int, int], None]
+
+# Holds the id of the run that last made an observation.
+_OBSERVED_BY = "observed-by"
 
 
 @dataclass(frozen=True)
-class StageResult:
+class RunOptions:
+    """What holds for one run and is never saved. `fresh` is a name for the run, as `Workspace` takes it."""
+
+    workers: int | None = None
+    dask: str | None = None
+    fresh: str | None = None
+    memory: str | None = None
+    goes_past_faults: bool = False
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True)
+class StageRun:
     stamp: Stamp
     reused: bool
     findings: list[Finding]
@@ -37,18 +60,19 @@ class Listener:
 
     def progressed(self, stage: str, done: int, total: int | None) -> None: ...
 
-    def finished(self, stage: str, result: StageResult) -> None: ...
+    def finished(self, stage: str, result: StageRun) -> None: ...
 
     def failed(self, stage: str, fault: BaseException) -> None: ...
 
 
-def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener | None = None) -> StageResult:
+def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener | None = None) -> StageRun:
     """Reuse the stage's output if it is current, else build it. A failure leaves the old output in place."""
     listener = listener or Listener()
     listener.progressed(name, 0, None)
     try:
         with locked(folder):
-            result = _update(Workspace(folder, fresh=options.fresh), name, options, partial(listener.progressed, name))
+            workspace = Workspace(folder, fresh=options.fresh)
+            result = update_stage(workspace, name, options, partial(listener.progressed, name))
     except BaseException as fault:
         listener.failed(name, fault)
         raise
@@ -56,51 +80,175 @@ def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener |
     return result
 
 
-def _update(workspace: Workspace, name: str, options: RunOptions, progress: Callable[[int, int], None]) -> StageResult:
+def update_stage(workspace: Workspace, name: str, options: RunOptions, progress: Progress) -> StageRun:
+    """As `run_stage`, for a caller that has the workspace to itself."""
     if name not in workspace.stages:
         raise DataError(f"the settings no longer call for {name}; reload the definitions")
     stage = workspace.stages[name]
-    _require_current_upstream(workspace, stage)
-    reused = not workspace.why_stale(stage)
-    if not reused:
-        _build(workspace, stage, options, progress)
+    try:
+        reused = _update(workspace, stage, options, progress)
+    except DamagedBlobError as damage:
+        if not damage.path.is_relative_to(workspace.work):
+            raise
+        # With a new time, no stamp or cache vouches for the file any more, so whichever stage made it runs again.
+        with suppress(OSError):
+            os.utime(damage.path)
+        for earlier in workspace.ancestors(name):
+            _update(workspace, workspace.stages[earlier], options, progress)
+        reused = _update(workspace, stage, options, progress)
     kept = workspace.stage_folder(name)
-    preview = (kept / PREVIEW_NAME).read_bytes() if (kept / PREVIEW_NAME).exists() else None
-    return StageResult(workspace.built(name), reused, read_stage_findings(kept).found, preview)
+    preview = (kept / stamps.PREVIEW).read_bytes() if (kept / stamps.PREVIEW).exists() else None
+    return StageRun(workspace.built(name), reused, read_stage_findings(kept).found, preview)
 
 
-def _require_current_upstream(workspace: Workspace, stage: Stage) -> None:
-    """Stages must agree with each other. Only publishing also waits for the inputs to hold still."""
+def _update(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: Progress) -> bool:
+    """Whether the stored output was current."""
+    for need in (workspace.stages[name] for name in stage.needs):
+        if need.is_observation and not _was_observed(workspace, need, options):
+            _update(workspace, need, options, progress)
+    _require_current_upstream(workspace, stage)
+    before = workspace.stamp(stage.name)
+    is_current = not workspace.why_stale(stage, look_at_inputs=not stage.is_observation)
+    if is_current and not stage.is_observation:
+        return True
+    _build(workspace, stage, options, progress)
+    return is_current and before is not None and before.digest == workspace.built(stage.name).digest
+
+
+def _was_observed(workspace: Workspace, stage: Stage[Any], options: RunOptions) -> bool:
+    path = workspace.stage_folder(stage.name) / _OBSERVED_BY
+    return path.is_file() and path.read_bytes() == options.id.encode()
+
+
+def _require_current_upstream(workspace: Workspace, stage: Stage[Any]) -> None:
+    """Stages must agree with each other. Only publishing also waits for all inputs to hold still."""
     for name in workspace.ancestors(stage.name):
-        if reasons := workspace.why_stale(workspace.stages[name], look_at_inputs=bool(stage.collects)):
+        earlier = workspace.stages[name]
+        if reasons := workspace.why_stale(earlier, look_at_inputs=False):
             raise DataError(
                 f"{stage.name} cannot be built while {name} is out of date ({'; '.join(reasons)}); "
                 "run `capflow build`, or materialise the assets before it too"
             )
+        if stage.collects and (changes := workspace.changed_inputs(earlier, workspace.built(name))):
+            raise _unsteady(earlier, changes)
 
 
-def _build(workspace: Workspace, stage: Stage, options: RunOptions, progress: Callable[[int, int], None]) -> None:
-    # The stages' libraries take long to import, and a run that reuses everything needs none of them.
-    from capflow.pipeline.stages import STAGE_FUNCTIONS
-
-    with scratch_folder(workspace.folder) as scratch:
+def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: Progress) -> None:
+    with scratch_folder(workspace.work, stage.name) as scratch:
         draft = scratch / "stage"
-        (draft / "out").mkdir(parents=True)
-        job = Job(workspace, stage, workspace.input_digests(stage), draft / "out", scratch, options, progress)
+        (draft / stamps.OUT).mkdir(parents=True)
+        context = _context(workspace, stage, options, draft / stamps.OUT, scratch, progress)
         try:
-            outcome = STAGE_FUNCTIONS[stage.kind or stage.name](job)
-        finally:
+            output = stage.run(stage.parameters, context)
+            output.findings = capped(output.findings)
+            if not options.goes_past_faults and _is_blocked(stage, output.findings):
+                raise DataError(output.findings)
+        except CapflowError:
             # A file read while it was being written gives faults that are not the data's.
-            _require_steady_inputs(workspace, stage, job.input_digests)
-        if any(errors_in(check.failures(outcome.findings)) for check in stage.checks if check.blocking):
-            raise DataError(outcome.findings)
-        _write_stamp(job, outcome, draft)
+            _require_steady_inputs(workspace, stage, dict(context.observed), slow_ones=True)
+            raise
+        context.require_steady_inputs()
+        _stamp(workspace, stage, context, output)
+        if stage.is_observation:
+            (draft / _OBSERVED_BY).write_text(options.id)
         kept = workspace.stage_folder(stage.name)
         kept.parent.mkdir(exist_ok=True)
         if kept.exists():
             kept.rename(scratch / "replaced")
         draft.rename(kept)
-    Thread(target=_start_saving, args=[kept], daemon=True).start()
+    context.cache.prune()
+    workspace.digests.save()
+    if stage.publishes and not options.goes_past_faults:
+        Thread(target=_start_saving, args=[kept], daemon=True).start()
+
+
+def _is_blocked(stage: Stage[Any], findings: list[Finding]) -> bool:
+    return any(errors_in(check.failures(findings)) for check in stage.checks if check.blocking)
+
+
+def _context(
+    workspace: Workspace, stage: Stage[Any], options: RunOptions, out: Path, scratch: Path, progress: Progress
+) -> Context:
+    settings, inputs = workspace.settings, workspace.inputs_of(stage)
+    memory, dask = options.memory or settings.memory, options.dask or settings.dask
+    budget = Budget.of(options.workers or settings.workers, parse_bytes(memory) if memory else None)
+    observed = {} if stage.is_observation else workspace.observe(stage)
+    cache = Cache(workspace.cache_folder(stage.name), stage.version)
+    given = [source.path for source in inputs.sources(settings.captions + settings.images)]
+    shared = [cache.folder, *filter(Path.exists, given)]
+    return Context(
+        inputs.folder,
+        inputs.digests,
+        inputs.outputs,
+        inputs.stamps,
+        out=out,
+        scratch=scratch,
+        observed=observed,
+        executor=ClusterExecutor(dask, shared) if dask else LocalExecutor(budget),
+        budget=budget,
+        cache=cache,
+        latest=workspace.published,
+        previous=workspace.published if stage.carries and not workspace.fresh else None,
+        progress=progress,
+        require_steady_inputs=partial(_require_steady_inputs, workspace, stage, observed, slow_ones=False),
+    )
+
+
+def _require_steady_inputs(
+    workspace: Workspace, stage: Stage[Any], observed: dict[str, str], *, slow_ones: bool
+) -> None:
+    changes = [] if stage.is_observation else changes_between(observed, workspace.observe(stage))
+    for need in (workspace.stages[name] for name in stage.needs):
+        if need.is_observation and (slow_ones or not need.is_slow_to_observe):
+            changes += workspace.changed_inputs(need, workspace.built(need.name))
+    if changes:
+        raise _unsteady(stage, changes)
+
+
+def _unsteady(stage: Stage[Any], changes: list[str]) -> DataError:
+    return DataError(
+        f"the inputs of {stage.name} are not as this build first saw them ({'; '.join(changes[:5])}); "
+        "nothing is published. Build again once they are complete."
+    )
+
+
+def _stamp(workspace: Workspace, stage: Stage[Any], context: Context, output: StageOutput[Any]) -> None:
+    draft = context.out.parent
+    (draft / stamps.FINDINGS).write_bytes(msgspec.json.encode(StageFindings(output.findings, capped(output.dropped))))
+    if output.watched is not None:
+        (draft / stamps.WATCHED).write_bytes(os.fsencode("\0".join(output.watched)))
+    if output.preview:
+        output.preview.convert("RGB").save(draft / stamps.PREVIEW, quality=85)
+    known = {context.out / name: digest for name, digest in output.digests.items()}
+    paths = sorted(path for path in draft.rglob("*") if path.is_file())
+    files = map_threaded(lambda path: _sealed(path, known.get(path)), paths, context.budget.workers)
+    stamp = Stamp(
+        stage_version=stage.version,
+        parameters=plain_parameters(stage),
+        upstream=workspace.upstream_digests(stage),
+        observed=dict(context.observed if output.observed is None else output.observed),
+        watched=None if output.watched is None else state_of(output.watched, workspace.folder)[0],
+        carried_from=workspace.carries_from if stage.carries else None,
+        files={path.relative_to(draft).as_posix(): file for path, file in zip(paths, files, strict=True)},
+        digest="",
+        result=msgspec.Raw(encode_json(output.result)),
+        work=msgspec.to_builtins(output.work) or {},
+        notes=output.notes,
+    )
+    contents = {name: file.sha256 for name, file in stamp.outputs.items()}
+    stamp.digest = digest_of([contents, stamp.result, stamp.observed if stage.is_observation else None])
+    write_stamp(draft, stamp)
+
+
+def _sealed(path: Path, digest: str | None) -> StampedFile:
+    """Versions share the file through hard links, so a write to it would damage them all."""
+    status = path.stat()
+    if status.st_mode & 0o222:
+        # Some file systems, such as exFAT, have no permissions.
+        with suppress(OSError):
+            path.chmod(status.st_mode & ~0o222)
+    digest = digest or (path.stem if is_blob_name(path.name) else sha256_of(path))
+    return StampedFile(digest, status.st_size, status.st_mtime_ns)
 
 
 def _start_saving(folder: Path) -> None:
@@ -108,52 +256,3 @@ def _start_saving(folder: Path) -> None:
     with suppress(OSError):
         for path in folder.rglob("*"):
             flush_to_disk(path)
-
-
-def _require_steady_inputs(workspace: Workspace, stage: Stage, inputs: dict[str, str]) -> None:
-    changes = [
-        f"{label} changed" for label, digest in workspace.input_digests(stage).items() if digest != inputs[label]
-    ]
-    for name in stage.needs:
-        if name.startswith("raw_"):
-            changes += workspace.changed_inputs(workspace.stages[name], workspace.built(name))
-    if changes:
-        raise DataError(
-            f"the inputs of {stage.name} are not as this build first saw them ({'; '.join(changes)}); "
-            "nothing is published. Build again once they are complete."
-        )
-
-
-def _write_stamp(job: Job, outcome: Outcome, draft: Path) -> None:
-    workspace, stage, inputs = job.workspace, job.stage, job.input_digests
-    paths = {path.relative_to(job.out).as_posix(): path for path in sorted(job.out.rglob("*")) if path.is_file()}
-
-    def record(name: str) -> FileRecord:
-        # Versions share this file through hard links, so a write to it would damage them all.
-        paths[name].chmod(paths[name].stat().st_mode & ~0o222)
-        return FileRecord(outcome.digests.get(name) or sha256_of(paths[name]), paths[name].stat().st_size)
-
-    with ThreadPoolExecutor(job.workers) as threads:
-        files = dict(zip(paths, threads.map(record, paths), strict=True))
-    watched = None
-    if outcome.watched is not None:
-        (draft / "watched").write_bytes(os.fsencode("\0".join(outcome.watched)))
-        watched = signature_of(outcome.watched, workspace.folder)[0]
-    if outcome.preview:
-        outcome.preview.convert("RGB").save(draft / PREVIEW_NAME, quality=85)
-    upstream = workspace.upstream_digests(stage)
-    stamp = Stamp(
-        stage_version=stage.version,
-        settings=dict(stage.settings),
-        upstream=upstream,
-        inputs=inputs,
-        watched=watched,
-        carried_from=workspace.carries_from if stage.carries else None,
-        files=files,
-        modified={name: path.stat().st_mtime_ns for name, path in paths.items()},
-        digest=digest_of(files or [list(inputs.items()), watched, upstream]),
-        facts=outcome.facts,
-        notes=outcome.notes,
-    )
-    (draft / "findings.json").write_bytes(msgspec.json.encode(StageFindings(outcome.findings, outcome.dropped)))
-    (draft / "stamp.json").write_bytes(msgspec.json.encode(stamp))

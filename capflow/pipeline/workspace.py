@@ -1,70 +1,39 @@
 """A dataset's folder as a build sees it: its stages, their stored outputs, and which are stale."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from capflow.config.file import load_settings
 from capflow.config.settings import Settings
-from capflow.pipeline.digests import MISSING, Digests, signature_of
-from capflow.pipeline.plan import Stage, plan_stages
-from capflow.pipeline.stamps import Stamp, digest_of, read_stamp
+from capflow.execution.blobs import digest_of, encode_json
+from capflow.execution.signatures import signature_of
+from capflow.pipeline.input_digests import MISSING, InputDigests, state_of
+from capflow.pipeline.stage import Inputs, Published, Stage
+from capflow.pipeline.stages import plan_stages
+from capflow.pipeline.stamps import OUT, WATCHED, Stamp, StampedFile, read_stamp
+from capflow.records.file_names import WORK_FOLDER
 from capflow.versions.folder import latest_version
-from capflow.versions.manifest import Manifest, read_manifest
+from capflow.versions.manifest import read_manifest
 
-WORK_FOLDER = ".capflow"
-PICTURE_CACHE = "pictures"
-
-
-@contextmanager
-def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """One writer at a time. The holder may enter again, and the system frees the lock of a killed process."""
-    from filelock import FileLock, Timeout
-
-    (folder / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.resolve() / WORK_FOLDER / "lock", is_singleton=True)
-    with ExitStack() as held:
-        try:
-            held.enter_context(lock.acquire(blocking=False))
-        except Timeout:
-            on_wait()
-            held.enter_context(lock.acquire())
-        yield
-
-
-def is_locked(folder: Path) -> bool:
-    from filelock import FileLock, Timeout
-
-    try:
-        with FileLock(folder / WORK_FOLDER / "lock", blocking=False):
-            return False
-    except Timeout:
-        return True
-
-
-@contextmanager
-def scratch_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder on the dataset's file system, for the lock's holder. What a killed build left goes first."""
-    scratch = folder / WORK_FOLDER / "scratch"
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+_ALWAYS_HASHED_BYTES = 1 << 20
 
 
 class Workspace:
-    """`fresh` is a name for one run that carries nothing over."""
+    """`fresh` is a name for one run that carries nothing over. `work` takes the place of the dataset's `.capflow`."""
 
-    def __init__(self, folder: Path, settings: Settings | None = None, *, fresh: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings | None = None, *, fresh: str | None = None, work: Path | None = None
+    ) -> None:
         self.folder = folder.resolve()
+        self.work = work or self.folder / WORK_FOLDER
         self.settings = settings or load_settings(folder)
         self.stages = plan_stages(self.folder, self.settings)
         self.fresh = fresh
-        self.digests = Digests(self.folder / WORK_FOLDER / "digests.json")
+        self.digests = InputDigests(self.work / "digests")
         self.latest = latest_version(self.folder)
         self.manifest = read_manifest(self.latest) if self.latest else None
 
@@ -73,15 +42,17 @@ class Workspace:
         return f"fresh {self.fresh}" if self.fresh else self.latest.name if self.latest else "nothing"
 
     @property
-    def previous(self) -> tuple[Path, Manifest] | None:
-        """The version to carry splits and token ids over from."""
-        return (self.latest, self.manifest) if self.latest and self.manifest and not self.fresh else None
+    def published(self) -> Published | None:
+        return Published(self.latest, self.manifest) if self.latest and self.manifest else None
 
     def stage_folder(self, name: str) -> Path:
-        return self.folder / WORK_FOLDER / "stages" / name
+        return self.work / "stages" / name
+
+    def cache_folder(self, name: str) -> Path:
+        return self.work / "cache" / name
 
     def output(self, name: str) -> Path:
-        return self.stage_folder(name) / "out"
+        return self.stage_folder(name) / OUT
 
     def stamp(self, name: str) -> Stamp | None:
         return read_stamp(self.stage_folder(name))
@@ -92,14 +63,16 @@ class Workspace:
         assert stamp, f"{name} is not built"
         return stamp
 
-    def input_digests(self, stage: Stage) -> dict[str, str]:
-        digests = {label: self.digests.of(path) for label, path in stage.inputs.items()}
-        self.digests.save()
-        return digests
+    def inputs_of(self, stage: Stage[Any]) -> Inputs:
+        """The stages before it must be built."""
+        names = [name for name in self.stages if name in stage.needs or name in stage.collects]
+        outputs, stamps = {name: self.output(name) for name in names}, {name: self.built(name) for name in names}
+        return Inputs(self.folder, self.digests, outputs, stamps)
 
-    def watched_files(self, name: str) -> list[str]:
-        listing = os.fsdecode((self.stage_folder(name) / "watched").read_bytes())
-        return listing.split("\0") if listing else []
+    def observe(self, stage: Stage[Any]) -> dict[str, str]:
+        observed = stage.observe(stage.parameters, self.inputs_of(stage)) if stage.observe else {}
+        self.digests.save()
+        return observed
 
     def ancestors(self, name: str) -> list[str]:
         found = set(self.stages[name].needs)
@@ -110,28 +83,30 @@ class Workspace:
 
     def stale(self) -> dict[str, list[str]]:
         """The reasons of every stale stage. A stage after a stale one may turn out to be reusable."""
-        reasons: dict[str, list[str]] = {}
-        for name, stage in self.stages.items():
-            waiting = [f"comes after {need}" for need in stage.needs if need in reasons]
-            if found := self.why_stale(stage) or waiting:
-                reasons[name] = found
-        return reasons
+        return dict(self._stale_stages())
+
+    def is_current(self) -> bool:
+        return next(self._stale_stages(), None) is None
 
     def input_state(self) -> str:
         """A digest of all that a build would start from."""
-        inputs = [self.input_digests(stage) for stage in self.stages.values()]
-        stamps = {name: self.stamp(name) for name in self.stages}
-        watched = [self._watched_now(name) for name, stamp in stamps.items() if stamp and stamp.watched]
-        return digest_of([self.settings, inputs, watched])
+        usable = [
+            stage
+            for stage in self.stages.values()
+            if not any(self.why_stale(self.stages[name], look_at_inputs=False) for name in self.ancestors(stage.name))
+        ]
+        watched = [self._watched_now(s.name) for s in usable if (stamp := self.stamp(s.name)) and stamp.watched]
+        return digest_of([self.settings, [found for stage in usable if (found := self.observe(stage))], watched])
 
-    def why_stale(self, stage: Stage, *, look_at_inputs: bool = True) -> list[str]:
-        """How a stage's stamp differs from its settings, its inputs and the stored stages before it."""
+    def why_stale(self, stage: Stage[Any], *, look_at_inputs: bool = True) -> list[str]:
+        """How a stage's stamp differs from its parameters and the stored stages before it, or else from its inputs."""
         stamp = self.stamp(stage.name)
         if stamp is None:
             return ["not built yet"]
         reasons = ["capflow builds it differently now"] if stamp.stage_version != stage.version else []
-        for key in {**stamp.settings, **stage.settings}:
-            if (old := stamp.settings.get(key)) != (new := stage.settings.get(key)):
+        parameters = plain_parameters(stage)
+        for key in stamp.parameters | parameters:
+            if (old := stamp.parameters.get(key)) != (new := parameters.get(key)):
                 reasons.append(f"{key} changed from {_shown(old)} to {_shown(new)}")
         upstream = self.upstream_digests(stage)
         reasons += [
@@ -139,38 +114,64 @@ class Workspace:
         ]
         if stage.carries and not self._carries_rightly(stage, stamp):
             reasons.append("--fresh starts it anew" if self.fresh else "it does not follow from the latest version")
-        reasons += [f"its output {name} is damaged" for name in stamp.files if not self._is_intact(stage, stamp, name)]
-        return reasons + (self.changed_inputs(stage, stamp) if look_at_inputs else [])
+        folder = self.stage_folder(stage.name)
+        reasons += [
+            f"its output {name.removeprefix(f'{OUT}/')} is damaged"
+            for name, file in stamp.files.items()
+            if not self._is_intact(folder / name, file)
+        ]
+        return reasons or (self.changed_inputs(stage, stamp) if look_at_inputs else [])
 
-    def upstream_digests(self, stage: Stage) -> dict[str, str]:
+    def upstream_digests(self, stage: Stage[Any]) -> dict[str, str]:
         stamps = {name: self.stamp(name) for name in (*stage.needs, *stage.collects)}
         return {name: stamp.digest if stamp else MISSING for name, stamp in stamps.items()}
 
-    def changed_inputs(self, stage: Stage, stamp: Stamp) -> list[str]:
-        reasons = [
-            f"{label} is missing" if digest == MISSING else f"{label} changed"
-            for label, digest in self.input_digests(stage).items()
-            if stamp.inputs.get(label) != digest
-        ]
+    def changed_inputs(self, stage: Stage[Any], stamp: Stamp) -> list[str]:
+        reasons = changes_between(stamp.observed, self.observe(stage))
         if stamp.watched and stamp.watched != self._watched_now(stage.name):
             reasons.append("some of its files were changed, added or removed")
         return reasons
 
-    def _watched_now(self, name: str) -> str:
-        return signature_of(self.watched_files(name), self.folder)[0]
+    def _stale_stages(self) -> Iterator[tuple[str, list[str]]]:
+        stale: set[str] = set()
+        for name, stage in self.stages.items():
+            waiting = [f"comes after {need}" for need in stage.needs if need in stale]
+            if reasons := self.why_stale(stage, look_at_inputs=not waiting) or waiting:
+                stale.add(name)
+                yield name, reasons
 
-    def _carries_rightly(self, stage: Stage, stamp: Stamp) -> bool:
-        """False for the leavings of a `--fresh` run that never published, and after `latest` was turned back."""
+    def _watched_now(self, name: str) -> str:
+        listing = os.fsdecode((self.stage_folder(name) / WATCHED).read_bytes())
+        return state_of(listing.split("\0") if listing else [], self.folder)[0]
+
+    def _carries_rightly(self, stage: Stage[Any], stamp: Stamp) -> bool:
+        """An output must follow from the latest version, or be that version's own.
+
+        One from an unfinished `--fresh` run is neither, and nor is one from before `latest` was turned back.
+        """
         published = self.manifest and self.manifest.stages.get(stage.name) == stamp.digest
         return stamp.carried_from == self.carries_from or bool(published and not self.fresh)
 
-    def _is_intact(self, stage: Stage, stamp: Stamp, name: str) -> bool:
-        path, record = self.output(stage.name) / name, stamp.files[name]
-        if not path.is_file() or (stat := path.stat()).st_size != record.size:
+    def _is_intact(self, path: Path, file: StampedFile) -> bool:
+        """Size and time vouch for a blob, which is checked whenever it is read, and for a large file."""
+        signature = signature_of(path)
+        if not signature or signature.size != file.size:
             return False
-        intact = stat.st_mtime_ns == stamp.modified[name] or self.digests.of(path) == record.sha256
+        is_small = file.size < _ALWAYS_HASHED_BYTES and path.stem != file.sha256
+        intact = (signature.modified == file.modified and not is_small) or self.digests.of(path) == file.sha256
         self.digests.save()
         return intact
+
+
+def plain_parameters(stage: Stage[Any]) -> dict[str, Any]:
+    return dict(msgspec.json.decode(encode_json(stage.parameters)))
+
+
+def changes_between(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    def change(label: str) -> str:
+        return "is new" if label not in before else "is missing" if now.get(label, MISSING) == MISSING else "changed"
+
+    return [f"{label} {change(label)}" for label in before | now if before.get(label) != now.get(label)]
 
 
 def _shown(value: object) -> str:

@@ -1,5 +1,6 @@
-"""The one table that every caption file is read into, and its form on disk."""
+"""Images with their captions, in memory: a small dataset, or one shard of a large one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.records.arrays import filled, in_one_piece, text_array
-from capflow.records.tokens import Tokens, offsets_of
+from capflow.records.arrays import filled, stacked
+from capflow.records.tokens import Tokens, offsets_of, run_positions
 
 FIELD_PREFIX = "field:"
+REF_PREFIX = "ref:"
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,12 @@ class CaptionTable:
       split          as supplied (`restval` stays); null where none is
       width, height  int32, as the source states them; else null
       caption_count  int32, at least 1
-      field:NAME     any other field of the source, as text
+      key_hash       uint64, from `key_hashes`; format 1 and the original scripts' files lack it
+      field:NAME     any other field of the source, typed; the first value that the image's records give
+      ref:NAME       where in an archive or table the picture's bytes are
 
-    `captions` has `id` (int64 or string) and `text`; `tokens` has the same rows.
+    Later stages add columns. `captions` has `id` (int64 or string), `text`, and `field:NAME` for each caption's own
+    value; `tokens` has the same rows.
     """
 
     images: pa.Table
@@ -53,19 +58,32 @@ class CaptionTable:
         images, captions = self.images.filter(pa.array(keep)), self.captions.filter(pa.array(rows))
         return CaptionTable(images, captions, self.tokens.select(rows))
 
-    def save(self, folder: Path) -> None:
-        tokens = pa.LargeListArray.from_arrays(pa.array(self.tokens.offsets), pa.array(self.tokens.ids))
-        write_table(folder / "images.arrow", self.images)
-        write_table(folder / "captions.arrow", self.captions.append_column("tokens", tokens))
-        write_table(folder / "words.arrow", pa.table({"word": text_array(self.tokens.words)}))
+    def take(self, images: NDArray[np.integer]) -> "CaptionTable":
+        """The images at the given positions, in that order, with their captions."""
+        rows = run_positions(self.caption_offsets[images], self.caption_counts[images])
+        return CaptionTable(self.images.take(images), self.captions.take(rows), self.tokens.take(rows))
 
     @classmethod
-    def load(cls, folder: Path) -> "CaptionTable":
-        captions = read_table(folder / "captions.arrow")
-        lists = in_one_piece(captions["tokens"])
-        words = read_table(folder / "words.arrow")["word"].to_pylist()
-        tokens = Tokens(words, filled(lists.values), filled(lists.offsets))
-        return cls(read_table(folder / "images.arrow"), captions.drop_columns("tokens"), tokens)
+    def concatenate(cls, parts: Sequence["CaptionTable"]) -> "CaptionTable":
+        if len(parts) == 1:
+            return parts[0]
+        images, captions = stacked([part.images for part in parts]), stacked([part.captions for part in parts])
+        return cls(images, captions, Tokens.concatenate([part.tokens for part in parts]))
+
+    def caption_fields(self) -> tuple[str, ...]:
+        """The fields that belong to a caption: images lack them, or they differ between the captions of one."""
+        names = [name for name in self.captions.column_names if name.startswith(FIELD_PREFIX)]
+        firsts = np.repeat(self.caption_offsets[:-1], self.caption_counts)
+        return tuple(
+            name
+            for name in names
+            if name not in self.images.column_names
+            or (len(self.captions) > len(self.images) and _differ(self.captions[name], firsts))
+        )
+
+
+def _differ(values: pa.ChunkedArray, firsts: NDArray[np.int64]) -> bool:
+    return not values.equals(values.take(firsts))
 
 
 def write_table(path: Path, table: pa.Table) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, compress, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,6 +90,15 @@ class Tokens:
             positions = run_positions(starts[first : first + BATCH], lengths[first : first + BATCH])
             ids[offsets[first] : offsets[first] + len(positions)] = self.ids[positions]
         return Tokens(self.words, ids, offsets)
+
+    def compacted(self) -> "Tokens":
+        """Without the unused words, so that nothing is left of the captions that are gone."""
+        used = np.zeros(len(self.words), np.bool_)
+        used[self.ids] = True
+        if used.all():
+            return self
+        numbers = (np.cumsum(used) - 1).astype(np.int32)
+        return Tokens(list(compress(self.words, used)), numbers.take(self.ids), self.offsets)
 
     def count_of(self, wanted: NDArray[np.bool_]) -> NDArray[np.int64]:
         """How many tokens of each caption are among the words where `wanted` is true."""

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from capflow.errors import DataError
 from capflow.images.store import PictureStore
 from capflow.records.caption_table import CaptionTable
+from capflow.records.sharded_records import Records
 from capflow.records.tokens import run_positions
 from capflow.versions.folder import version_before
 from capflow.versions.manifest import read_manifest
@@ -70,7 +71,7 @@ def compare_versions(old_folder: Path, new_folder: Path) -> Diff:
 
 def _compare(old_folder: Path, new_folder: Path) -> Diff:
     manifests = read_manifest(old_folder), read_manifest(new_folder)
-    old, new = CaptionTable.load(old_folder), CaptionTable.load(new_folder)
+    old, new = Records.open(old_folder).read(), Records.open(new_folder).read()
     match = np.asarray(pc.index_in(new.images["key"], old.images["key"]).fill_null(-1))
     in_new = np.flatnonzero(match >= 0)
     in_old = match[in_new]

@@ -9,7 +9,7 @@ from capflow.errors import DataError
 from capflow.findings import Finding
 
 MANIFEST_NAME = "manifest.json"
-FORMAT = 1
+FORMAT = 2
 
 
 class FileRecord(msgspec.Struct, frozen=True):

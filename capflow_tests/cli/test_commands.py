@@ -12,11 +12,7 @@ from PIL import Image
 
 import capflow
 from capflow.cli.options import changed_settings, with_own_pictures
-from capflow.config.file import save_settings
 from capflow.config.settings import Settings
-from capflow.pipeline.read_ahead import reading_ahead
-from capflow.pipeline.workspace import Workspace
-from capflow.versions.manifest import read_manifest
 from capflow_tests.building import build
 from capflow_tests.scenes import CAPFLOW, caption_of, records, run_capflow, write_json, write_pictures
 
@@ -157,19 +153,6 @@ def test_slow_libraries_stay_unimported(data, arguments, unwanted):
     ).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "capflow" in imported and not imported & unwanted
-
-
-def test_a_large_file_read_ahead_gives_what_the_stage_itself_reads(tmp_path):
-    (tmp_path / "c.json").write_text(json.dumps(records(range(40))) + " " * 11_000_000)
-    run_capflow("build", "c.json", "-o", "early")
-    plain = build(tmp_path / "plain", captions=["../c.json"])
-    assert read_manifest(tmp_path / "early/v1").files == read_manifest(plain / "v1").files
-
-    save_settings(plain, {"tokenizer": "chars"})
-    with reading_ahead(Workspace(plain)) as read_ahead:
-        assert len(read_ahead.take(Workspace(plain)).table.images) == 40
-    with reading_ahead(Workspace(plain)) as read_ahead:
-        assert read_ahead.take(Workspace(tmp_path / "early")) is None
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_the_daemon_builds_on_schedule_and_runs_can_be_stopped_or_raced(tmp_path
     def start_decoding(count):
         write_json(slow_source, records(range(count)))
         run_id = launch(address, "slow_build")
-        wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.facts["dagster/row_count"] == count)
+        wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.figures["row_count"] == count)
         return run_id
 
     def latest_ticks():

@@ -7,8 +7,7 @@ from PIL import Image
 
 import capflow
 from capflow.config.file import save_settings
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.runner import run_stage
+from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_findings, read_manifest
 from capflow_tests.building import build, run_stages
@@ -64,7 +63,7 @@ def test_new_split_settings_reassign_and_relearn_only_a_training_vocabulary(fold
     old = capflow.open(build(folder, learn_from=learn_from))
     assert splits_of(capflow.open(build(folder, seed=5))) != splits_of(old)
     workspace = Workspace(folder)
-    assert workspace.built("vocab").facts["origin"].startswith(origin)
+    assert workspace.built("vocab").work["origin"].startswith(origin)
     assert "split settings changed" in workspace.built("assignment").notes[0]
 
 

@@ -13,8 +13,7 @@ import pytest
 
 import capflow
 from capflow.config.file import save_settings
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.runner import Listener, run_stage
+from capflow.pipeline.runner import Listener, RunOptions, run_stage
 from capflow.pipeline.stages import captions
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
@@ -66,7 +65,7 @@ def decoding(folder, source, tmp_path):
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
-        wait_for(lambda: (stamp := Workspace(folder).stamp("raw_images")) and stamp.facts["dagster/row_count"] == 140)
+        wait_for(lambda: (stamp := Workspace(folder).stamp("raw_images")) and stamp.figures["row_count"] == 140)
         yield process
         process.kill()
 
@@ -104,14 +103,14 @@ def test_captions_that_change_during_the_build_are_not_published(folder, source,
 
 
 def test_captions_that_change_while_they_are_read_are_not_kept(folder, source, monkeypatch):
-    def read_another_delivery(*arguments):
+    def read_another_delivery(*arguments, **options):
         write_json(source, records(range(10)))
-        return read(*arguments)
+        return read(*arguments, **options)
 
-    read = captions.read_sources
+    read = captions.read_captions
     write_json(source, records(range(50)))
     with monkeypatch.context() as patch, pytest.raises(capflow.DataError, match="not as this build first saw them"):
-        patch.setattr(captions, "read_sources", read_another_delivery)
+        patch.setattr(captions, "read_captions", read_another_delivery)
         run_stages(folder)
     write_json(source, records(range(50)))
     assert_recovers(folder, 50)

@@ -5,8 +5,7 @@ import pytest
 
 import capflow
 from capflow.config.file import save_settings
-from capflow.pipeline.job import RunOptions
-from capflow.pipeline.runner import run_stage
+from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
@@ -24,7 +23,7 @@ def test_nothing_is_stale_after_a_build_or_a_touch(folder, source):
 def test_a_touched_picture_is_not_decoded_and_publishes_nothing(folder, tmp_path):
     (tmp_path / "photos/3.png").touch()
     assert run_stages(folder) == ["raw_images", "images"]
-    assert Workspace(folder).built("images").facts["decoded"] == 0 and list(version_folders(folder)) == [1]
+    assert Workspace(folder).built("images").work["decoded"] == 0 and list(version_folders(folder)) == [1]
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(folder, source):
@@ -39,7 +38,7 @@ def test_a_change_that_keeps_size_and_time_is_seen(folder, source):
     [
         ({"max_length": 5}, ["labels", "coco_index", "release", "report"]),
         ({"vocab": "word:1"}, ["vocab", "labels", "coco_index", "release", "report"]),
-        ({"image_size": 8}, ["images", "assignment", "release", "report"]),
+        ({"image_size": 8}, ["images", "selection", "assignment", "release", "report"]),
         ({"schedule": "0 2 * * *", "workers": 1}, []),
         ({"exports": ["coco"]}, ["export_coco"]),
     ],
@@ -54,7 +53,7 @@ def test_versions_share_unchanged_files(folder):
     shared = {
         name for name in read_manifest(folder / "v2").files if (folder / "v1" / name).samefile(folder / "v2" / name)
     }
-    assert {"captions.arrow", "vocab.json", "pictures/index.arrow"} <= shared and "labels.h5" not in shared
+    assert {"records/shards.json", "vocab.json", "pictures/index.arrow"} <= shared and "labels.h5" not in shared
     assert (folder / "latest").readlink().as_posix() == "v2"
 
 
@@ -160,4 +159,4 @@ def test_captions_in_a_linked_folder_or_one_named_like_a_version_are_watched(tmp
 
 def test_every_map_file_gets_a_stage_of_its_own(folder):
     save_settings(folder, {"maps": ["train.txt", "map_train.txt"]})
-    assert sum(stage.kind == "map" for stage in Workspace(folder).stages.values()) == 2
+    assert sum(name.startswith("map_train") for name in Workspace(folder).stages) == 2

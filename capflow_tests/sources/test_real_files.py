@@ -5,7 +5,7 @@ import pytest
 
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.records.caption_table import CaptionTable
+from capflow.records.shard import Shard
 from capflow.sources.caption_reader import read_captions, read_verbatim
 from capflow_tests.sources.samples import FORMS, captions_in, codes, column, karpathy
 
@@ -91,7 +91,6 @@ def test_verbatim_reading_takes_other_forms_and_raises_their_faults(save):
 
 def test_a_table_survives_saving(read, tmp_path):
     reading = read(FORMS["coco"])
-    reading.table.save(tmp_path)
-    loaded = CaptionTable.load(tmp_path)
+    loaded = Shard.stored(reading.table, tmp_path).read()
     assert (loaded.images, loaded.captions) == (reading.table.images, reading.table.captions)
     assert loaded.tokens[4] == list(captions_in(reading)["sub/c.png"][0])

@@ -13,6 +13,7 @@ from PIL import Image
 from capflow.findings import group_by_code
 from capflow.images.store import PictureStore
 from capflow.records.caption_table import CaptionTable, read_table
+from capflow.records.sharded_records import Records
 from capflow.records.tokens import Tokens, offsets_of, run_positions
 from capflow.splits.leaks import spanning_groups
 from capflow.versions.diff import compare_with_earlier
@@ -34,7 +35,7 @@ Content = dict[str, Any]
 
 
 def report_content(version: Path) -> Content:
-    manifest, table = read_manifest(version), CaptionTable.load(version)
+    manifest, table = read_manifest(version), Records.open(version).read()
     lengths = read_table(version / "lengths.arrow")
     cards = _Cards(version, table)
     changes = compare_with_earlier(version)

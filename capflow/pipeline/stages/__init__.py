@@ -1,23 +1,52 @@
-"""The function behind each kind of stage."""
+"""A module for each stage. Its `stages(plan)` gives the stages that the settings call for: none, one or several."""
 
-from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from capflow.pipeline.job import Job, Outcome
-from capflow.pipeline.stages import annotations, captions, deliveries, index, labels, pictures, release, splits, vocab
+from capflow.config.settings import Settings
+from capflow.pipeline.stage import Plan, Stage
+from capflow.pipeline.stages import (
+    annotations,
+    assignment,
+    captions,
+    coco_index,
+    export,
+    images,
+    labels,
+    map_file,
+    raw_files,
+    raw_images,
+    release,
+    report,
+    selection,
+    splits,
+    vocab,
+)
 
-STAGE_FUNCTIONS: dict[str, Callable[[Job], Outcome]] = {
-    "raw_files": captions.raw_files,
-    "captions": captions.captions,
-    "raw_images": pictures.raw_images,
-    "images": pictures.images,
-    "map": pictures.map_file,
-    "annotations": annotations.annotations,
-    "assignment": splits.assignment,
-    "vocab": vocab.vocab,
-    "labels": labels.labels,
-    "coco_index": index.coco_index,
-    "splits": splits.splits,
-    "release": release.release,
-    "report": deliveries.report,
-    "export": deliveries.export,
-}
+# Each comes after those that it needs.
+_MODULES = (
+    raw_files,
+    captions,
+    raw_images,
+    images,
+    annotations,
+    selection,
+    assignment,
+    vocab,
+    labels,
+    coco_index,
+    splits,
+    release,
+    report,
+    export,
+    map_file,
+)
+
+
+def plan_stages(folder: Path, settings: Settings) -> dict[str, Stage[Any]]:
+    planned: dict[str, Stage[Any]] = {}
+    for module in _MODULES:
+        for stage in module.stages(Plan(folder, settings, dict(planned))):
+            planned[stage.name] = replace(stage, needs=tuple(need for need in stage.needs if need in planned))
+    return planned

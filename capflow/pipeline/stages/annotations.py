@@ -1,12 +1,47 @@
-"""Flattening instance, keypoint and other annotation files."""
+"""The stage `annotations`: instance, keypoint and other COCO files, flattened."""
+
+from collections.abc import Iterator
+
+import msgspec
 
 from capflow.coco.merged_index import flatten_annotations
-from capflow.pipeline.job import Job, Outcome
+from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.file_names import ANNOTATIONS
+
+CHECKS = (Check("annotations_consistent", "Ids are distinct, and refer to listed images and categories."),)
 
 
-def annotations(job: Job) -> Outcome:
-    files = job.sources(job.settings.annotations)
-    flattened = flatten_annotations(files, job.out, keyed_by_split=job.stage.settings["roots_differ"])
-    return Outcome(
-        {"kinds": [{"kind": kind, **counts} for kind, counts in flattened.kinds.items()]}, flattened.findings
-    )
+class AnnotationsParameters(msgspec.Struct, frozen=True):
+    annotations: list[str]
+    roots_differ: bool
+
+
+class KindSize(msgspec.Struct):
+    kind: str
+    images: int
+    annotations: int
+    categories: int
+
+
+class AnnotationsResult(msgspec.Struct):
+    kinds: list[KindSize]
+
+
+def stages(plan: Plan) -> Iterator[Stage[AnnotationsParameters]]:
+    if plan.settings.annotations:
+        yield Stage(
+            "annotations",
+            "A memory-mapped index for each kind of annotation, merged across splits.",
+            plan.parameters(AnnotationsParameters, roots_differ=plan.roots_differ),
+            run,
+            needs=("raw_annotations",),
+            checks=CHECKS,
+            publishes=(ANNOTATIONS,),
+        )
+
+
+def run(parameters: AnnotationsParameters, context: Context) -> StageOutput[AnnotationsResult]:
+    files = context.sources(parameters.annotations)
+    flattened = flatten_annotations(files, context.out / ANNOTATIONS, keyed_by_split=parameters.roots_differ)
+    kinds = [KindSize(kind, **counts) for kind, counts in flattened.kinds.items()]
+    return StageOutput(AnnotationsResult(kinds), flattened.findings)

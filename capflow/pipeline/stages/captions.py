@@ -1,61 +1,92 @@
-"""From the users' caption files to one table."""
+"""The stage `captions`: from the user's caption files to records in shards."""
 
+from collections.abc import Iterator
+
+import msgspec
 import numpy as np
 
+from capflow.config.values import Tokenizer
 from capflow.errors import DataError
-from capflow.findings import error
-from capflow.pipeline.digests import MISSING
-from capflow.pipeline.examining import tolerated
-from capflow.pipeline.job import Job, Outcome
-from capflow.pipeline.sources import read_sources
-from capflow.pipeline.stages.figures import length_histogram, spread_over
+from capflow.pipeline.figures import LengthBar, length_histogram, spread_over
+from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.sources.caption_reader import read_captions
 
+CHECKS = (
+    Check("captions_valid", "Every record can be read and used.", severity="error", blocking=True),
+    Check("captions_tidy", "Nothing is left out, repeated, garbled or of an odd length.", severity="warning"),
+)
 # Warnings about images that are left out even without --skip-bad.
 _LEFT_OUT = {"no-captions", "not-in-split-list"}
 
 
-def raw_files(job: Job) -> Outcome:
-    message = "there is no such file; restore it, or correct the path in capflow.toml"
-    if gone := [path for label, path in job.stage.inputs.items() if job.input_digests[label] == MISSING]:
-        raise DataError(error("missing-file", message, file=path) for path in gone)
-    files = [
-        {"file": label, "bytes": path.stat().st_size, "sha256": job.input_digests[label]}
-        for label, path in job.stage.inputs.items()
-    ]
-    return Outcome({"files": files})
+class CaptionsParameters(msgspec.Struct, frozen=True):
+    captions: list[str]
+    split_lists: list[str]
+    images: list[str]
+    tokenizer: Tokenizer
+    image_column: str | None
+    caption_columns: list[str]
+    encoding: str | None
+    skip_bad: bool
 
 
-def captions(job: Job) -> Outcome:
-    early = job.run.read_ahead.take(job.workspace) if job.run.read_ahead else None
-    reading = early or read_sources(job.workspace.folder, job.settings)
+class Example(msgspec.Struct):
+    image: str
+    caption: str
+    tokens: str
+
+
+class CaptionsResult(msgspec.Struct):
+    row_count: int
+    images: int
+    forms: str
+    images_left_out: int
+    captions_left_out: int
+    caption_lengths: list[LengthBar]
+    examples: list[Example]
+
+
+def stages(plan: Plan) -> Iterator[Stage[CaptionsParameters]]:
+    yield Stage(
+        "captions",
+        "All sources as one table: a row for each image, and a row with its tokens for each caption.",
+        plan.parameters(CaptionsParameters),
+        run,
+        needs=("raw_captions",),
+        checks=CHECKS,
+        finds_faults=True,
+    )
+
+
+def run(parameters: CaptionsParameters, context: Context) -> StageOutput[CaptionsResult]:
+    reading = read_captions(
+        context.sources(parameters.captions),
+        roots=context.sources(parameters.images),
+        split_lists=context.sources(parameters.split_lists),
+        tokenizer=parameters.tokenizer,
+        image_column=parameters.image_column,
+        caption_columns=parameters.caption_columns,
+        encoding=parameters.encoding,
+    )
     table = reading.table
     if table is None:
         raise DataError(reading.findings)
-    table.save(job.out)
-    findings = tolerated(reading.findings) if job.settings.skip_bad else reading.findings
-    dropped = [
-        after
-        for before, after in zip(reading.findings, findings, strict=True)
-        if before.severity == "error" or before.code in _LEFT_OUT
-    ]
+    Records([Shard.stored(table, context.scratch)]).save(context.out)
+    findings = [finding.skipped() for finding in reading.findings] if parameters.skip_bad else reading.findings
+    shown = table.take(np.array(spread_over(len(table.images))))
     examples = [
-        {
-            "image": table.images["key"][int(np.searchsorted(table.caption_offsets, row, "right")) - 1].as_py(),
-            "caption": table.captions["text"][row].as_py(),
-            "tokens": " | ".join(table.tokens[row]),
-        }
-        for row in spread_over(len(table.captions))
+        Example(key, shown.captions["text"][row].as_py(), " | ".join(shown.tokens[row]))
+        for key, row in zip(shown.images["key"].to_pylist(), shown.caption_offsets.tolist(), strict=False)
     ]
-    return Outcome(
-        {
-            "dagster/row_count": len(table.captions),
-            "images": len(table.images),
-            "forms": ", ".join(dict.fromkeys(reading.forms)),
-            "images left out": reading.dropped_images,
-            "captions left out": reading.dropped_captions,
-            "caption lengths": length_histogram(table.tokens.lengths),
-            "examples": examples,
-        },
-        findings,
-        dropped,
+    result = CaptionsResult(
+        len(table.captions),
+        len(table.images),
+        ", ".join(dict.fromkeys(reading.forms)),
+        reading.dropped_images,
+        reading.dropped_captions,
+        length_histogram(np.bincount(table.tokens.lengths)),
+        examples,
     )
+    return StageOutput(result, findings, dropped=[f for f in findings if f.skippable or f.code in _LEFT_OUT])

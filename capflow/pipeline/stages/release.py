@@ -1,5 +1,6 @@
-"""Publishing the stages' outputs as a version."""
+"""The stage `release`: the outputs of the others, published as a version."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -7,96 +8,125 @@ from typing import Any
 import msgspec
 
 from capflow.files import sha256_of
-from capflow.pipeline.job import Job, Outcome
-from capflow.pipeline.stamps import Stamp, read_stage_findings
+from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
+from capflow.pipeline.stages.assignment import AssignmentResult
+from capflow.pipeline.stages.labels import LabelsResult
+from capflow.pipeline.stages.splits import SplitsResult
+from capflow.pipeline.stages.vocab import VocabResult
+from capflow.pipeline.stamps import read_stage_findings
+from capflow.records.file_names import FINDINGS, LEFT_OUT
 from capflow.versions.diff import compare_with_earlier
 from capflow.versions.folder import LATEST
 from capflow.versions.manifest import MANIFEST_NAME, Counts, FileRecord, Manifest, Pins, read_manifest
 from capflow.versions.publisher import publish
 
-# Where each stage's files go in a version. Of two files with one name, the later stage's stays.
-_PLACES = {
-    "images": "pictures/",
-    "annotations": "annotations/",
-    "assignment": "",
-    "vocab": "",
-    "labels": "",
-    "coco_index": "",
-    "splits": "splits/",
-}
+
+class ReleaseParameters(msgspec.Struct, frozen=True):
+    """`published` has, for each stage, the files and folders that go into the version."""
+
+    name: str
+    settings: dict[str, Any]
+    split_pins: dict[str, Any]
+    vocab_pins: dict[str, Any]
+    published: list[tuple[str, tuple[str, ...]]]
 
 
-def release(job: Job) -> Outcome:
-    workspace = job.workspace
-    stamps = {name: workspace.built(name) for name in job.stage.collects}
-    paths: dict[str, Path] = {}
-    records: dict[str, FileRecord] = {}
-    for stage, place in _PLACES.items():
-        for name, record in stamps[stage].files.items() if stage in stamps else ():
-            paths[place + name], records[place + name] = workspace.output(stage) / name, record
-    findings = [read_stage_findings(workspace.stage_folder(name)) for name in stamps]
-    listing = paths["findings.json"] = job.scratch / "findings.json"
+class ReleaseResult(msgspec.Struct):
+    version: int
+    folder: str
+    row_count: int
+    captions: int
+    bytes: int
+
+
+class ChangeLine(msgspec.Struct):
+    change: str
+
+
+class ReleaseWork(msgspec.Struct):
+    new: bool
+    changes: list[ChangeLine]
+
+
+def stages(plan: Plan) -> Iterator[Stage[ReleaseParameters]]:
+    settings = plan.settings
+    collected = {name: stage for name, stage in plan.earlier.items() if not stage.is_slow_to_observe}
+    published = [(name, (*stage.publishes, LEFT_OUT)) for name, stage in collected.items()]
+    yield Stage(
+        "release",
+        "A complete version that never changes again, and the `latest` link to it.",
+        ReleaseParameters(settings.name, settings.for_data(), settings.split_pins(), settings.vocab_pins(), published),
+        run,
+        needs=("splits",),
+        collects=tuple(collected),
+    )
+
+
+def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseResult]:
+    paths, files = _files(parameters, context)
+    findings = [read_stage_findings(out.parent) for out in context.outputs.values()]
+    listing = paths[FINDINGS] = context.scratch / FINDINGS
     listing.write_bytes(msgspec.json.encode([finding for stage in findings for finding in stage.found]))
-    records[listing.name] = FileRecord(sha256_of(listing), listing.stat().st_size)
+    files[FINDINGS] = FileRecord(sha256_of(listing), listing.stat().st_size)
 
-    facts: dict[str, dict[str, Any]] = {name: stamp.facts for name, stamp in stamps.items()}
+    vocab, assignment = context.result("vocab", VocabResult), context.result("assignment", AssignmentResult)
     manifest = Manifest(
-        name=job.settings.name,
+        name=parameters.name,
         version=0,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        counts=_counts(facts),
-        vocab_fingerprint=facts["vocab"]["fingerprint"],
-        vocab_size=facts["vocab"]["dagster/row_count"],
-        settings=job.settings.for_data(),
-        pins=Pins(
-            job.settings.split_pins(),
-            job.settings.vocab_pins(),
-            facts["assignment"]["supplied splits replaced"],
-            facts["vocab"].get("imported"),
-        ),
-        inputs=_inputs(stamps),
-        stages={name: stamp.digest for name, stamp in stamps.items()},
-        files=dict(sorted(records.items())),
+        counts=_counts(context),
+        vocab_fingerprint=vocab.fingerprint,
+        vocab_size=vocab.row_count,
+        settings=parameters.settings,
+        pins=Pins(parameters.split_pins, parameters.vocab_pins, assignment.supplied_splits_replaced, vocab.imported),
+        inputs=_inputs(context),
+        stages={name: stamp.digest for name, stamp in context.stamps.items()},
+        files=dict(sorted(files.items())),
         dropped=[finding for stage in findings for finding in stage.dropped],
     )
-    version = publish(workspace.folder, manifest, paths, job.scratch)
-    published = read_manifest(version)
-    (job.out / MANIFEST_NAME).write_bytes((version / MANIFEST_NAME).read_bytes())
-    outcome = Outcome(
-        {
-            "version": published.version,
-            "new": version != workspace.latest,
-            "folder": str(version),
-            "dagster/row_count": published.counts.images,
-            "captions": published.counts.captions,
-            "bytes": sum(record.size for record in published.files.values()),
-        },
+    version = publish(context.folder, manifest, paths, context.scratch)
+    published, is_new = read_manifest(version), not context.latest or version != context.latest.folder
+    (context.out / MANIFEST_NAME).write_bytes((version / MANIFEST_NAME).read_bytes())
+    changes = compare_with_earlier(version)
+    size = sum(record.size for record in published.files.values())
+    return StageOutput(
+        ReleaseResult(published.version, str(version), published.counts.images, published.counts.captions, size),
+        work=ReleaseWork(is_new, list(map(ChangeLine, changes.lines() if changes else []))),
+        notes=[f"since v{changes.old}: {changes.headline()}"] if changes and is_new else [],
         watched=[f"{LATEST}/{name}" for name in (MANIFEST_NAME, *published.files)],
     )
-    if changes := compare_with_earlier(version):
-        outcome.facts[f"changes since v{changes.old}"] = [{"change": line} for line in changes.lines()]
-        if version != workspace.latest:
-            outcome.notes.append(f"since v{changes.old}: {changes.headline()}")
-    return outcome
 
 
-def _inputs(stamps: dict[str, Stamp]) -> dict[str, str]:
-    return {
-        label: digest
-        for name, stamp in stamps.items()
-        if name.startswith("raw_")
-        for label, digest in stamp.inputs.items()
-    }
+def _files(parameters: ReleaseParameters, context: Context) -> tuple[dict[str, Path], dict[str, FileRecord]]:
+    paths, records = {}, {}
+    for stage, published in parameters.published:
+        for name, file in context.stamps[stage].outputs.items():
+            if name.partition("/")[0] in published:
+                paths[name], records[name] = context.outputs[stage] / name, FileRecord(file.sha256, file.size)
+    return paths, records
 
 
-def _counts(facts: dict[str, dict[str, Any]]) -> Counts:
+def _inputs(context: Context) -> dict[str, str]:
+    observations = [context.stamps[name] for name in ("raw_captions", "raw_annotations") if name in context.stamps]
+    return {label: digest for stamp in observations for label, digest in stamp.observed.items()}
+
+
+class _LeftOut(msgspec.Struct):
+    """What every stage that leaves records out has in its result."""
+
+    images_left_out: int = 0
+    captions_left_out: int = 0
+
+
+def _counts(context: Context) -> Counts:
+    labels, left_out = context.result("labels", LabelsResult), [context.result(n, _LeftOut) for n in context.stamps]
     return Counts(
-        images=facts["assignment"]["dagster/row_count"],
-        captions=facts["labels"]["dagster/row_count"],
-        splits={row["split"]: row["images"] for row in facts["splits"]["splits"]},
-        dropped_images=facts["captions"]["images left out"] + facts["assignment"]["images left out"],
-        dropped_captions=facts["captions"]["captions left out"] + facts["assignment"]["captions left out"],
-        cut_captions=facts["labels"]["cut captions"],
-        tokens=facts["labels"]["tokens"],
-        unknown_tokens=facts["labels"]["unknown tokens"],
+        images=context.result("assignment", AssignmentResult).row_count,
+        captions=labels.row_count,
+        splits={row.split: row.images for row in context.result("splits", SplitsResult).splits},
+        dropped_images=sum(stage.images_left_out for stage in left_out),
+        dropped_captions=sum(stage.captions_left_out for stage in left_out),
+        cut_captions=labels.cut_captions,
+        tokens=labels.tokens,
+        unknown_tokens=labels.unknown_tokens,
     )

@@ -1,14 +1,23 @@
-"""The vocabulary: carried over, imported or learned, and then perhaps extended."""
+"""The stage `vocab`: the vocabulary, carried over, imported or learned, and then perhaps extended."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from capflow.config.values import VocabSpec
+from capflow.config.settings import resolve
+from capflow.config.values import Tokenizer, VocabSpec
 from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
-from capflow.pipeline.job import Job, Outcome
-from capflow.records.caption_table import CaptionTable
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages.assignment import AssignmentResult
+from capflow.records.file_names import CODES, VOCAB
 from capflow.records.tokens import Tokens
+from capflow.versions.folder import latest_version
 from capflow.versions.manifest import Pins
 from capflow.versions.verifier import carried_file
 from capflow.vocab.labels import encode_labels
@@ -21,59 +30,115 @@ MOST_EXTRA_UNKNOWN = 0.01
 MOST_EXTRA_LENGTH = 0.10
 
 
-def vocab(job: Job) -> Outcome:
-    settings = job.settings
-    teaching = _teaching_captions(job)
-    outcome = Outcome()
-    vocabulary = _carried(job, outcome) or _imported(job, outcome)
+CHECKS = (Check("vocabulary_fits", "A carried or imported vocabulary still suits the captions and the trainers."),)
+
+
+class VocabParameters(msgspec.Struct, frozen=True):
+    pins: dict[str, Any]
+    vocab: str
+    tokenizer: Tokenizer
+    learn_from: Literal["train", "all"]
+    vocab_from: str | None
+    extend_vocab: bool
+
+
+class NumberedToken(msgspec.Struct):
+    id: int
+    token: str
+
+
+class VocabResult(msgspec.Struct):
+    row_count: int
+    kind: str
+    fingerprint: str
+    imported: str | None
+    first_tokens: list[NumberedToken]
+
+
+class VocabWork(msgspec.Struct):
+    origin: str
+
+
+@dataclass
+class _Remarks:
+    origin: str = ""
+    imported: str | None = None
+    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def stages(plan: Plan) -> Iterator[Stage[VocabParameters]]:
+    yield Stage(
+        "vocab",
+        "Tokens and their ids: as in the last version, else learned from the captions or imported.",
+        plan.parameters(VocabParameters, pins=plan.settings.vocab_pins()),
+        run,
+        needs=("assignment",),
+        observe=observe,
+        checks=CHECKS,
+        publishes=(VOCAB, CODES),
+        carries=True,
+    )
+
+
+def observe(settings: VocabParameters, inputs: Inputs) -> dict[str, str]:
+    return {"vocab_from": inputs.digests.of(_source(settings, inputs))} if settings.vocab_from else {}
+
+
+def _source(settings: VocabParameters, inputs: Inputs) -> Path:
+    """The file that `vocab_from` means: itself, or that of the dataset or version that it names."""
+    path = resolve(settings.vocab_from or "", inputs.folder)
+    return (latest_version(path) or path) / VOCAB if path.is_dir() else path
+
+
+def run(settings: VocabParameters, context: Context) -> StageOutput[VocabResult]:
+    teaching = _teaching_captions(settings, context)
+    outcome = _Remarks()
+    vocabulary = _carried(settings, context, outcome) or _imported(settings, context, outcome)
     if vocabulary is None:
         if not len(teaching):
             message = "no image is in train; give training captions too, or pass --learn-from all or --vocab-from"
             raise DataError(error("no-training-captions", message))
-        vocabulary = learn_vocabulary(teaching, settings.vocab_spec, settings.tokenizer)
-        job.run.learned[vocabulary.fingerprint] = vocabulary
-        outcome.facts["origin"] = f"learned from {len(teaching):,} captions ({settings.learn_from})"
-        if job.workspace.latest:
-            cause = "the settings changed" if job.workspace.previous else "--fresh was given"
+        vocabulary = learn_vocabulary(teaching, VocabSpec.parse(settings.vocab), settings.tokenizer)
+        outcome.origin = f"learned from {len(teaching):,} captions ({settings.learn_from})"
+        if context.latest:
+            cause = "the settings changed" if context.previous else "--fresh was given"
             outcome.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
     elif len(teaching):
         if settings.extend_vocab:
-            vocabulary = _extended(vocabulary, teaching, settings.vocab_spec, outcome)
-        outcome.findings += _drift(vocabulary, teaching, settings.vocab_spec)
+            vocabulary = _extended(vocabulary, teaching, VocabSpec.parse(settings.vocab), outcome)
+        outcome.findings += _drift(vocabulary, teaching, VocabSpec.parse(settings.vocab))
 
-    save_vocabulary(vocabulary, job.out / "vocab.json")
+    save_vocabulary(vocabulary, context.out / "vocab.json")
     if vocabulary.codes is not None:
-        (job.out / "bpe.codes").write_bytes(vocabulary.codes.encode())
-    outcome.facts |= {
-        "dagster/row_count": len(vocabulary),
-        "kind": "words" if vocabulary.codes is None else f"BPE, {_merges(vocabulary):,} merges",
-        "fingerprint": vocabulary.fingerprint,
-        "first tokens": [{"id": number, "token": token} for number, token in enumerate(vocabulary.tokens[:20], 1)],
-    }
-    return outcome
+        (context.out / "bpe.codes").write_bytes(vocabulary.codes.encode())
+    kind = "words" if vocabulary.codes is None else f"BPE, {_merges(vocabulary):,} merges"
+    first = [NumberedToken(*pair) for pair in enumerate(vocabulary.tokens[:20], 1)]
+    result = VocabResult(len(vocabulary), kind, vocabulary.fingerprint, outcome.imported, first)
+    return StageOutput(result, outcome.findings, VocabWork(outcome.origin), outcome.notes)
 
 
-def _teaching_captions(job: Job) -> Tokens:
-    table = CaptionTable.load(job.output_of("assignment"))
-    if job.settings.learn_from == "all":
+def _teaching_captions(settings: VocabParameters, context: Context) -> Tokens:
+    table = context.records().read()
+    if settings.learn_from == "all":
         return table.tokens
     return table.tokens.select(
         np.repeat(np.asarray(pc.equal(table.images["partition"], "train")), table.caption_counts)
     )
 
 
-def _carried(job: Job, outcome: Outcome) -> Vocabulary | None:
-    if not job.workspace.previous:
+def _carried(settings: VocabParameters, context: Context, outcome: _Remarks) -> Vocabulary | None:
+    if not context.previous:
         return None
-    version, manifest = job.workspace.previous
+    version, manifest = context.previous
     pins = manifest.pins
-    if not _still_holds(pins, job):
+    if not _still_holds(pins, settings, context):
         return None
-    outcome.facts["origin"] = f"carried over from {version.name}"
+    outcome.origin = f"carried over from {version.name}"
     outcome.notes.append("vocabulary: carried over; every token keeps its id")
     if pins.imported_vocab:
-        outcome.facts["imported"] = pins.imported_vocab
-        source = job.stage.inputs["vocab_from"]
+        outcome.imported = pins.imported_vocab
+        source = _source(settings, context)
         if source.is_file() and load_vocabulary(source).fingerprint != pins.imported_vocab:
             message = "it has changed since it was imported, and the old ids are kept; to take the new ones, "
             remedy = "name a copy of it with --vocab-from, or pass --fresh"
@@ -81,32 +146,33 @@ def _carried(job: Job, outcome: Outcome) -> Vocabulary | None:
     return load_vocabulary(carried_file(version, "vocab.json"))
 
 
-def _still_holds(pins: Pins, job: Job) -> bool:
-    settings = job.settings
-    if pins.vocab == settings.vocab_pins():
-        resplit = pins.supplied_splits_replaced != job.workspace.built("assignment").facts["supplied splits replaced"]
+def _still_holds(pins: Pins, settings: VocabParameters, context: Context) -> bool:
+    if pins.vocab == settings.pins:
+        resplit = (
+            pins.supplied_splits_replaced != context.result("assignment", AssignmentResult).supplied_splits_replaced
+        )
         return not (resplit and settings.learn_from == "train" and not settings.vocab_from)
     # The same vocabulary under a new path, as after a move. Importing it again would lose the appended ids.
-    source = job.stage.inputs.get("vocab_from")
+    source = settings.vocab_from and _source(settings, context)
     if source and pins.imported_vocab and pins.vocab["tokenizer"] == settings.tokenizer:
         return load_vocabulary(source).fingerprint == pins.imported_vocab
     return False
 
 
-def _imported(job: Job, outcome: Outcome) -> Vocabulary | None:
-    if not job.settings.vocab_from:
+def _imported(settings: VocabParameters, context: Context, outcome: _Remarks) -> Vocabulary | None:
+    if not settings.vocab_from:
         return None
-    source = job.stage.inputs["vocab_from"]
-    vocabulary = load_vocabulary(source, job.settings.tokenizer)
-    if vocabulary.tokenizer != job.settings.tokenizer:
+    source = _source(settings, context)
+    vocabulary = load_vocabulary(source, settings.tokenizer)
+    if vocabulary.tokenizer != settings.tokenizer:
         message = f"it was made with another tokeniser; pass --tokenizer {vocabulary.tokenizer}"
         raise DataError(error("other-tokenizer", message, file=source))
-    outcome.facts |= {"origin": f"imported from {job.settings.vocab_from}", "imported": vocabulary.fingerprint}
-    outcome.notes.append(f"vocabulary: {outcome.facts['origin']}")
+    outcome.origin, outcome.imported = f"imported from {settings.vocab_from}", vocabulary.fingerprint
+    outcome.notes.append(f"vocabulary: {outcome.origin}")
     return vocabulary
 
 
-def _extended(old: Vocabulary, teaching: Tokens, spec: VocabSpec, outcome: Outcome) -> Vocabulary:
+def _extended(old: Vocabulary, teaching: Tokens, spec: VocabSpec, outcome: _Remarks) -> Vocabulary:
     new = extend_vocabulary(old, teaching, spec)
     if len(new) > len(old):
         outcome.notes.append(

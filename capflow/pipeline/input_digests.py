@@ -1,8 +1,7 @@
-"""Digests of inputs, remembered so that an unchanged file is not read again."""
+"""Digests of the user's files, remembered so that an unchanged file is not read again."""
 
 import hashlib
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,70 +9,61 @@ from pathlib import Path
 import msgspec
 
 from capflow.config.file import CONFIG_NAME
-from capflow.execution.signatures import SETTLING_SECONDS
-from capflow.files import reading, replacing, sha256_of
-from capflow.pipeline.plan import REPORT_NAME
+from capflow.execution.signatures import signature_of
+from capflow.files import read_checksummed, reading, sha256_of, write_checksummed
+from capflow.records.file_names import EXPORTS, REPORT
 from capflow.versions.folder import LATEST, version_folders
 from capflow.versions.manifest import MANIFEST_NAME
 
 MISSING = "missing"
 
 
-def signature_of(paths: Iterable[str], dataset: Path | str = "") -> tuple[str, int]:
-    """A digest of the files' sizes, times and inodes, and the time of the newest change among them.
+def state_of(paths: Iterable[str], dataset: Path | str = "") -> tuple[str, bool]:
+    """One digest of the files' signatures, and whether all of them are settled.
 
     Relative paths are the dataset's own files. Their change time is left out, as each new hard link moves it.
     """
-    digest, newest = hashlib.sha256(), 0
+    digest, settled = hashlib.sha256(), True
     for path in paths:
         ours = not os.path.isabs(path)  # noqa: PTH117 - pathlib would triple the time for each picture
-        try:
-            stat = os.stat(f"{dataset}/{path}" if ours else path)  # noqa: PTH116
-        except (OSError, ValueError):
-            digest.update(os.fsencode(f"{path} missing;"))
-            continue
-        changed = 0 if ours else stat.st_ctime_ns
-        newest = max(newest, changed)
-        digest.update(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns} {changed} {stat.st_ino};"))
-    return digest.hexdigest(), newest
+        signature = signature_of(f"{dataset}/{path}" if ours else path)
+        if signature:
+            settled = settled and signature.is_settled()
+            signature = signature._replace(changed=0) if ours else signature
+        digest.update(os.fsencode(f"{path} {signature and tuple(signature)};"))
+    return digest.hexdigest(), settled
 
 
-class _Memo(msgspec.Struct):
-    format: int = 1
-    digests: dict[str, tuple[str, str]] = {}
-
-
-class Digests:
+class InputDigests:
     def __init__(self, memo_path: Path) -> None:
         self._path = memo_path
         self._changed = False
         try:
-            self._memo = msgspec.json.decode(memo_path.read_bytes(), type=_Memo)
-        except (FileNotFoundError, ValueError):
-            self._memo = _Memo()
+            self._memo = msgspec.json.decode(read_checksummed(memo_path), type=dict[str, tuple[str, str]])
+        except (OSError, ValueError):
+            self._memo = {}
 
     def of(self, path: Path) -> str:
         """A file's SHA-256 or, for a folder of captions, a digest of its names and texts."""
         if not path.exists():
             return MISSING
         names = sorted(_files_below(path)) if path.is_dir() else None
-        signature, newest_change = signature_of([str(path)] if names is None else (f"{path}/{name}" for name in names))
-        remembered = self._memo.digests.get(str(path))
-        if remembered and remembered[0] == signature:
+        state, settled = state_of([str(path)] if names is None else (f"{path}/{name}" for name in names))
+        remembered = self._memo.get(str(path))
+        if remembered and remembered[0] == state:
             return remembered[1]
-        settled = time.time_ns() - newest_change > int(SETTLING_SECONDS * 1e9)
         with reading(path):
             digest = sha256_of(path) if names is None else _folder_digest(path, names)
         if settled:
-            self._memo.digests[str(path)] = (signature, digest)
+            self._memo[str(path)] = (state, digest)
             self._changed = True
         return digest
 
     def save(self) -> None:
         if self._changed:
             # Only time is lost where the memo cannot be kept, as for `status` on a read-only folder.
-            with suppress(OSError), replacing(self._path) as scratch:
-                scratch.write_bytes(msgspec.json.encode(self._memo))
+            with suppress(OSError):
+                write_checksummed(self._path, msgspec.json.encode(self._memo))
             self._changed = False
 
 
@@ -94,12 +84,18 @@ def _files_below(root: Path) -> Iterator[str]:
 
 def _written_by_builds(dataset: Path) -> set[str]:
     versions = (path.name for path in version_folders(dataset).values() if (path / MANIFEST_NAME).is_file())
-    return {CONFIG_NAME, LATEST, "exports", REPORT_NAME, *versions}
+    return {CONFIG_NAME, LATEST, EXPORTS, REPORT, *versions}
 
 
 def _folder_digest(root: Path, names: list[str]) -> str:
     digest = hashlib.sha256()
     for name in names:
-        text = sha256_of(root / name) if name.lower().endswith(".txt") else ""
+        text = ""
+        if name.lower().endswith((".txt", ".caption")):
+            try:
+                text = sha256_of(root / name)
+            except OSError as fault:
+                # The reader names this one file, and can leave it out.
+                text = str(fault.errno)
         digest.update(os.fsencode(f"{name}\0{text}\0"))
     return digest.hexdigest()

@@ -1,0 +1,177 @@
+"""What a stage is, what its function is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.config.settings import Settings, sources
+from capflow.config.values import Source
+from capflow.execution.blobs import decode_json
+from capflow.execution.budget import Budget
+from capflow.execution.cache import Cache
+from capflow.execution.database import Database, open_database
+from capflow.execution.executor import Executor
+from capflow.findings import Finding, Severity
+from capflow.pipeline.input_digests import InputDigests
+from capflow.records.file_names import SHARD_LIST
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Excerpt, Records, store_excerpt
+from capflow.versions.manifest import Manifest
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from capflow.pipeline.stamps import Stamp
+
+Parameters = TypeVar("Parameters", bound=msgspec.Struct)
+Result = TypeVar("Result", bound=msgspec.Struct)
+
+
+class Check(NamedTuple):
+    """A name for some of a stage's findings. A `blocking` one that has an error stops the build."""
+
+    name: str
+    description: str
+    codes: tuple[str, ...] = ()
+    severity: Severity | None = None
+    blocking: bool = False
+
+    def failures(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [
+            finding
+            for finding in findings
+            if (not self.codes or finding.code in self.codes) and self.severity in (None, finding.severity)
+        ]
+
+
+class Published(NamedTuple):
+    folder: Path
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a stage may read: the stages that it needs, and the files that its parameters name."""
+
+    folder: Path  # the dataset's, where relative paths start
+    digests: InputDigests
+    outputs: Mapping[str, Path]
+    stamps: "Mapping[str, Stamp]"
+
+    def sources(self, texts: Sequence[str]) -> list[Source]:
+        return sources(texts, self.folder)
+
+    def result(self, stage: str, kind: type[Result]) -> Result:
+        return decode_json(self.stamps[stage].result, kind, self.outputs[stage])
+
+    def records(self) -> Records:
+        """As the last of the needed stages that has records left them."""
+        return Records.open([out for out in self.outputs.values() if (out / SHARD_LIST).exists()][-1])
+
+
+@dataclass(frozen=True)
+class Context(Inputs):
+    """A stage's inputs, and the means to work. None of the means may shape the result.
+
+    `out` and `scratch` are empty folders, and what is written in `out` is kept. `cache` is the stage's own, and loses
+    what a finished run did not use. `previous` is `latest` for a stage that carries over, unless the run is fresh.
+    """
+
+    out: Path
+    scratch: Path
+    observed: Mapping[str, str]
+    executor: Executor
+    budget: Budget
+    cache: Cache
+    latest: Published | None
+    previous: Published | None
+    progress: Callable[[int, int], None]
+    require_steady_inputs: Callable[[], None]
+
+    def database(self) -> AbstractContextManager[Database]:
+        return open_database(self.budget, self.scratch)
+
+    def take(self, records: Records, positions: NDArray[np.int64]) -> Records:
+        """The images at `positions`, in that order. Shards that stay whole are shared."""
+        parts = list(records.excerpts(positions))
+        excerpts = [part for part in parts if isinstance(part, Excerpt)]
+        rows = len(positions) * len(excerpts) // max(len(parts), 1)
+        made = iter(self.cache.map(self.executor, store_excerpt, excerpts, Shard, rows=rows))
+        return Records([next(made) if isinstance(part, Excerpt) else part for part in parts])
+
+
+@dataclass
+class StageOutput(Generic[Result]):
+    """`result` follows from the parameters and inputs alone, and later stages may read it.
+
+    `work` tells what this run happened to do, such as how much it reused; `notes` say so in the summary. `dropped` are
+    the findings that name a record left out. `watched` are files, absolute or in the dataset's folder, whose change
+    makes the stage stale. `digests` spares hashing a file again. An observation returns what it saw in `observed`.
+    """
+
+    result: Result
+    findings: list[Finding] = field(default_factory=list)
+    work: msgspec.Struct | None = None
+    notes: list[str] = field(default_factory=list)
+    dropped: list[Finding] = field(default_factory=list)
+    watched: Sequence[str] | None = None
+    digests: dict[str, str] = field(default_factory=dict)
+    observed: dict[str, str] | None = None
+    preview: "Image.Image | None" = None
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Parameters]):
+    """One step of a build. `run` never sees the settings, so `parameters` are a complete key for what it makes."""
+
+    name: str
+    description: str
+    parameters: Parameters
+    run: Callable[[Parameters, Context], StageOutput[Any]]
+    # The stages right before it. Those that the settings do not call for are passed over.
+    needs: tuple[str, ...] = ()
+    # Stages further up whose output it also reads. The graph draws no edge for them.
+    collects: tuple[str, ...] = ()
+    # A digest for each of the user's files that it reads, by a name to show.
+    observe: Callable[[Parameters, Inputs], dict[str, str]] | None = None
+    # Whether it only looks at the user's files. Then it runs once in every build, and before any stage that needs it.
+    is_observation: bool = False
+    # Whether `observe` is too slow to repeat after each stage that needs it. The release still does.
+    is_slow_to_observe: bool = False
+    checks: tuple[Check, ...] = ()
+    # The files and folders of its output that go into a version. Of two with one name, the later stage's stays.
+    publishes: tuple[str, ...] = ()
+    # Whether it starts from the latest version.
+    carries: bool = False
+    # Whether `capflow check` runs it.
+    finds_faults: bool = False
+    # Raise this when the same parameters and inputs give another output.
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a stage's module is given to say which stages the settings call for. `earlier` are those so far."""
+
+    folder: Path
+    settings: Settings
+    earlier: Mapping[str, Stage[Any]]
+
+    def parameters(self, kind: type[Parameters], **derived: object) -> Parameters:
+        """Each field is the setting of the same name, unless it is given here."""
+        picked = {name: getattr(self.settings, name) for name in kind.__struct_fields__ if name not in derived}
+        return kind(**picked, **derived)
+
+    def sources(self, texts: Sequence[str]) -> list[Source]:
+        return sources(texts, self.folder)
+
+    @property
+    def roots_differ(self) -> bool:
+        """Whether splits have picture folders of their own, so that one path may mean several pictures."""
+        return len({root.path for root in self.sources(self.settings.images)}) > 1

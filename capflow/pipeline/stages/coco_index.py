@@ -1,0 +1,83 @@
+"""The stage `coco_index`: each image tied to its label rows and annotations."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.coco.image_matches import match_images
+from capflow.coco.merged_index import flattened_kinds, open_flattened, write_renumbered
+from capflow.findings import Finding
+from capflow.pipeline.figures import spread_over
+from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.file_names import ANNOTATIONS, RECORDS
+from capflow.records.sharded_records import Records
+from capflow.records.tokens import offsets_of
+
+CHECKS = (Check("annotations_match_images", "The annotations describe the dataset's images."),)
+
+
+class IndexParameters(msgspec.Struct, frozen=True):
+    pass
+
+
+class AnnotatedImages(msgspec.Struct):
+    kind: str
+    images: int
+
+
+class IndexRow(msgspec.Struct):
+    id: str
+    file_path: str | None
+    split: str
+    label_start: int
+    caption_count: int
+
+
+class IndexResult(msgspec.Struct):
+    row_count: int
+    annotated: list[AnnotatedImages]
+    examples: list[IndexRow]
+
+
+def stages(plan: Plan) -> Iterator[Stage[IndexParameters]]:
+    yield Stage(
+        "coco_index",
+        "A row for each image, tied to its captions, label rows and annotations.",
+        IndexParameters(),
+        run,
+        needs=("assignment", "labels", "annotations"),
+        checks=CHECKS if "annotations" in plan.earlier else (),
+        publishes=(RECORDS, ANNOTATIONS),
+    )
+
+
+def run(parameters: IndexParameters, context: Context) -> StageOutput[IndexResult]:
+    records = context.records()
+    counts, findings = _annotation_counts(records, context) if "annotations" in context.outputs else ({}, [])
+    shards = []
+    for (shard, images), first in zip(records.image_ranges(), records.caption_offsets, strict=False):
+        starts = first + offsets_of(np.asarray(shard.images(["caption_count"])["caption_count"]))[:-1]
+        columns = {"label_start": starts, **{f"{kind}_count": of_kind[images] for kind, of_kind in counts.items()}}
+        shards.append(shard.with_image_columns(pa.table(columns), context.scratch))
+    records = Records(shards)
+    records.save(context.out)
+    shown = records.images_at(np.array(spread_over(records.image_count)), IndexRow.__struct_fields__)
+    examples = [IndexRow(**row | {"id": str(row["id"])}) for row in shown.to_pylist()]
+    annotated = [AnnotatedImages(kind, int(np.count_nonzero(of_kind))) for kind, of_kind in counts.items()]
+    return StageOutput(IndexResult(records.image_count, annotated, examples), findings)
+
+
+def _annotation_counts(records: Records, context: Context) -> tuple[dict[str, np.ndarray], list[Finding]]:
+    """Also writes a kind's index anew where its image ids must become the dataset's."""
+    source, images = context.outputs["annotations"] / ANNOTATIONS, records.images(["id", "file_path"])
+    ids, paths = images["id"].to_pylist(), images["file_path"].to_pylist()
+    counts, findings = {}, []
+    for kind in flattened_kinds(source):
+        matches = match_images(ids, paths, open_flattened(source, kind), kind)
+        if matches.new_ids:
+            write_renumbered(source, kind, matches.new_ids, context.out / ANNOTATIONS)
+        counts[kind] = matches.counts
+        findings += matches.findings
+    return counts, findings

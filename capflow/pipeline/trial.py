@@ -1,0 +1,45 @@
+"""A trial, as `capflow check` makes it: the stages that find faults, run in a temporary folder."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from capflow.config.settings import Settings
+from capflow.errors import DataError
+from capflow.execution.blobs import decode_json
+from capflow.findings import Finding
+from capflow.pipeline.runner import RunOptions, update_stage
+from capflow.pipeline.stages.captions import CaptionsResult
+from capflow.pipeline.workspace import Workspace
+
+
+class Trial(NamedTuple):
+    images: int
+    captions: int
+    findings: list[Finding]
+
+
+def run_trial(
+    folder: Path, settings: Settings, *, carries_over: bool, progress: Callable[[str, int, int | None], None]
+) -> Trial:
+    """Go as far as a build would, on past every fault that leaves something to look at, and keep nothing."""
+    settings = msgspec.structs.replace(settings, image_size=0, skip_bad=False, dask=None)
+    options, findings = RunOptions(goes_past_faults=True), []
+    with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
+        workspace = Workspace(folder, settings, fresh=None if carries_over else "check", work=Path(work))
+        try:
+            for name in [name for name, stage in workspace.stages.items() if stage.finds_faults]:
+                progress(name, 0, None)
+                findings += update_stage(workspace, name, options, partial(progress, name)).findings
+        except DataError as fault:
+            if not fault.findings:
+                raise
+            findings += fault.findings
+        if not (stamp := workspace.stamp("captions")):
+            return Trial(0, 0, findings)
+        read = decode_json(stamp.result, CaptionsResult, Path(work))
+    return Trial(read.images, read.row_count, findings)

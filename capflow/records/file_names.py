@@ -1,0 +1,18 @@
+"""The names of the files in a dataset's folder and in a version."""
+
+WORK_FOLDER = ".capflow"
+REPORT = "report.html"
+EXPORTS = "exports"
+
+RECORDS = "records"
+SHARD_LIST = f"{RECORDS}/shards.json"
+LEFT_OUT = "left_out"
+PICTURES = "pictures"
+ANNOTATIONS = "annotations"
+SPLITS = "splits"
+INFO = "info.json"
+LABELS = "labels.h5"
+LENGTHS = "lengths.arrow"
+VOCAB = "vocab.json"
+CODES = "bpe.codes"
+FINDINGS = "findings.json"

@@ -1,0 +1,49 @@
+"""The records that are in the sources but not in a version, each with the reason."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.blobs import Blob
+from capflow.files import link_or_copy
+from capflow.records.arrays import Column
+from capflow.records.caption_table import CaptionTable, read_table, write_table
+from capflow.records.file_names import LEFT_OUT
+
+# A row for each caption, or one with a null `caption` for an image that had none. `id` is the image's.
+# `reason` is a finding's code, or the rule that removed the record.
+SCHEMA = pa.schema(dict.fromkeys(("file_path", "id", "caption", "reason"), pa.large_string()))
+
+
+def left_out_table(paths: Column, ids: Column, captions: Column, reasons: Column) -> pa.Table:
+    return pa.table([column.cast(pa.large_string()) for column in (paths, ids, captions, reasons)], schema=SCHEMA)
+
+
+def left_out_images(table: CaptionTable, reasons: Sequence[str] | NDArray[np.str_]) -> pa.Table:
+    """Every caption of `table`, given a reason for each of its images."""
+    owners = np.repeat(np.arange(len(table.images)), table.caption_counts)
+    images = table.images.select(["file_path", "id"]).take(owners)
+    return left_out_table(images["file_path"], images["id"], table.captions["text"], pa.array(reasons).take(owners))
+
+
+def write_left_out(folder: Path, stage: str, parts: Iterable[pa.Table | Blob]) -> None:
+    """`folder` is the stage's output. Each part is a shard's worth at most."""
+    for number, part in enumerate(part for part in parts if isinstance(part, Blob) or len(part)):
+        path = folder / LEFT_OUT / f"{stage}-{number:06}.arrow"
+        path.parent.mkdir(exist_ok=True)
+        if isinstance(part, Blob):
+            link_or_copy(part.checked(), path)
+        else:
+            write_table(path, part)
+
+
+def left_out_files(version: Path) -> list[Path]:
+    """None for format 1, which has only the findings in its manifest."""
+    return sorted((version / LEFT_OUT).glob("*.arrow"))
+
+
+def read_left_out(version: Path) -> pa.Table:
+    return pa.concat_tables([SCHEMA.empty_table(), *map(read_table, left_out_files(version))])

@@ -1,0 +1,119 @@
+"""A shard: a bounded run of images with their captions, stored as a few groups of columns."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.execution.blobs import Blob, is_blob_name, store_table
+from capflow.records.arrays import in_one_piece, text_array
+from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX, CaptionTable, read_table
+from capflow.records.tokens import Tokens
+
+# About how many captions a shard holds. It shapes the stored files, so it must not depend on the machine.
+SHARD_CAPTIONS = 250_000
+
+
+class ColumnGroup(msgspec.Struct, frozen=True):
+    """Columns that are stored in one file. A stage that adds columns adds a group, and shares the others."""
+
+    blob: Blob
+    names: tuple[str, ...]
+
+    @classmethod
+    def stored(cls, table: pa.Table, folder: Path) -> "ColumnGroup":
+        return cls(store_table(table, folder), tuple(table.column_names))
+
+    def read(self, *, checked: bool = True) -> pa.Table:
+        # The files of format 1 are not named by their digests.
+        is_checked = checked and is_blob_name(self.blob.path.name)
+        return read_table(self.blob.checked() if is_checked else self.blob.path).select(self.names)
+
+
+class StoredTokens(msgspec.Struct, frozen=True):
+    ids: ColumnGroup
+    words: ColumnGroup
+
+    @classmethod
+    def stored(cls, tokens: Tokens, folder: Path) -> "StoredTokens":
+        lists = pa.table({"tokens": pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)})
+        words = pa.table({"word": text_array(tokens.words)})
+        return cls(ColumnGroup.stored(lists, folder), ColumnGroup.stored(words, folder))
+
+    def read(self) -> Tokens:
+        lists = in_one_piece(self.ids.read()["tokens"])
+        return Tokens(self.words.read()["word"].to_pylist(), np.asarray(lists.values), np.asarray(lists.offsets))
+
+
+class Shard(msgspec.Struct, frozen=True):
+    """It pickles small and, in JSON, names its content: it serves as a task and as that task's key.
+
+    Reading checks each file against its digest. `caption_fields` are as `CaptionTable.caption_fields` gives them.
+    """
+
+    image_count: int
+    caption_count: int
+    image_groups: tuple[ColumnGroup, ...]
+    caption_groups: tuple[ColumnGroup, ...]
+    tokens: StoredTokens
+    caption_fields: tuple[str, ...] = ()
+
+    @classmethod
+    def stored(cls, table: CaptionTable, folder: Path) -> "Shard":
+        images = table.images
+        if images["key"].equals(images["file_path"]):
+            images = images.drop_columns("key")
+        return cls(
+            len(images),
+            len(table.captions),
+            store_groups(images, folder),
+            store_groups(table.captions, folder),
+            StoredTokens.stored(table.tokens.compacted(), folder),
+            table.caption_fields(),
+        )
+
+    def read(self) -> CaptionTable:
+        return CaptionTable(self.images(), self.captions(), self.tokens.read())
+
+    def images(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
+        """The named columns, or all. Only the files that hold them are opened; a name that none has is left out."""
+        if any("key" in group.names for group in self.image_groups) or (names is not None and "key" not in names):
+            return read_groups(self.image_groups, names, checked=checked)
+        # Most keys are the paths, and are then not stored twice.
+        table = read_groups(self.image_groups, names and ["file_path", *names], checked=checked)
+        table = table.add_column(0, "key", table["file_path"])
+        return table if names is None else table.select([name for name in names if name in table.column_names])
+
+    def captions(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
+        return read_groups(self.caption_groups, names, checked=checked)
+
+    def with_image_columns(self, columns: pa.Table, folder: Path) -> "Shard":
+        """Add columns, or replace those of the same names."""
+        assert len(columns) == self.image_count
+        return msgspec.structs.replace(self, image_groups=_with_group(self.image_groups, columns, folder))
+
+    def with_caption_columns(self, columns: pa.Table, folder: Path) -> "Shard":
+        assert len(columns) == self.caption_count
+        return msgspec.structs.replace(self, caption_groups=_with_group(self.caption_groups, columns, folder))
+
+
+def store_groups(table: pa.Table, folder: Path) -> tuple[ColumnGroup, ...]:
+    """The source's own wide columns go apart from the narrow ones, which later stages read across all shards."""
+    wide = [n for n in table.column_names if n in ("file_path", "text") or n.startswith((FIELD_PREFIX, REF_PREFIX))]
+    parts = table.drop_columns(wide), table.select(wide)
+    return tuple(ColumnGroup.stored(part, folder) for part in parts if part.num_columns)
+
+
+def read_groups(groups: Iterable[ColumnGroup], names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
+    columns: dict[str, pa.ChunkedArray] = {}
+    for group in groups:
+        if names is None or set(names) & set(group.names):
+            columns.update(zip(group.names, group.read(checked=checked).columns, strict=True))
+    return pa.table(columns if names is None else {name: columns[name] for name in names if name in columns})
+
+
+def _with_group(groups: tuple[ColumnGroup, ...], columns: pa.Table, folder: Path) -> tuple[ColumnGroup, ...]:
+    others = (ColumnGroup(g.blob, tuple(name for name in g.names if name not in columns.column_names)) for g in groups)
+    return (*(group for group in others if group.names), ColumnGroup.stored(columns, folder))

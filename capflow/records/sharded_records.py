@@ -1,0 +1,163 @@
+"""A dataset's images and captions as an ordered list of shards. Positions count across all of them, from 0."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob, decode_json, encode_json
+from capflow.findings import error
+from capflow.records import shard as shards
+from capflow.records.arrays import stacked
+from capflow.records.caption_table import CaptionTable, read_table
+from capflow.records.file_names import RECORDS, SHARD_LIST
+from capflow.records.shard import ColumnGroup, Shard, StoredTokens
+from capflow.records.tokens import offsets_of
+
+
+class _Listing(msgspec.Struct):
+    shards: list[Shard]
+    format: int = 1
+
+
+class Excerpt(msgspec.Struct, frozen=True):
+    """Some images of some shards, which become one shard. `positions` count through `sources`, as int64 bytes."""
+
+    sources: tuple[Shard, ...]
+    positions: bytes
+
+    def read(self) -> CaptionTable:
+        positions = np.frombuffer(self.positions, np.int64)
+        return Records(self.sources).read(positions)
+
+
+class Records:
+    def __init__(self, listed: Sequence[Shard]) -> None:
+        self.shards = list(listed)
+        self.image_offsets = offsets_of(np.array([shard.image_count for shard in listed], np.int64))
+        self.caption_offsets = offsets_of(np.array([shard.caption_count for shard in listed], np.int64))
+        self.image_count, self.caption_count = int(self.image_offsets[-1]), int(self.caption_offsets[-1])
+
+    @classmethod
+    def open(cls, folder: Path) -> "Records":
+        """Those of a version, of either format, or of a stage's output."""
+        if not (folder / RECORDS).exists() and (folder / "images.arrow").exists():
+            return cls([_format_1_shard(folder)])
+        try:
+            return cls(decode_json((folder / SHARD_LIST).read_bytes(), _Listing, folder / RECORDS).shards)
+        except (OSError, ValueError) as fault:
+            cause = f"it is missing or damaged ({fault})"
+            raise DataError(error("damaged-file", cause, "restore it from a copy", file=folder / SHARD_LIST)) from None
+
+    def save(self, folder: Path) -> None:
+        """Link the shards' files into `folder`, wherever they lie now, and list them."""
+        (folder / RECORDS).mkdir(exist_ok=True)
+        listing = encode_json(_Listing(self.shards), lambda blob: blob.link_into(folder / RECORDS))
+        (folder / SHARD_LIST).write_bytes(listing)
+
+    @cached_property
+    def caption_fields(self) -> tuple[str, ...]:
+        """The fields that belong to a caption in any shard."""
+        return tuple(dict.fromkeys(name for shard in self.shards for name in shard.caption_fields))
+
+    def has_image_column(self, name: str) -> bool:
+        return any(name in group.names for shard in self.shards for group in shard.image_groups)
+
+    def images(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
+        """Columns of all shards, mapped and not copied. What is read of them stays resident while the table lives.
+
+        So take narrow columns this way, and go through paths and texts a shard at a time.
+        """
+        return stacked([shard.images(names, checked=checked) for shard in self.shards])
+
+    def captions(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
+        return stacked([shard.captions(names, checked=checked) for shard in self.shards])
+
+    def image_ranges(self) -> Iterator[tuple[Shard, slice]]:
+        """Each shard, and the positions of its images."""
+        bounds = pairwise(self.image_offsets.tolist())
+        return ((shard, slice(start, stop)) for shard, (start, stop) in zip(self.shards, bounds, strict=True))
+
+    def images_at(self, positions: NDArray[np.integer], names: Sequence[str] | None = None) -> pa.Table:
+        """The rows of some images, in the order asked. One shard is open at a time."""
+        parts, order = self._by_shard(positions)
+        return stacked([shard.images(names, checked=False).take(rows) for shard, rows in parts]).take(order)
+
+    def read(self, positions: NDArray[np.integer] | None = None) -> CaptionTable:
+        """Some images with their captions, in the order asked; or all, where they are known to fit in memory."""
+        if positions is None:
+            return CaptionTable.concatenate([shard.read() for shard in self.shards])
+        parts, order = self._by_shard(positions)
+        tables = [shard.read().take(rows) for shard, rows in parts]
+        table = CaptionTable.concatenate([CaptionTable(t.images, t.captions, t.tokens.compacted()) for t in tables])
+        return table if (np.diff(order) == 1).all() else table.take(order)
+
+    def with_image_columns(self, columns: pa.Table, folder: Path) -> "Records":
+        """Add or replace narrow columns that have a row for every image. `folder` gets their files."""
+        return Records([shard.with_image_columns(_own_copy(columns[at]), folder) for shard, at in self.image_ranges()])
+
+    def excerpts(self, positions: NDArray[np.int64]) -> Iterator[Shard | Excerpt]:
+        """The shards that hold just the given images, in that order: those that stay whole, and those to make.
+
+        A long run from one shard gets a shard of its own, so that a change in one place leaves the others as they are.
+        """
+        owners = np.searchsorted(self.image_offsets, positions, "right").astype(np.int32) - 1
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        lengths = np.diff(starts, append=len(positions))
+        is_long = 2 * lengths >= np.diff(self.image_offsets)[owners[starts]]
+        done = 0
+        for start, length in zip(starts[is_long].tolist(), lengths[is_long].tolist(), strict=True):
+            yield from self._pooled(positions[done:start], owners[done:start])
+            shard, done = self.shards[owners[start]], start + length
+            rows = positions[start:done] - self.image_offsets[owners[start]]
+            is_whole = np.array_equal(rows, np.arange(shard.image_count))
+            yield shard if is_whole else Excerpt((shard,), rows.astype(np.int64).tobytes())
+        yield from self._pooled(positions[done:], owners[done:])
+
+    def _pooled(self, positions: NDArray[np.int64], owners: NDArray[np.int32]) -> Iterator[Excerpt]:
+        step = max(1, shards.SHARD_CAPTIONS * self.image_count // max(self.caption_count, 1))
+        for start in range(0, len(positions), step):
+            numbers, among = np.unique(owners[start : start + step], return_inverse=True)
+            sources = Records([self.shards[number] for number in numbers])
+            rows = positions[start : start + step] - self.image_offsets[numbers][among] + sources.image_offsets[among]
+            yield Excerpt(tuple(sources.shards), rows.astype(np.int64).tobytes())
+
+    def _by_shard(
+        self, positions: NDArray[np.integer]
+    ) -> tuple[list[tuple[Shard, NDArray[np.int64]]], NDArray[np.int64]]:
+        """The rows wanted of each shard, and the order that turns them, one after another, into `positions`."""
+        positions = np.asarray(positions, np.int64)
+        owners = np.searchsorted(self.image_offsets, positions, "right") - 1
+        by_owner = np.argsort(owners, kind="stable")
+        runs = np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1)
+        numbers = [int(owners[run[0]]) if len(run) else 0 for run in runs]
+        parts = [(self.shards[n], positions[run] - self.image_offsets[n]) for n, run in zip(numbers, runs, strict=True)]
+        return parts, np.argsort(by_owner)
+
+
+def store_excerpt(excerpt: Excerpt, folder: Path) -> Shard:
+    return Shard.stored(excerpt.read(), folder)
+
+
+def _own_copy(part: pa.Table) -> pa.Table:
+    """Plain values, and none of the bits that a slice shares with its neighbours: equal rows give equal files."""
+    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in part.columns]
+    return pa.table(columns, names=part.column_names).take(np.arange(len(part)))
+
+
+def _format_1_shard(folder: Path) -> Shard:
+    images, captions, words = (Blob(folder / f"{name}.arrow") for name in ("images", "captions", "words"))
+    table = read_table(images.path)
+    return Shard(
+        len(table),
+        len(read_table(captions.path)),
+        (ColumnGroup(images, tuple(table.column_names)),),
+        (ColumnGroup(captions, ("id", "text")),),
+        StoredTokens(ColumnGroup(captions, ("tokens",)), ColumnGroup(words, ("word",))),
+    )
