@@ -23,14 +23,14 @@ from capflow.errors import DataError
 from capflow.findings import Finding, error, warning
 
 
-class Flattened(NamedTuple):
+class MergedAnnotations(NamedTuple):
     """`kinds` has the number of images, annotations and categories of each kind. Findings are all warnings."""
 
     kinds: dict[str, dict[str, int]]
     findings: list[Finding]
 
 
-def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split: bool = False) -> Flattened:
+def merge_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split: bool = False) -> MergedAnnotations:
     """Write `out/<kind>.cocoindex`. Files that cannot be read raise one DataError that names them all.
 
     `keyed_by_split` says that each split has its own image folder, so equal paths in two splits are two images.
@@ -57,7 +57,7 @@ def flatten_annotations(sources: Sequence[Source], out: Path, *, keyed_by_split:
                     index_text(document(_merged(group)), file)
     indexes = {kind: Index(Container.at(out / f"{kind}{SUFFIX}")) for kind in sorted(by_kind)}
     counts = {kind: {name: len(index.sections[name]) for name in SECTIONS} for kind, index in indexes.items()}
-    return Flattened(counts, findings)
+    return MergedAnnotations(counts, findings)
 
 
 def write_renumbered(folder: Path, kind: str, image_ids: dict[Id, Id], out: Path) -> None:
@@ -68,11 +68,11 @@ def write_renumbered(folder: Path, kind: str, image_ids: dict[Id, Id], out: Path
         index_text(document(_merged([InputFile(source, Index(Container.at(source)), "", image_ids)])), file)
 
 
-def flattened_kinds(folder: Path) -> list[str]:
+def merged_kinds(folder: Path) -> list[str]:
     return sorted(path.stem for path in folder.glob(f"*{SUFFIX}"))
 
 
-def open_flattened(folder: Path, kind: str) -> COCO:
+def open_merged(folder: Path, kind: str) -> COCO:
     reopen = partial(Container.at, folder.resolve() / f"{kind}{SUFFIX}")
     return coco_over(reopen(), reopen)
 

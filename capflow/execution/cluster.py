@@ -5,11 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from importlib.metadata import version
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import capflow
 from capflow.errors import UsageError
 
 Task = TypeVar("Task")
@@ -25,6 +25,7 @@ class ClusterExecutor:
 
     def __init__(self, address: str, shared: Sequence[Path]) -> None:
         self._address, self._shared = address, list(shared)
+        self._release = version("capflow")
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0) -> Iterator[Result]:
         waiting = iter(tasks)
@@ -57,7 +58,7 @@ class ClusterExecutor:
         running: deque[Any] = deque()
         while True:
             for task in islice(tasks, _MOST_SUBMITTED - len(running)):
-                sealed = pickle.dumps((_run_checked, function, task, capflow.__version__, self._shared))
+                sealed = pickle.dumps((_run_checked, function, task, self._release, self._shared))
                 running.append(client.submit(run_task, sealed, pure=False))
             if not running:
                 return
@@ -86,9 +87,9 @@ class ClusterExecutor:
             ) from fault
 
 
-def _run_checked(function: Callable[[Task], Result], task: Task, version: str, shared: list[Path]) -> Result:
+def _run_checked(function: Callable[[Task], Result], task: Task, release: str, shared: list[Path]) -> Result:
     """Without these checks, a worker that lacks a mount would report good pictures as missing."""
-    if version != capflow.__version__:
+    if release != version("capflow"):
         raise UsageError("a Dask worker has another version of capflow; install the same one everywhere")
     for path in shared:
         if not path.exists():

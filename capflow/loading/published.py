@@ -96,9 +96,9 @@ class PublishedContents(Contents):
         folder = self.folder / "annotations"
         if not folder.is_dir():
             return {}
-        from capflow.coco.merged_index import flattened_kinds, open_flattened
+        from capflow.coco.merged_index import merged_kinds, open_merged
 
-        return {kind: open_flattened(folder, kind) for kind in flattened_kinds(folder)}
+        return {kind: open_merged(folder, kind) for kind in merged_kinds(folder)}
 
     def _check_sizes(self) -> None:
         """Catches a copy that stopped half-way, without reading the files as `capflow verify` does."""

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from capflow.coco.caption_index import caption_index
-from capflow.coco.merged_index import flatten_annotations, flattened_kinds, open_flattened
+from capflow.coco.merged_index import merge_annotations, merged_kinds, open_merged
 from capflow.config.values import Source
 from capflow.errors import DataError
 from capflow.sources.caption_reader import read_captions
@@ -32,8 +32,8 @@ def merge(write, tmp_path):
         sources = [
             Source(write(content, f"{split}.json"), split) for content, split in zip(contents, splits, strict=False)
         ]
-        flattened = flatten_annotations(sources, tmp_path / "out", **options)
-        return open_flattened(tmp_path / "out", "instances"), {finding.code for finding in flattened.findings}
+        flattened = merge_annotations(sources, tmp_path / "out", **options)
+        return open_merged(tmp_path / "out", "instances"), {finding.code for finding in flattened.findings}
 
     return merge
 
@@ -46,18 +46,18 @@ def assert_nothing_is_mixed_up(coco):
 
 def test_official_files_merge_by_kind_unchanged(real_data, tmp_path):
     files = sorted((real_data / "coco/tiny_coco/annotations").glob("*.json"))
-    flattened = flatten_annotations([Source(path) for path in files], tmp_path / "out")
+    flattened = merge_annotations([Source(path) for path in files], tmp_path / "out")
     assert flattened.findings == []
     assert flattened.kinds["instances"] == {"images": 100, "annotations": 852, "categories": 80}
-    assert flattened_kinds(tmp_path / "out") == ["captions", "instances", "keypoints"]
+    assert merged_kinds(tmp_path / "out") == ["captions", "instances", "keypoints"]
     assert len(list((tmp_path / "out").iterdir())) == 3
-    keypoints = open_flattened(tmp_path / "out", "keypoints")
+    keypoints = open_merged(tmp_path / "out", "keypoints")
     assert (len(keypoints.anns), len(keypoints.dataset["licenses"])) == (226, 8)
 
 
 def test_every_kind_is_told_apart(real_data, tmp_path):
     files = sorted((real_data / "coco/datumaro/annotations").glob("*.json"))
-    kinds = flatten_annotations([Source(path) for path in files], tmp_path / "out").kinds
+    kinds = merge_annotations([Source(path) for path in files], tmp_path / "out").kinds
     assert list(kinds) == ["captions", "image_info", "instances", "keypoints", "labels", "panoptic", "stuff"]
     assert {counts["images"] for counts in kinds.values()} == {2}
 
@@ -90,9 +90,9 @@ def test_one_name_in_two_folders_is_two_images(merge):
 def test_one_name_in_two_files_of_unknown_split_is_refused(write, tmp_path):
     train, val = (Source(write(export(["a"], [name]), f"{name}.json")) for name in ("cat", "dog"))
     with pytest.raises(DataError, match=r"ambiguous-image: lists a, .* train=FILE"):
-        flatten_annotations([train, val], tmp_path / "out", keyed_by_split=True)
+        merge_annotations([train, val], tmp_path / "out", keyed_by_split=True)
     other = Source(write(export(["b"], ["dog"])))
-    assert flatten_annotations([train, other], tmp_path / "out", keyed_by_split=True).kinds["instances"]["images"] == 2
+    assert merge_annotations([train, other], tmp_path / "out", keyed_by_split=True).kinds["instances"]["images"] == 2
 
 
 def test_one_name_with_other_keypoints_is_another_category(merge):
@@ -120,8 +120,8 @@ def test_panoptic_segments_follow_their_categories(write, tmp_path):
     for name in ("sky", "sea"):
         annotation = {"image_id": 0, "segments_info": [{"id": 5, "category_id": 0}]}
         sources.append(Source(write(export([name], [name]) | {"annotations": [annotation]}, f"{name}.json")))
-    flatten_annotations(sources, tmp_path / "out")
-    coco = open_flattened(tmp_path / "out", "panoptic")
+    merge_annotations(sources, tmp_path / "out")
+    coco = open_merged(tmp_path / "out", "panoptic")
     segments = [coco.imgToAnns[image][0]["segments_info"][0] for image in coco.imgs]
     assert [coco.cats[segment["category_id"]]["name"] for segment in segments] == ["sky", "sea"]
 
@@ -130,11 +130,11 @@ def test_panoptic_segments_follow_their_categories(write, tmp_path):
 def test_output_depends_on_content_alone_and_needs_no_json(write, tmp_path, count):
     for place in ("here", "there"):
         sources = [Source(write(export([f"{n}.png"], ["cat"]), f"{place}/{n}.json")) for n in range(count)]
-        flatten_annotations(sources, tmp_path / place / "out")
+        merge_annotations(sources, tmp_path / place / "out")
         for source in sources:
             source.path.unlink()
     assert len({path.read_bytes() for path in tmp_path.glob("*/out/*")}) == 1
-    pickled = pickle.dumps(open_flattened(tmp_path / "here/out", "instances"))
+    pickled = pickle.dumps(open_merged(tmp_path / "here/out", "instances"))
     assert len(pickled) < 1000
     assert_nothing_is_mixed_up(pickle.loads(pickled))
 
@@ -151,7 +151,7 @@ def test_a_newer_format(merge, tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[:12] + b"\x09" + data[13:])
     with pytest.raises(DataError, match="format 9"):
-        open_flattened(tmp_path / "out", "instances")
+        open_merged(tmp_path / "out", "instances")
 
 
 def test_caption_index():

@@ -7,6 +7,7 @@ import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
+from capflow.records.sharded_records import Records
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
 from capflow.versions.verifier import verify_version
@@ -50,10 +51,11 @@ def test_a_setting_rebuilds_only_what_depends_on_it(folder, change, built):
 
 def test_versions_share_unchanged_files(folder):
     build(folder, max_length=5)
+    texts = "records/" + Records.open(folder / "v2").shards[0].caption_groups[-1].blob.path.name
     shared = {
         name for name in read_manifest(folder / "v2").files if (folder / "v1" / name).samefile(folder / "v2" / name)
     }
-    assert {"records/shards.json", "vocab.json", "pictures/index.arrow"} <= shared and "labels.h5" not in shared
+    assert {texts, "vocab.json", "pictures/index.arrow"} <= shared and "labels.h5" not in shared
     assert (folder / "latest").readlink().as_posix() == "v2"
 
 

@@ -92,5 +92,8 @@ def test_verbatim_reading_takes_other_forms_and_raises_their_faults(save):
 def test_a_table_survives_saving(read, tmp_path):
     reading = read(FORMS["coco"])
     loaded = Shard.stored(reading.table, tmp_path).read()
-    assert (loaded.images, loaded.captions) == (reading.table.images, reading.table.captions)
+    assert (loaded.images.select(reading.table.images.column_names), loaded.captions) == (
+        reading.table.images,
+        reading.table.captions,
+    )
     assert loaded.tokens[4] == list(captions_in(reading)["sub/c.png"][0])

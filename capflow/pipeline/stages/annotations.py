@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from capflow.coco.merged_index import flatten_annotations
+from capflow.coco.merged_index import merge_annotations
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
 from capflow.records.file_names import ANNOTATIONS
 
@@ -42,6 +42,6 @@ def stages(plan: Plan) -> Iterator[Stage[AnnotationsParameters]]:
 
 def run(parameters: AnnotationsParameters, context: Context) -> StageOutput[AnnotationsResult]:
     files = context.sources(parameters.annotations)
-    flattened = flatten_annotations(files, context.out / ANNOTATIONS, keyed_by_split=parameters.roots_differ)
+    flattened = merge_annotations(files, context.out / ANNOTATIONS, keyed_by_split=parameters.roots_differ)
     kinds = [KindSize(kind, **counts) for kind, counts in flattened.kinds.items()]
     return StageOutput(AnnotationsResult(kinds), flattened.findings)

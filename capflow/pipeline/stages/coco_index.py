@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from capflow.coco.image_matches import match_images
-from capflow.coco.merged_index import flattened_kinds, open_flattened, write_renumbered
+from capflow.coco.merged_index import merged_kinds, open_merged, write_renumbered
 from capflow.findings import Finding
 from capflow.pipeline.figures import spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
@@ -74,8 +74,8 @@ def _annotation_counts(records: Records, context: Context) -> tuple[dict[str, np
     source, images = context.outputs["annotations"] / ANNOTATIONS, records.images(["id", "file_path"])
     ids, paths = images["id"].to_pylist(), images["file_path"].to_pylist()
     counts, findings = {}, []
-    for kind in flattened_kinds(source):
-        matches = match_images(ids, paths, open_flattened(source, kind), kind)
+    for kind in merged_kinds(source):
+        matches = match_images(ids, paths, open_merged(source, kind), kind)
         if matches.new_ids:
             write_renumbered(source, kind, matches.new_ids, context.out / ANNOTATIONS)
         counts[kind] = matches.counts
