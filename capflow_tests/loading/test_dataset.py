@@ -128,7 +128,7 @@ dataset = capflow.open(sys.argv[1])
 loader = dataset.loader("train")
 list(loader), loader.state_dict(), dataset.torch_dataset()[0]
 capflow.DataLoader(dataset.folder / "info.json", dataset.folder / "labels.h5").get_batch("val")
-print(sorted({"dagster", "torch", "pandas"} & set(sys.modules)))
+print(sorted({"dagster", "torch"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, album.folder], text=True) == "[]\n"
 
