@@ -2,6 +2,9 @@
 
 from numbers import Integral
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from capflow.errors import UsageError
 
 
@@ -15,3 +18,13 @@ def whole_number(name: str, value: object, least: int | None = 0, below: int | N
     if below is not None and number >= below:
         raise UsageError(f"{name} is {number}; use a number below {below}")
     return number
+
+
+def image_positions(given: ArrayLike, images: int) -> NDArray[np.int64]:
+    """Rows of `Dataset.images`, which callers may take for image ids."""
+    positions = np.asarray(given)
+    if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+        raise UsageError("positions must be a list of whole numbers, such as ds.splits['val'] or batch['positions']")
+    if (outside := positions[(positions < 0) | (positions >= images)]).size:
+        raise UsageError(f"there is no position {outside[0]}; positions are rows of ds.images, 0 to {images - 1:,}")
+    return positions.astype(np.int64)

@@ -34,7 +34,7 @@ def read_batch(
     starts, counts = contents.caption_ranges(positions)
     rows = starts[:, None] + caption_choice(positions, counts, captions, seed, epoch)
     tokens, lengths = contents.labels.rows[rows].astype(np.int64), contents.labels.lengths[rows].astype(np.int64)
-    return Batch(contents.pictures(positions), tokens, lengths, contents.ids[positions], valid, positions, rows)
+    return Batch(contents.pictures(positions), tokens, lengths, contents.image_ids(positions), valid, positions, rows)
 
 
 class RankBatches:

@@ -1,6 +1,7 @@
 """What the loaders need of a dataset, whether capflow published it or the original scripts wrote it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,23 +21,42 @@ if TYPE_CHECKING:
 
 
 class Contents(ABC):
-    """Arrays are indexed by image position. Subclasses pickle as their paths."""
+    """Arrays are indexed by image position. It pickles as its paths and its identity."""
 
     folder: Path | None = None
     version: int | None = None
+    keeps_texts = True
+    """False where a caption is known only by its label row, which may be cut."""
     vocab: Vocabulary
     labels: LabelFile
     splits: dict[str, NDArray[np.int64]]
+    paths: tuple[Path, ...]
+    """What it was opened with."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (type(self), self.paths, self.identity)
 
     @property
     @abstractmethod
-    def ids(self) -> NDArray[Any]: ...
+    def identity(self) -> str:
+        """Equal for equal data, wherever it lies."""
+
+    @abstractmethod
+    def image_ids(self, positions: NDArray[np.int64]) -> NDArray[Any]: ...
 
     @abstractmethod
     def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]: ...
 
     @abstractmethod
     def pictures(self, positions: NDArray[np.int64]) -> NDArray[np.uint8] | None: ...
+
+    @abstractmethod
+    def texts(self, rows: NDArray[np.int64]) -> list[str]:
+        """The caption of each label row."""
+
+    def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
+        """`pooled` (B, C) and `spatial` (B, A, A, C) as new arrays, or None where the dataset has no features."""
+        return None
 
     @abstractmethod
     def image_table(self) -> "pa.Table":
@@ -77,11 +97,15 @@ class Contents(ABC):
             raise self._mismatch(f"has captions for {len(self.labels.starts):,} images, not {images:,}")
 
     def _mismatch(self, fault: str) -> DataError:
-        message = f"{fault}; use files that were written together"
-        return DataError(error("mismatched-files", message, file=self.labels.path))
+        remedy = "use files that were written together"
+        return DataError(error("mismatched-files", fault, remedy, file=self.labels.path))
 
 
-def read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Shuffling `ds.splits[name]` in place would otherwise change what every loader gives."""
-    array.flags.writeable = False
-    return array
+def _reopened(kind: Callable[..., Contents], paths: tuple[Path, ...], identity: str) -> Contents:
+    contents = kind(*paths)
+    if contents.identity != identity:
+        raise DataError(
+            f"{paths[-1]} holds other data than when this dataset was pickled; "
+            "restore the data that was there, or open the dataset anew"
+        )
+    return contents

@@ -1,20 +1,26 @@
 """A dataset as Python code sees it."""
 
 import os
+import warnings
+from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from capflow.errors import UsageError
-from capflow.loading.arguments import whole_number
+from capflow.loading.arguments import image_positions, whole_number
 from capflow.loading.contents import Contents
+from capflow.loading.epochs import Epochs
 from capflow.loading.loader import Loader
 from capflow.loading.published import PublishedContents
-from capflow.loading.torch_adapter import TorchDataset
+from capflow.loading.sampler import EpochOrder, Step
+from capflow.loading.torch_adapter import TorchDataset, checked_options
+from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.folder import find_version
 from capflow.vocab.vocabulary import Vocabulary
 
@@ -22,6 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from capflow.coco.api import COCO
+    from capflow.loading.dataloader import EpochLoader
 
 
 def open_dataset(folder: str | os.PathLike[str], version: int | None = None) -> "Dataset":
@@ -81,6 +88,52 @@ class Dataset:
             known = ", ".join(map(repr, dict.fromkeys(["captions", *kinds])))
             raise UsageError(f"there are no {kind!r} annotations, only {known}; add their file with --annotations")
         return kinds[kind]
+
+    def references(self, split: str = "val") -> dict[int | str, list[str]]:
+        """Every caption of each image, uncut and as it was written, by image id."""
+        contents = self._contents
+        if not contents.keeps_texts:
+            message = "these files keep no text, so the references are decoded from the labels: cut, and with UNK"
+            warnings.warn(f"{message}; score against the original captions instead", stacklevel=2)
+        images = contents.split(split)
+        starts, counts = contents.caption_ranges(images)
+        texts, spans = contents.texts(run_positions(starts, counts)), pairwise(offsets_of(counts).tolist())
+        ids = contents.image_ids(images).tolist()
+        return {image_id: texts[start:end] for image_id, (start, end) in zip(ids, spans, strict=True)}
+
+    def features(self, positions: ArrayLike) -> dict[str, NDArray[Any]]:
+        """A backbone's `pooled` (B, C) and `spatial` (B, A, A, C) features for these rows of `images`."""
+        found = self._contents.features(image_positions(positions, len(self._contents.labels.starts)))
+        if found is None:
+            raise UsageError("this dataset has no features; build it with --features MODEL")
+        return found
+
+    def dataloader(
+        self,
+        split: str = "train",
+        batch_size: int = 64,
+        captions_per_image: int = 1,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> "EpochLoader":
+        """A `torch.utils.data.DataLoader` of dict batches; `options`, such as `num_workers`, are a DataLoader's.
+
+        Unless told otherwise, only `train` is shuffled, and the ranks are those of `torch.distributed`.
+        """
+        options = checked_options(options, "Dataset.dataloader()")
+        from capflow.loading.dataloader import EpochLoader, EpochSampler, PickedBatches
+
+        contents, split = self._contents, self._contents.split_name(split)
+        shuffle = split == "train" if shuffle is None else bool(shuffle)
+        epochs = Epochs(Step(whole_number("seed", seed, least=None), shuffle, epoch=0, position=0))
+        sampler = EpochSampler(EpochOrder(contents, split), epochs, batch_size, drop_last, rank, world_size)
+        return EpochLoader(PickedBatches(contents, split, sampler, captions_per_image, transform), **options)
 
     def loader(
         self,

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.errors import DataError
+from capflow.execution.blobs import digest_of
 from capflow.files import read_text
 from capflow.findings import error
-from capflow.loading.contents import Contents, read_only
+from capflow.loading.contents import Contents
 from capflow.loading.published import PublishedContents
 from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import MANIFEST_NAME
@@ -50,6 +51,7 @@ class PairContents(Contents):
 
     def __init__(self, json_path: Path, h5_path: Path) -> None:
         self._json_path = json_path
+        self.paths = json_path, h5_path
         self.vocab = load_vocabulary(json_path)
         self.labels = LabelFile(h5_path)
         images = _read_images(json_path)
@@ -57,24 +59,27 @@ class PairContents(Contents):
         self._check_rows()
         self._columns = {name: _column([getattr(image, name) for image in images]) for name in _Image.__struct_fields__}
         self._columns["id"] = _column([at if image.id is None else image.id for at, image in enumerate(images)])
+        self.ids = self._columns["id"]
 
         real = h5_path.resolve()
         published = self.labels.fingerprint and real.name == "labels.h5" and real.with_name(MANIFEST_NAME).is_file()
         self._published = PublishedContents(real.parent) if published else None
         self._pixels = None if self._published else _Pixels.of(h5_path, len(images))
+        self.keeps_texts = bool(self._published)
         if self._published:
-            if not np.array_equal(self._published.ids, self.ids):
+            if self._published.images["id"].to_pylist() != self.ids.tolist():
                 raise self._mismatch(f"has captions for other images than {json_path} lists")
             self.vocab, self.splits = self._published.vocab, self._published.splits
         else:
             self.splits = self._partitions()
 
-    def __reduce__(self) -> tuple[type["PairContents"], tuple[Path, Path]]:
-        return PairContents, (self._json_path, self.labels.path)
+    @cached_property
+    def identity(self) -> str:
+        parts = [self.vocab.fingerprint, *map(self.fingerprint, self.splits)]
+        return digest_of([*parts, self._published and self._published.identity])
 
-    @property
-    def ids(self) -> NDArray[Any]:
-        return self._columns["id"]
+    def image_ids(self, positions: NDArray[np.int64]) -> NDArray[Any]:
+        return self.ids[positions]
 
     @cached_property
     def named_splits(self) -> dict[str | None, NDArray[np.int64]]:
@@ -90,6 +95,15 @@ class PairContents(Contents):
         if self._published:
             return self._published.pictures(positions)
         return self._pixels.read(positions) if self._pixels else None
+
+    def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
+        return self._published.features(positions) if self._published else None
+
+    def texts(self, rows: NDArray[np.int64]) -> list[str]:
+        if self._published:
+            return self._published.texts(rows)
+        texts: list[str] = _decoded(self.vocab, self.labels.rows[rows]).to_pylist()
+        return texts
 
     def image_table(self) -> pa.Table:
         columns = {name: values.tolist() for name, values in self._columns.items()}
@@ -119,7 +133,7 @@ class PairContents(Contents):
             for partition in STANDARD_SPLITS if name is None else [canonical_split(name)]:
                 partition = "train" if partition == "restval" else partition
                 members.setdefault(partition, np.zeros(len(self.ids), np.bool_))[positions] = True
-        return {name: read_only(np.flatnonzero(inside)) for name, inside in members.items()}
+        return {name: _read_only(np.flatnonzero(inside)) for name, inside in members.items()}
 
     def _check_rows(self) -> None:
         """Old files carry no fingerprint; this is what can be told without one."""
@@ -127,11 +141,11 @@ class PairContents(Contents):
         wrong = (labels.starts < 0) | (labels.ends <= labels.starts) | (labels.ends > len(labels.rows))
         if wrong.any():
             at = int(wrong.argmax())
-            message = (
+            cause = (
                 f"image {at} has rows {labels.starts[at] + 1} to {labels.ends[at]}, but each image needs at least one "
-                f"of the rows 1 to {len(labels.rows):,}; build the file again"
+                f"of the rows 1 to {len(labels.rows):,}"
             )
-            raise DataError(error("bad-label-file", message, file=labels.path))
+            raise DataError(error("bad-label-file", cause, "build the file again", file=labels.path))
         if (highest := labels.rows.max(initial=0)) > len(self.vocab):
             raise self._mismatch(
                 f"uses token id {highest}, but the vocabulary in {self._json_path} ends at {len(self.vocab)}"
@@ -156,8 +170,9 @@ class _Pixels:
             if not isinstance(dataset, h5py.Dataset):
                 return None
             if dataset.ndim != 4 or dataset.shape[:2] != (images, 3) or dataset.dtype != np.uint8:
-                message = f"/images is {dataset.dtype} {dataset.shape}; it must be uint8 ({images}, 3, height, width)"
-                raise DataError(error("bad-label-file", message, file=path))
+                cause = f"/images is {dataset.dtype} {dataset.shape}"
+                remedy = f"it must be uint8 ({images}, 3, height, width)"
+                raise DataError(error("bad-label-file", cause, remedy, file=path))
             return cls(path, dataset)
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.uint8]:
@@ -171,19 +186,26 @@ class _Pixels:
         return pictures
 
 
+def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Shuffling `ds.splits[name]` in place would otherwise change what every loader gives."""
+    array.flags.writeable = False
+    return array
+
+
 def _read_images(path: Path) -> list[_Image]:
     try:
         return msgspec.json.decode(read_text(path), type=_Info, strict=False).images
     except msgspec.DecodeError as fault:
-        message = f"is not an info JSON ({fault}); give the JSON that was written with the label file"
-        raise DataError(error("bad-info-file", message, file=path)) from None
+        remedy = "give the JSON that was written with the label file"
+        raise DataError(error("bad-info-file", f"is not an info JSON ({fault})", remedy, file=path)) from None
 
 
 def _decoded(vocab: Vocabulary, rows: NDArray[Any]) -> pa.Array:
     """`Vocabulary.decode`, for all rows at once."""
     import pyarrow.compute as pc
 
-    before_end = np.logical_and.accumulate(rows > 0, axis=1)
+    # A 0 in the first place starts a caption; any other ends it.
+    before_end = (rows > 0) & np.logical_and.accumulate((rows > 0) | (np.arange(rows.shape[1]) == 0), axis=1)
     pieces = pa.array([token + " " for token in vocab.tokens], pa.large_string()).take(rows[before_end] - 1)
     lists = pa.LargeListArray.from_arrays(offsets_of(before_end.sum(axis=1)), pieces)
     text = pc.binary_join(lists, pa.scalar("", pa.large_string()))

@@ -22,10 +22,10 @@ class Bounds(TypedDict):
 
 
 class Draw(NamedTuple):
-    """The images of one batch, and (images, captions, L) token ids."""
+    """The images of one batch, and the (images, captions) label rows chosen for them."""
 
     positions: NDArray[np.int64]
-    tokens: NDArray[np.int64]
+    rows: NDArray[np.int64]
     bounds: Bounds
 
 
@@ -41,9 +41,9 @@ def draw(
     end = start + batch_size
     positions = images[np.arange(start, end) % len(images)]
     starts, counts = contents.caption_ranges(positions)
-    tokens = contents.labels.rows[starts[:, None] + neuraltalk2_choice(counts, captions, random)].astype(np.int64)
+    rows = starts[:, None] + neuraltalk2_choice(counts, captions, random)
     bounds = Bounds(it_pos_now=end % len(images) + 1, it_max=len(images), wrapped=end >= len(images))
-    return Draw(positions, tokens, bounds)
+    return Draw(positions, rows, bounds)
 
 
 class DataLoader:
@@ -70,12 +70,12 @@ class DataLoader:
         """
         contents, images = self._contents, self._images_of(split)
         sizes = whole_number("batch_size", batch_size, least=1), whole_number("seq_per_img", seq_per_img, least=1)
-        positions, tokens, bounds = draw(contents, images, self._places[split], *sizes, self._random)
+        positions, rows, bounds = draw(contents, images, self._places[split], *sizes, self._random)
         self._places[split] = bounds["it_pos_now"] - 1
-        named = zip(contents.ids[positions].tolist(), contents.file_paths(positions), strict=True)
+        named = zip(contents.image_ids(positions).tolist(), contents.file_paths(positions), strict=True)
         return {
             "images": contents.pictures(positions),
-            "labels": np.ascontiguousarray(tokens.reshape(-1, self.seq_length).T),
+            "labels": np.ascontiguousarray(contents.labels.rows[rows.ravel()].T, np.int64),
             "bounds": bounds,
             "infos": [{"id": image_id, "file_path": path} for image_id, path in named],
         }

@@ -38,7 +38,7 @@ def preview_batch(
     if not len(images):
         filled = ", ".join(repr(name) for name, positions in contents.splits.items() if len(positions))
         raise UsageError(f"split {split!r} has no images; those that have are {filled}")
-    positions, tokens, bounds = draw(
+    positions, rows, bounds = draw(
         contents,
         images,
         whole_number("start", start, below=len(images)),
@@ -46,6 +46,7 @@ def preview_batch(
         whole_number("captions_per_image", captions_per_image, least=1, below=MAX_CAPTIONS_PER_IMAGE + 1),
         np.random.default_rng(whole_number("seed", seed)),
     )
-    captions = [[contents.vocab.decode(row) for row in rows] for rows in tokens.tolist()]
+    labels = contents.labels
+    captions = [[contents.vocab.decode(labels.rows[row], labels.lengths[row]) for row in own] for own in rows]
     paths = contents.file_paths(positions)
-    return Preview(contents.ids[positions].tolist(), paths, captions, contents.pictures(positions), bounds)
+    return Preview(contents.image_ids(positions).tolist(), paths, captions, contents.pictures(positions), bounds)

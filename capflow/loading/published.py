@@ -1,6 +1,8 @@
 """The contents of a published version."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.errors import DataError
+from capflow.errors import CapflowError, DataError
+from capflow.execution.blobs import digest_of
+from capflow.files import reading, sha256_of
+from capflow.findings import error
 from capflow.images.store import PictureStore
-from capflow.loading.contents import Contents, read_only
+from capflow.loading.contents import Contents
 from capflow.records.arrays import filled
 from capflow.records.caption_table import FIELD_PREFIX
-from capflow.records.file_names import SHARD_LIST
+from capflow.records.file_names import FINDINGS, PICTURES, SHARD_LIST, SPLITS
 from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
@@ -32,7 +37,7 @@ class PublishedContents(Contents):
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise DataError(f"{folder} is gone; keep a version (capflow clean --keep N) while workers still open it")
-        self.folder = folder
+        self.folder, self.paths = folder, (folder,)
         self.manifest = read_manifest(folder)
         self.version = self.manifest.version
         self.vocab = load_vocabulary(folder / "vocab.json")
@@ -41,32 +46,36 @@ class PublishedContents(Contents):
         if self.vocab.fingerprint != self.manifest.vocab_fingerprint:
             raise self._mismatch("was made with another vocabulary than manifest.json names")
         self._check_sizes()
-        self.records = Records.open(folder)
-        self.images = self.records.images(checked=False)
-        self._captions = self.records.captions(checked=False)
-        names = self.manifest.counts.splits
-        self.splits = {name: read_only(np.load(folder / "splits" / f"{name}.npy")) for name in names}
-        self.store = PictureStore(folder / "pictures") if (folder / "pictures").is_dir() else None
-        self._annotations = self._open_annotations()
-
-    def __reduce__(self) -> tuple[type["PublishedContents"], tuple[Path]]:
-        return PublishedContents, (self.folder,)
+        with self._naming_damage():
+            self.records = Records.open(folder)
+            self.images = self.records.images(checked=False)
+            self._captions = self.records.captions(checked=False)
+            self.splits = {name: self._open_split(name) for name in self.manifest.counts.splits}
+            self.store = PictureStore(folder / PICTURES) if (folder / PICTURES).is_dir() else None
+            self._annotations = self._open_annotations()
 
     @cached_property
-    def ids(self) -> NDArray[Any]:
-        column = self.images["id"]
-        return filled(column) if pa.types.is_integer(column.type) else np.array(column.to_pylist())
+    def identity(self) -> str:
+        return digest_of({name: record for name, record in self.manifest.files.items() if name != FINDINGS})
 
     @cached_property
     def picture_rows(self) -> NDArray[np.int64]:
         return filled(self.images["picture"])
 
+    def image_ids(self, positions: NDArray[np.int64]) -> NDArray[Any]:
+        column = self.images["id"]
+        return np.array(_values_at(column, positions), np.int64 if pa.types.is_integer(column.type) else np.str_)
+
     def file_paths(self, positions: NDArray[np.int64]) -> list[str | None]:
-        column = self.images["file_path"]
-        return [column[position].as_py() for position in positions.tolist()]
+        return _values_at(self.images["file_path"], positions)
+
+    def texts(self, rows: NDArray[np.int64]) -> list[str]:
+        return _values_at(self._captions["text"], rows)
 
     def pictures(self, positions: NDArray[np.int64]) -> NDArray[np.uint8] | None:
-        return self.store.read(self.picture_rows[positions]) if self.store and self.store.size else None
+        if not self.store or not self.store.size:
+            return None
+        return self.store.read(_values_at(self.images["picture"], positions))
 
     def image_table(self) -> pa.Table:
         images = self.images
@@ -92,6 +101,11 @@ class PublishedContents(Contents):
     def annotations(self) -> dict[str, "COCO"]:
         return self._annotations
 
+    def _open_split(self, name: str) -> NDArray[np.int64]:
+        """Checked whole: a stretch of zeros would still load, and bring a held-out image into training."""
+        self._check_digest(f"{SPLITS}/{name}.npy")
+        return np.asarray(np.load(self.folder / SPLITS / f"{name}.npy", mmap_mode="r"))
+
     def _open_annotations(self) -> dict[str, "COCO"]:
         folder = self.folder / "annotations"
         if not folder.is_dir():
@@ -109,6 +123,32 @@ class PublishedContents(Contents):
                     f"{path} is missing, or is not the file that was published; copy the version again "
                     "(`capflow verify` lists every damaged file)"
                 )
+
+    def _check_digest(self, name: str) -> None:
+        path = self.folder / name
+        with reading(path):
+            if sha256_of(path) == self.manifest.files[name].sha256:
+                return
+        remedy = "copy the version again (`capflow verify` lists every damaged file)"
+        raise DataError(error("damaged-file", "it is not the file that was published", remedy, file=path))
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        """Arrow does not say which file it failed on; the digests do. The picture store names its own shards."""
+        try:
+            yield
+        except CapflowError:
+            raise
+        except (OSError, ValueError, LookupError, pa.ArrowException):
+            files = self.manifest.files
+            for name in sorted((name for name in files if not name.endswith(".h5")), key=lambda name: files[name].size):
+                self._check_digest(name)
+            raise
+
+
+def _values_at(column: pa.ChunkedArray, positions: NDArray[np.int64]) -> list[Any]:
+    """One by one, because Arrow's `take` first joins all the shards of a column into one copy."""
+    return [column[position].as_py() for position in positions.tolist()]
 
 
 def _with_fields(columns: dict[str, Any], table: pa.Table) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Small datasets in which a picture's pixels and its captions both tell its number."""
 
 import json
+import random
 
 import numpy as np
 from PIL import Image
@@ -50,3 +51,11 @@ def assert_matches(vocab, image_id, picture, token_rows):
 def plain(batch):
     """A batch of arrays or tensors, in a form that `==` compares."""
     return [None if field is None else field.tolist() for field in batch]
+
+
+def noisy(picture):
+    """A transform that shows the picture's sum, and a draw from each of the three global generators."""
+    import torch
+
+    draws = [random.random(), np.random.random(), torch.rand((), dtype=torch.float64).item()]
+    return torch.tensor([picture.sum().item(), *draws], dtype=torch.float64)

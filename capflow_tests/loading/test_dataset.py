@@ -137,3 +137,65 @@ print(sorted({"dagster", "torch"} & set(sys.modules)))
 def test_a_version_that_is_not_a_whole_number_is_named(album, version):
     with pytest.raises(UsageError, match=f"version is {version!r}; use a whole number"):
         capflow.open(album.folder.parent, version)
+
+
+def test_references_are_whole_where_labels_are_cut(tmp_path):
+    dataset = capflow.open(build_album(tmp_path, range(12), max_length=2))
+    written = {number: [f"{text.capitalize()}, café." for text in captions_of(number)] for number in (0, 9)}
+    assert dataset.references("val") == {FIRST_ID + number: texts for number, texts in written.items()}
+
+
+def test_features_that_are_not_there_are_named(album):
+    with pytest.raises(UsageError, match="--features"):
+        album.features([0])
+    with pytest.raises(UsageError, match="no position 100"):
+        album.features([FIRST_ID])
+
+
+@pytest.mark.parametrize("origin", ["today", "format_1"])
+def test_a_zeroed_file_is_named_or_is_not_needed(repository, tmp_path, origin):
+    if origin == "today":
+        boxes = {"images": [{"id": 103}], "annotations": [{"id": 1, "image_id": 103, "bbox": [0, 0, 2, 2]}]}
+        (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+        source = build_album(tmp_path, range(5), annotations=["boxes.json"]) / "v1"
+    else:
+        source = repository / "capflow_tests/released/format_1/v1"
+    copy = shutil.copytree(source, tmp_path / "copy/v1", copy_function=shutil.copyfile)
+
+    def read():
+        dataset = capflow.open(copy.parent, version=1)
+        batches = [plain(batch) for split in dataset.splits for batch in dataset.loader(split)]
+        return batches, dataset.references("train"), dataset.coco("instances").getAnnIds()
+
+    expected, refused = read(), []
+    for path in [path for path in copy.rglob("*") if path.is_file() and not path.match("pictures/*.h5")]:
+        whole = path.read_bytes()
+        path.write_bytes(bytes(len(whole)))
+        try:
+            assert read() == expected, path
+        except DataError as fault:
+            assert path.name in str(fault)
+            refused.append(path.name)
+        path.write_bytes(whole)
+    assert {"manifest.json", "labels.h5", "train.npy", "index.arrow"} < set(refused)
+
+
+def test_a_split_whose_end_is_zeroed_is_refused(album, tmp_path):
+    path = shutil.copytree(album.folder, tmp_path / "v1", copy_function=shutil.copyfile) / "splits/train.npy"
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(DataError, match=r"train\.npy.*damaged-file"):
+        capflow.open(tmp_path)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_pickled_dataset_refuses_other_data_in_its_place(album, tmp_path, legacy):
+    version = shutil.copytree(album.folder, tmp_path / "v1")
+    dataset = capflow.open_legacy(version / "info.json", version / "labels.h5") if legacy else capflow.open(tmp_path)
+    pickles = [pickle.dumps(each) for each in (dataset, dataset.loader(), dataset.torch_dataset())]
+    assert pickle.loads(pickles[0]).splits.keys() == album.splits.keys()
+
+    version.rename(tmp_path / "gone")
+    (build_album(tmp_path / "other", range(29)) / "v1").rename(version)
+    for pickled in pickles:
+        with pytest.raises(DataError, match="other data than when this dataset was pickled"):
+            pickle.loads(pickled)
