@@ -4,6 +4,9 @@ The photos are built into a dataset, and exported as one HDF5 file for the h5py 
 epoch once untimed, which warms the page cache, starts the torch workers and shows that the batches agree: exactly for
 h5py, and to a median of 35 dB for Pillow's own decoding. The figure is the median of the timed epochs that follow.
 capflow's time includes shuffling and choosing captions; the peers are handed those choices.
+
+`ds.dataloader` also gives masks and the captions' text. Its peer is a Hugging Face dataset that holds the same JPEGs
+and their label rows, and decodes and resizes in two persistent workers.
 """
 
 import statistics
@@ -17,7 +20,7 @@ import torch
 
 import capflow
 from benchmarks.measure import CAPFLOW, Row, measure
-from benchmarks.peers.plain_loaders import JpegDataset, h5py_batches
+from benchmarks.peers.plain_loaders import JpegDataset, h5py_batches, hugging_face_dataset
 
 SIZE = 256
 EPOCHS = 9
@@ -49,20 +52,41 @@ def run(data: Path, scratch: Path) -> list[Row]:
     dataset = capflow.open(folder)
     plan = [(batch.positions.tolist(), batch.caption_rows.tolist()) for batch in dataset.loader("train")]
 
+    paths = [data / "photos" / path for path in dataset.images.file_path]
     with h5py.File(exported / "data.h5") as file:
-        jpegs = JpegDataset([data / "photos" / path for path in dataset.images.file_path], file["labels"][()], SIZE)
+        labels = file["labels"][()]
     batches = [list(zip(*choice, strict=True)) for choice in plan]
-    decoding = torch.utils.data.DataLoader(jpegs, batch_sampler=batches, num_workers=2, persistent_workers=True)
+    workers = {"num_workers": 2, "persistent_workers": True}
+    decoding = torch.utils.data.DataLoader(JpegDataset(paths, labels, SIZE), batch_sampler=batches, **workers)
     check_agreement(dataset.loader("train"), decoding, 35)
     decoding_cost = milliseconds_per_batch(lambda: decoding)
 
+    rows_of = {position: labels[rows] for batch in batches for position, rows in batch}
+    hugging_face = torch.utils.data.DataLoader(
+        hugging_face_dataset([paths[at] for at in rows_of], list(rows_of.values()), SIZE, scratch / "hugging-face"),
+        batch_size=64,
+        **workers,
+    )
+    check_agreement(dataset.loader("train"), ((batch["image"], batch["tokens"]) for batch in hugging_face), 35)
+    hugging_face_cost = milliseconds_per_batch(lambda: hugging_face)
+
     check_agreement(dataset.loader("train"), h5py_batches(exported / "data.h5", plan), np.inf)
-    own_costs, h5py_costs = [], []
-    for _ in range(EPOCHS):
-        own_costs.append(milliseconds_per_batch(lambda: dataset.loader("train")))
-        h5py_costs.append(milliseconds_per_batch(lambda: h5py_batches(exported / "data.h5", plan)))
-    job, own_cost = "Shuffled batch of 64 with captions", statistics.median(own_costs)
+    dicts, dicts_by_workers = (dataset.dataloader("train", 64, 5, **options) for options in ({}, workers))
+    for loader in (dicts, dicts_by_workers):
+        check_agreement(dataset.loader("train"), ((batch["images"], batch["tokens"]) for batch in loader), np.inf)
+    epochs = [
+        lambda: dataset.loader("train"),
+        lambda: h5py_batches(exported / "data.h5", plan),
+        lambda: dicts,
+        lambda: dicts_by_workers,
+    ]
+    rounds = [[milliseconds_per_batch(epoch) for epoch in epochs] for _ in range(EPOCHS)]
+    own_cost, h5py_cost, dicts_cost, workers_cost = map(statistics.median, zip(*rounds, strict=True))
+    job, peer = "Shuffled batch of 64 with captions", "Hugging Face datasets, 2 workers"
     return [
-        Row(job, "h5py, an item at a time", "ms", own_cost, statistics.median(h5py_costs), target=3),
+        Row(job, "h5py, an item at a time", "ms", own_cost, h5py_cost, target=3),
         Row(job, "torch loader decoding JPEGs, 2 workers", "ms", own_cost, decoding_cost, target=50),
+        Row("The same from ds.dataloader", "ds.loader", "ms", dicts_cost, own_cost, target=0.8),
+        Row("The same from ds.dataloader", peer, "ms", dicts_cost, hugging_face_cost, target=20),
+        Row("The same from ds.dataloader, 2 workers", peer, "ms", workers_cost, hugging_face_cost),
     ]

@@ -1,5 +1,8 @@
-"""The two usual ways to feed a captioner. Both are told which images and caption rows to read."""
+"""The usual ways to feed a captioner. All are told which images and caption rows to read."""
 
+from functools import partial
+
+import datasets
 import h5py
 import numpy as np
 from PIL import Image
@@ -26,5 +29,20 @@ class JpegDataset:
     def __getitem__(self, item):
         position, rows = item
         with Image.open(self.paths[position]) as picture:
-            resized = picture.convert("RGB").resize((self.size, self.size), Image.Resampling.BILINEAR)
-        return np.array(resized).transpose(2, 0, 1), self.labels[rows]
+            return pixels(picture, self.size), self.labels[rows]
+
+
+def hugging_face_dataset(paths, tokens, size, folder):
+    """The JPEGs' bytes and their label rows in a memory-mapped dataset, as `load_dataset` leaves them."""
+    columns = {"image": [{"bytes": path.read_bytes()} for path in paths], "tokens": [rows.tolist() for rows in tokens]}
+    features = datasets.Features(image=datasets.Image(), tokens=[[datasets.Value("int64")]])
+    datasets.Dataset.from_dict(columns, features).save_to_disk(folder)
+    return datasets.load_from_disk(folder).with_transform(partial(resized_rows, size=size))
+
+
+def resized_rows(rows, size):
+    return {"image": [pixels(picture, size) for picture in rows["image"]], "tokens": np.array(rows["tokens"])}
+
+
+def pixels(picture, size):
+    return np.array(picture.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
