@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.errors import CapflowError, DataError
+from capflow.errors import DataError
 from capflow.execution.blobs import digest_of
 from capflow.files import reading, sha256_of
 from capflow.findings import error
@@ -134,11 +134,9 @@ class PublishedContents(Contents):
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:
-        """Arrow does not say which file it failed on; the digests do. The picture store names its own shards."""
+        """Few readers say which file they failed on; the digests do. The picture store names its own shards."""
         try:
             yield
-        except CapflowError:
-            raise
         except (OSError, ValueError, LookupError, pa.ArrowException):
             files = self.manifest.files
             for name in sorted((name for name in files if not name.endswith(".h5")), key=lambda name: files[name].size):
