@@ -35,14 +35,20 @@ def build(
     tokenizer: options.Tokenizer = None,
     skip_bad: Annotated[bool | None, Option(help="Leave faulty records out, and list them.")] = None,
     vocab: Annotated[
-        str | None, Option(metavar="bpe:N|word:N", help="N merges, or words seen over N times. [default: bpe:10000]")
+        str | None,
+        Option(
+            metavar="bpe:N|word:N|hf:NAME",
+            help="N merges, words seen over N times, or a Hugging Face tokeniser. [default: bpe:10000]",
+        ),
     ] = None,
     learn_from: Annotated[
         str | None, Option(metavar="train|all", help="Which captions teach. [default: train]")
     ] = None,
     vocab_from: Annotated[str | None, Option(metavar="PATH", help="Use a dataset's or info JSON's vocabulary.")] = None,
     extend_vocab: Annotated[bool | None, Option(help="Append new tokens; no id changes.")] = None,
-    max_length: Annotated[int | None, Option(metavar="N", help="Tokens in a label row. [default: 16]")] = None,
+    max_length: Annotated[
+        str | None, Option(metavar="N|auto", help="Tokens in a label row; auto cuts at most 1%. [default: 16]")
+    ] = None,
     split: options.Split = None,
     split_method: Annotated[str | None, Option(metavar="shuffled|linear", help="[default: shuffled]")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For the shuffle. [default: 0]")] = None,

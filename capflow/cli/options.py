@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from capflow.config.settings import Settings, sources
-from capflow.config.values import Source
+from capflow.config.values import Source, pretrained_source
 from capflow.errors import UsageError
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
@@ -52,6 +52,9 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             changes[key] = [_seen_from(folder, Source.parse(text)) for text in value]
         elif key == "vocab_from":
             changes[key] = _seen_from(folder, Source(Path(value)))
+        elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
+            path = _seen_from(folder, Source(tokenizer))
+            changes[key] = f"hf:{path}" if path.startswith((".", "/")) else f"hf:./{path}"
     return changes
 
 

@@ -38,7 +38,7 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
         "built": ", ".join(built),
         "reused": ", ".join(reused) if built else "",
         "images": f"{counts.images:,} ({', '.join(f'{name} {size:,}' for name, size in counts.splits.items())})",
-        "captions": f"{counts.captions:,}; {counts.cut_captions:,} cut at {manifest.settings['max_length']} tokens "
+        "captions": f"{counts.captions:,}; {counts.cut_captions:,} cut at {manifest.max_length} tokens "
         f"({counts.cut_captions / counts.captions:.2%})",
         "vocabulary": f"{counted(manifest.vocab_size, 'token')}; UNK rate {counts.unknown_tokens / counts.tokens:.2%}",
     }

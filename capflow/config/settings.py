@@ -19,6 +19,7 @@ from capflow.config.values import (
     VocabSpec,
     canonical_split,
     parse_bytes,
+    pretrained_source,
 )
 from capflow.errors import UsageError
 from capflow.files import require_known_encoding
@@ -66,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     learn_from: Literal["train", "all"] = "train"
     vocab_from: str | None = None
     extend_vocab: bool = False
-    max_length: Annotated[int, msgspec.Meta(ge=1, le=MAX_LABEL_LENGTH)] = 16
+    max_length: Annotated[int, msgspec.Meta(ge=1, le=MAX_LABEL_LENGTH)] | Literal["auto"] = 16
 
     exports: list[ExportFormat] = []
     schedule: str | None = None
@@ -103,6 +104,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """Token ids carry over for as long as these stay the same."""
         if self.vocab_from:
             return self.pick("vocab_from", "tokenizer")
+        if pretrained_source(self.vocab):
+            return self.pick("vocab")
         pins = {"vocab": str(self.vocab_spec), **self.pick("learn_from", "tokenizer")}
         return pins | (self.split_pins() | self.pick("restval") if self.learn_from == "train" else {})
 
@@ -157,13 +160,17 @@ def _as_meant(key: str, value: Any, kind: msgspec.inspect.Type) -> Any:
         return value
     if isinstance(kind, msgspec.inspect.StructType):
         return {"path": value}
-    if isinstance(kind, msgspec.inspect.LiteralType):
+    if key == "max_length" and value.strip().isdecimal():
+        return int(value)
+    if isinstance(kind, msgspec.inspect.LiteralType) or key == "max_length":
         return value.strip().lower()
     return canonical_split(value) if key == "restval" else value
 
 
 def _allowed(kind: msgspec.inspect.Type) -> str:
     match kind:
+        case msgspec.inspect.UnionType(types=(first, msgspec.inspect.LiteralType(values=(word,)))):
+            return f"{_allowed(first)}, or {word}"
         case msgspec.inspect.UnionType(types=(first, *_)):
             return _allowed(first)
         case msgspec.inspect.ListType(item_type=item):
@@ -180,7 +187,8 @@ def _allowed(kind: msgspec.inspect.Type) -> str:
 
 
 def _check_meaning(settings: Settings) -> None:
-    VocabSpec.parse(settings.vocab)
+    if not pretrained_source(settings.vocab):
+        VocabSpec.parse(settings.vocab)
     Shares.parse(settings.split or DEFAULT_SHARES)
     require_known_encoding(settings.encoding)
     if settings.memory:

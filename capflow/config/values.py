@@ -1,5 +1,6 @@
 """Values that settings are made of, written the same way on the command line and in `capflow.toml`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -57,8 +58,20 @@ class VocabSpec(NamedTuple):
     def parse(cls, text: str) -> "VocabSpec":
         match = re.fullmatch(r"\s*(bpe|word)\s*:\s*([0-9]{1,9})\s*", text.lower())
         if not match:
-            raise UsageError(f"vocab is {text!r}; use bpe:N (N merges) or word:N (words seen more than N times)")
+            raise UsageError(
+                f"vocab is {text!r}; use bpe:N (N merges), word:N (words seen more than N times), "
+                "or hf:NAME or hf:PATH (a Hugging Face tokeniser)"
+            )
         return cls("bpe" if match[1] == "bpe" else "word", int(match[2]))
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.number}"
+
+
+def pretrained_source(vocab: str, base: Path = Path()) -> Path | str | None:
+    """The path in `hf:PATH` or the name in `hf:NAME`. A name that is also a file or folder in `base` is a path."""
+    match = re.fullmatch(r"\s*hf\s*:\s*(\S.*?)\s*", vocab, re.IGNORECASE)
+    if not match:
+        return None
+    path = Path(os.path.normpath(base / Path(match[1]).expanduser()))
+    return path if match[1].startswith((".", "/", "~")) or os.path.lexists(path) else match[1]

@@ -11,11 +11,13 @@ from capflow.exports.reference import write_reference
 from capflow.prepro.inputs import header_sizes, read_input, require_captions
 from capflow.prepro.outputs import refuse_clashes, write_together, writing
 from capflow.records.caption_table import CaptionTable
-from capflow.vocab.info import write_info
-from capflow.vocab.label_file import write_label_file
-from capflow.vocab.labels import encode_labels
+from capflow.vocab.info import info_bytes
+from capflow.vocab.label_file import LabelPart, label_file_bytes
+from capflow.vocab.labels import cut_labels, encode_whole
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.learner import learn_vocabulary
 from capflow.vocab.storage import load_vocabulary
+from capflow.vocab.word_counts import count_words
 
 
 def make_labels(
@@ -24,17 +26,17 @@ def make_labels(
     label_path = Path(f"{label_prefix}_label.h5")
     refuse_clashes([info_path, label_path], [source])
     table, warnings = read_input(source)
-    vocab = learn_vocabulary(table.tokens, spec, "words", always_unk=False)
-    labels = encode_labels(vocab, table.tokens, max_length)
-    require_captions(table, labels.lengths, source)
+    vocab = learn_vocabulary(count_words(table.tokens, for_bpe=spec.kind == "bpe"), spec, "words", always_unk=False)
+    labels = cut_labels(vocab, encode_whole(vocab, table.tokens), max_length)
+    require_captions(table, labels.full_lengths, source)
     images = table.images.select(["split", "file_path", "id"])
     if images_root:
         sizes = header_sizes(table, Path(images_root))
         images = images.append_column("width", sizes["width"]).append_column("height", sizes["height"])
     write_together(
         {
-            info_path: lambda path: write_info(path, vocab, images),
-            label_path: lambda path: write_label_file(path, labels, table.caption_offsets, None),
+            info_path: info_bytes(vocab, [images]),
+            label_path: label_file_bytes(lambda: [LabelPart(labels.rows, table.caption_counts)], None),
         }
     )
     unknown = labels.unknown_counts.sum() / labels.full_lengths.sum()
@@ -42,7 +44,7 @@ def make_labels(
         *warnings,
         f"{len(images):,} images ({_split_sizes(table)}), {len(labels.rows):,} captions",
         f"{len(vocab):,} tokens in the vocabulary; {unknown:.2%} of uses are UNK",
-        f"{np.count_nonzero(labels.full_lengths > max_length):,} captions cut at {max_length} tokens"
+        f"{np.count_nonzero(labels.is_cut):,} captions cut at {max_length} tokens"
         + ("" if vocab.codes is None else f", {labels.cut_mid_word.sum():,} of them inside a word"),
         f"wrote {info_path} and {label_path}",
     ]
@@ -52,6 +54,10 @@ def make_ngrams(source: Path, vocab_path: Path, prefix: str, split: str) -> list
     outputs = ngram_paths(prefix)
     refuse_clashes(outputs, [source, vocab_path])
     vocab = load_vocabulary(vocab_path)
+    if not isinstance(vocab, LearnedVocabulary):
+        raise UsageError(
+            f"{vocab_path} is a pretrained tokeniser; the n-grams need a vocabulary whose ids count from 1"
+        )
     table, warnings = read_input(source)
     present = set(table.images["split"].to_pylist())
     if split not in {"all", *present} and not (split == "train" and "restval" in present):

@@ -1,10 +1,8 @@
 """What the original commands read: captions as they stand in the file, and pictures' stated sizes."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -16,7 +14,8 @@ from capflow.records.caption_table import CaptionTable
 from capflow.sources.caption_reader import read_verbatim
 from capflow.sources.draft import shortened
 
-_BUILD_FLAG = re.compile("--(?:skip-bad|(?:image|caption)-column|encoding|tokenizer)")
+# The readers' remedies may name flags that these commands lack.
+_ON_FLAGS = "any flag named above belongs to `capflow build`, which reads the same files"
 
 
 def read_input(path: Path) -> tuple[CaptionTable, list[str]]:
@@ -24,27 +23,20 @@ def read_input(path: Path) -> tuple[CaptionTable, list[str]]:
     try:
         table, warnings = read_verbatim(path)
     except DataError as fault:
-        raise DataError(map(_with_build_flags, fault.findings)) from None
-    shown = format_findings(map(_with_build_flags, warnings + _shared_ids(table, path)))
-    return _with_splits(table), shown.splitlines()
-
-
-def _with_build_flags(finding: Finding) -> Finding:
-    """The readers' remedies name flags that these commands lack."""
-    message = _BUILD_FLAG.sub(r"`capflow build \g<0>`", finding.message.replace("pass --", "use --"))
-    return msgspec.structs.replace(finding, message=message)
+        fault.args = (f"{fault}\n{_ON_FLAGS}",)
+        raise
+    shown = format_findings(warnings).splitlines()
+    shown += [_ON_FLAGS] if shown else []
+    return _with_splits(table), shown + list(map(str, _shared_ids(table, path)))
 
 
 def _shared_ids(table: CaptionTable, path: Path) -> list[Finding]:
     codes, distinct = codes_of(table.images["id"])
     if len(distinct) == len(codes):
         return []
-    message = (
-        f"{len(codes) - len(distinct):,} images repeat another's id, such as "
-        f"{shortened(distinct[int(np.bincount(codes).argmax())])}; "
-        "the trainer finds features by id, so give each its own"
-    )
-    return [warning("duplicate-image-id", message, file=path)]
+    commonest = shortened(distinct[int(np.bincount(codes).argmax())])
+    cause = f"{len(codes) - len(distinct):,} images repeat another's id, such as {commonest}"
+    return [warning("duplicate-image-id", cause, "the trainer finds features by id, so give each its own", file=path)]
 
 
 def _with_splits(table: CaptionTable) -> CaptionTable:
@@ -60,16 +52,16 @@ def _with_splits(table: CaptionTable) -> CaptionTable:
 
 def require_captions(table: CaptionTable, label_lengths: NDArray[np.integer], path: Path) -> None:
     """The trainer cannot use an image without captions, or a caption without tokens."""
-    remedy = "or use `capflow build --skip-bad`, which leaves it out"
+    otherwise = "or use `capflow build --skip-bad`, which leaves it out"
     findings = []
     for image in np.flatnonzero(table.caption_counts == 0):
-        message = f"{_name(table, image)} has no captions; add one, remove the image, {remedy}"
-        findings.append(error("no-captions", message, file=path, where=f"images[{image}]"))
+        cause, remedy = f"{_name(table, image)} has no captions", f"add one, remove the image, {otherwise}"
+        findings.append(error("no-captions", cause, remedy, file=path, where=f"images[{image}]"))
     for caption in np.flatnonzero(label_lengths == 0):
         image = np.searchsorted(table.caption_offsets, caption, side="right") - 1
         where = f"images[{image}].sentences[{caption - table.caption_offsets[image]}]"
-        message = f"{_name(table, image)} has an empty caption; fill it in, remove it, {remedy}"
-        findings.append(error("empty-caption", message, file=path, where=where))
+        cause, remedy = f"{_name(table, image)} has an empty caption", f"fill it in, remove it, {otherwise}"
+        findings.append(error("empty-caption", cause, remedy, file=path, where=where))
     if findings:
         raise DataError(findings)
 
@@ -86,9 +78,8 @@ def header_sizes(table: CaptionTable, root: Path) -> pa.Table:
             with Image.open(path) as picture:
                 sizes.append(picture.size)
         except (OSError, ValueError, Image.DecompressionBombError) as fault:
-            cause = getattr(fault, "strerror", None) or fault
-            message = f"the picture of {_name(table, image)} cannot be read ({cause}); check it and --images_root"
-            findings.append(error("unreadable-image", message, file=path))
+            cause = f"the picture of {_name(table, image)} cannot be read ({getattr(fault, 'strerror', None) or fault})"
+            findings.append(error("unreadable-image", cause, "check it and --images_root", file=path))
     if findings:
         raise DataError(findings)
     return pa.table(list(zip(*sizes, strict=True)), names=["width", "height"])

@@ -1,6 +1,6 @@
 """Guarding the files that a command is told to write."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -31,18 +31,19 @@ def writing(outputs: Sequence[Path]) -> Iterator[None]:
         yield
     except OSError as fault:
         names = " and ".join(map(str, outputs))
-        message = f"cannot write {names} ({fault.strerror or fault}); check the folder, its permissions and free space"
-        raise DataError(error("unwritable-file", message)) from None
+        cause = f"cannot write {names} ({fault.strerror or fault})"
+        raise DataError(error("unwritable-file", cause, "check the folder, its permissions and free space")) from None
 
 
-def write_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+def write_together(contents: Mapping[Path, Iterable[bytes | memoryview]]) -> None:
     """Replace all of the files or, if any cannot be written, none."""
-    with writing(list(writers)), ExitStack() as stack:
-        scratch = {path: stack.enter_context(replacing(path)) for path in writers}
+    with writing(list(contents)), ExitStack() as stack:
+        scratch = {path: stack.enter_context(replacing(path)) for path in contents}
 
         def write(path: Path) -> None:
-            writers[path](scratch[path])
+            with scratch[path].open("wb") as file:
+                file.writelines(contents[path])
             # A full disk may show only on flushing, which must come before any file takes its place.
             flush_to_disk(scratch[path])
 
-        map_batches(write, writers)
+        map_batches(write, contents)

@@ -35,6 +35,7 @@ class Pins(msgspec.Struct, frozen=True):
     vocab: dict[str, Any]
     supplied_splits_replaced: bool
     imported_vocab: str | None
+    auto_length: int | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +52,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     stages: dict[str, str]
     files: dict[str, FileRecord]
     dropped: list[Finding]
+
+    @property
+    def max_length(self) -> int:
+        """The width of the label rows, also where the setting is `auto`."""
+        return int(self.pins.auto_length or self.settings["max_length"])
 
     def has_same_data(self, other: "Manifest") -> bool:
         """Findings are left out: they also tell how a version differs from the one before it."""

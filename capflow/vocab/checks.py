@@ -1,8 +1,10 @@
-"""Checks that read a label file back. Each returns sentences about what is wrong, so none means a pass."""
+"""Checks of labels and of their file. Each returns sentences about what is wrong, so none means a pass."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,64 +12,99 @@ from numpy.typing import NDArray
 
 from capflow.records.arrays import filled, sliced_text, text_array
 from capflow.records.tokens import Tokens, offsets_of
-from capflow.vocab.label_file import LabelFile
+from capflow.vocab.label_file import LabelPart
+from capflow.vocab.labels import Labels, Rows
 from capflow.vocab.learned import LearnedVocabulary
+from capflow.vocab.pretrained import PretrainedVocabulary
 from capflow.vocab.speller import UNK
-from capflow.vocab.symbols import CONTINUED
+from capflow.vocab.symbols import CONTINUED, as_pieces, characters_of
 from capflow.vocab.words import map_blocks, uses_per_word
 
 SHOWN = 5
 
 _MARKS = re.compile(r"[\s@]")
+_SAMPLED_ROWS = 200
 
 
-def range_faults(label_path: Path, caption_counts: NDArray[np.integer]) -> list[str]:
-    """Whether the images' ranges tile the rows, each as long as its image has captions. Rows count from 1."""
-    file = LabelFile(label_path)
-    offsets = offsets_of(caption_counts)
-    if len(file.starts) != len(caption_counts):
-        return [f"the file has ranges for {len(file.starts):,} images, and there are {len(caption_counts):,}"]
-    wrong = np.flatnonzero((file.starts != offsets[:-1]) | (file.ends != offsets[1:]))
-    faults = [
-        f"the image at position {image} has rows {file.starts[image] + 1} to {file.ends[image]}, "
-        f"and its captions are {offsets[image] + 1} to {offsets[image + 1]}"
-        for image in wrong[:SHOWN]
-    ]
-    faults += _and_more(len(wrong), "images")
-    if len(file.rows) != offsets[-1]:
-        faults.append(f"the file has {len(file.rows):,} rows, and the ranges should cover {offsets[-1]:,}")
-    return faults
-
-
-def decoding_faults(label_path: Path, vocab: LearnedVocabulary, tokens: Tokens) -> list[str]:
+def decoding_faults(rows: Rows, vocab: LearnedVocabulary, tokens: Tokens) -> list[str]:
     """Whether every row reads as its caption: cut only where the row is full, with UNK only for what has no id.
 
     The comparison is between texts, so it does not rest on how the encoder segments, gathers or cuts.
     """
-    file = LabelFile(label_path)
-    if not len(file.rows) == len(file.lengths) == len(tokens):
-        return [f"the file has {len(file.rows):,} rows and {len(file.lengths):,} lengths for {len(tokens):,} captions"]
-    if file.fingerprint not in (None, vocab.fingerprint):
-        return [f"the file is for the vocabulary {file.fingerprint}, not {vocab.fingerprint}"]
-    if file.rows.size and not 0 <= file.rows.min() <= file.rows.max() <= len(vocab):
-        return [f"the file has ids from {file.rows.min()} to {file.rows.max()}, and the last id is {len(vocab)}"]
-    entries = vocab._speller.entries(tokens)
+    if len(rows) != len(tokens):
+        return [f"there are {len(rows):,} rows for {len(tokens):,} captions"]
+    if len(rows.ids) and not 1 <= rows.ids.min() <= rows.ids.max() <= len(vocab):
+        return [f"the rows have ids from {rows.ids.min()} to {rows.ids.max()}, and the last id is {len(vocab)}"]
+    entries = vocab.speller.entries(tokens)
     token_texts = ["", *(_text_of(token, vocab) for token in vocab.tokens)]
-    word_texts = _expected_texts(vocab, entries, token_texts)
-    tokens_column, words_column = text_array(token_texts), text_array(word_texts)
+    tokens_column, words_column = text_array(token_texts), _expected_texts(vocab, entries)
     good = np.ones(len(tokens), np.bool_)
 
     def check(captions: slice, block: Tokens) -> None:
-        good[captions] = _rows_match(file.rows[captions], file.lengths[captions], tokens_column, block, words_column)
+        good[captions] = _rows_match(rows.part(captions), tokens_column, block, words_column)
 
     map_blocks(check, entries)
-    wrong = np.flatnonzero(~good)
-    faults = [
-        f"row {row + 1} has length {file.lengths[row]} and reads {vocab.decode(file.rows[row])!r}; "
-        f"its caption is {' '.join(tokens[row])!r}"
-        for row in wrong[:SHOWN]
-    ]
+    wrong = np.flatnonzero(~good).tolist()
+    faults = [f"the row of {' '.join(tokens[row])!r} reads {vocab.decode(rows[row])!r}" for row in wrong[:SHOWN]]
     return faults + _and_more(len(wrong), "rows")
+
+
+def truncation_faults(labels: Labels, vocab: PretrainedVocabulary, texts: pa.ChunkedArray) -> list[str]:
+    """Whether some rows from all over, and some of the cut ones, are what the tokeniser's own truncation gives."""
+    rows = labels.rows
+    if len(rows) != len(texts):
+        return [f"there are {len(rows):,} rows for {len(texts):,} captions"]
+    cut = np.flatnonzero(labels.is_cut)[:_SAMPLED_ROWS]
+    sampled = np.union1d(np.arange(0, len(rows), 1 + len(rows) // _SAMPLED_ROWS), cut)
+    captions = texts.take(sampled).to_pylist()
+    faults = [
+        f"the row of {caption!r} is {rows[row]}, and the tokeniser gives {ids}"
+        for row, caption, ids in zip(sampled, captions, vocab.encode_truncated(captions, rows.width), strict=True)
+        if rows[row] != ids
+    ]
+    return faults[:SHOWN] + _and_more(len(faults), "rows")
+
+
+def file_faults(path: Path, parts: Iterable[LabelPart], fingerprint: str | None) -> tuple[list[str], list[str]]:
+    """What HDF5 reads in the file that `parts` do not hold: faults in the images' ranges, and faults in the rows."""
+    of_ranges, of_rows = [], []
+    first_image = first_row = 0
+    with path.open("rb") as stream, h5py.File(stream, "r") as file:
+        if file.attrs.get("vocab_fingerprint") != fingerprint:
+            of_rows.append(f"the file is not for the vocabulary {fingerprint}")
+        for rows, caption_counts in parts:
+            of_ranges += _range_faults(file, first_image, first_row, caption_counts)
+            first_image += len(caption_counts)
+            if caption_counts.sum() != len(rows):
+                of_ranges.append(f"images with {caption_counts.sum():,} captions have {len(rows):,} rows")
+            for block in rows.blocks():
+                if not _holds_rows(file, first_row, block):
+                    of_rows.append(f"rows {first_row + 1} to {first_row + len(block)} are not as they were encoded")
+                first_row += len(block)
+        if len(file["label_start_ix"]) != first_image or len(file["labels"]) != first_row:
+            of_ranges.append(f"the file should have ranges for {first_image:,} images, over {first_row:,} rows")
+    return of_ranges[:SHOWN], of_rows[:SHOWN]
+
+
+def _range_faults(file: h5py.File, first_image: int, first_row: int, caption_counts: NDArray[np.integer]) -> list[str]:
+    """Whether the images' ranges tile the rows, each as long as its image has captions. Rows count from 1."""
+    images = slice(first_image, first_image + len(caption_counts))
+    starts, ends = file["label_start_ix"][images], file["label_end_ix"][images]
+    offsets = first_row + offsets_of(caption_counts[: len(starts)])
+    return [
+        f"the image at position {first_image + image} has rows {starts[image]} to {ends[image]}, "
+        f"and its captions are {offsets[image] + 1} to {offsets[image + 1]}"
+        for image in np.flatnonzero((starts != offsets[:-1] + 1) | (ends != offsets[1:]))[:SHOWN]
+    ]
+
+
+def _holds_rows(file: h5py.File, first_row: int, rows: Rows) -> bool:
+    where = slice(first_row, first_row + len(rows))
+    stored, lengths = file["labels"][where], file["label_length"][where]
+    if stored.shape != (len(rows), rows.width) or not np.array_equal(lengths, rows.lengths):
+        return False
+    is_padded = np.count_nonzero(stored != rows.pad_id) == np.count_nonzero(rows.ids != rows.pad_id)
+    return bool(is_padded) and np.array_equal(stored[rows.in_use()], rows.ids)
 
 
 def _and_more(count: int, things: str) -> list[str]:
@@ -79,26 +116,26 @@ def _text_of(token: str, vocab: LearnedVocabulary) -> str:
     return token.removesuffix(CONTINUED) if vocab.codes is not None and token.endswith(CONTINUED) else token + " "
 
 
-def _expected_texts(vocab: LearnedVocabulary, entries: Tokens, token_texts: list[str]) -> list[str]:
+def _expected_texts(vocab: LearnedVocabulary, entries: Tokens) -> pa.Array:
     """What each word should decode to."""
-    known = vocab._speller.ids
+    known = vocab.speller.ids
     if vocab.codes is None:
-        return [f"{word if word in known else UNK} " for word in entries.words]
+        return text_array([f"{word if word in known else UNK} " for word in entries.words])
     texts = [word + " " for word in entries.words]
-    inner = {token[0] for token in known if token[1:] == CONTINUED}
     # A word whose every character has an id must come back whole. For the others, only the spelling says where UNK
     # falls; it is accepted if the rest of it is the word's own text.
-    doubtful = [
-        position
-        for position in np.flatnonzero(uses_per_word(entries)).tolist()
-        if not ((word := entries.words[position])[-1] in known and inner.issuperset(word[:-1]))
-        or word.endswith(CONTINUED)
-    ]
-    spellings = vocab._speller.spell([entries.words[position] for position in doubtful]).ids
-    for position, ids in zip(doubtful, spellings, strict=True):
-        if _spells([vocab.tokens[number - 1] for number in ids], entries.words[position]):
-            texts[position] = "".join([token_texts[number] for number in ids])
-    return texts
+    doubtful = np.flatnonzero(_has_doubtful_character(entries.words, known) & (uses_per_word(entries) > 0)).tolist()
+    spelled = vocab.speller.spell([entries.words[position] for position in doubtful])
+    for at, position in enumerate(doubtful):
+        if _spells(spelled[at], entries.words[position]):
+            texts[position] = "".join([_text_of(piece, vocab) for piece in spelled[at]])
+    return text_array(texts)
+
+
+def _has_doubtful_character(words: list[str], known: dict[str, int]) -> NDArray[np.bool_]:
+    """One without an id where it stands, or a final `@`, which may be taken for half of `@@`."""
+    characters = as_pieces(characters_of(words))
+    return characters.count_of(np.array([name not in known or name == "@" for name in characters.words], np.bool_)) > 0
 
 
 def _spells(pieces: list[str], word: str) -> bool:
@@ -116,21 +153,16 @@ def _spells(pieces: list[str], word: str) -> bool:
     return after_unk or not rest
 
 
-def _rows_match(
-    rows: NDArray[np.uint32], lengths: NDArray[np.uint32], token_texts: pa.Array, block: Tokens, word_texts: pa.Array
-) -> NDArray[np.bool_]:
-    width = rows.shape[1]
-    in_use = rows != 0
-    read, read_at = _joined(token_texts, rows[in_use], offsets_of(in_use.sum(axis=1)))
+def _rows_match(rows: Rows, token_texts: pa.Array, block: Tokens, word_texts: pa.Array) -> NDArray[np.bool_]:
+    read, read_at = _joined(token_texts, rows.ids, rows.offsets)
     meant, meant_at = _joined(word_texts, block.ids, block.offsets)
-    meant_ends = np.where(in_use[:, -1], np.minimum(meant_at[1:], meant_at[:-1] + np.diff(read_at)), meant_at[1:])
+    is_full = rows.lengths == rows.width
+    meant_ends = np.where(is_full, np.minimum(meant_at[1:], meant_at[:-1] + np.diff(read_at)), meant_at[1:])
     same = pc.equal(_spans(read, read_at, read_at[1:]), _spans(meant, meant_at, meant_ends))
-    good: NDArray[np.bool_] = filled(same)[::2]
+    good: NDArray[np.bool_] = filled(same)[::2] & (rows.lengths <= rows.width)
     # A row that promises more of a word must not stop where the word does.
     cut, text = np.flatnonzero(meant_ends < meant_at[1:]), np.frombuffer(meant, np.uint8)
     good[cut] &= (text[meant_ends[cut]] != ord(" ")) | (text[meant_ends[cut] - 1] == ord(" "))
-    good &= lengths <= width
-    good[np.flatnonzero(in_use != (np.arange(width, dtype=np.uint32) < lengths[:, None])) // width] = False
     return good
 
 

@@ -1,36 +1,64 @@
 """The info JSON, byte for byte as `json.dump` writes it in the original scripts."""
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from capflow.records.arrays import text_scalar
-from capflow.vocab.learned import LearnedVocabulary
+from capflow.records.arrays import in_one_piece, text_array, text_scalar
+from capflow.vocab.vocabulary import Vocabulary
 
 IMAGE_KEYS = ("split", "file_path", "id", "width", "height")
 
-_ESCAPED_IN_JSON = r'[^ -~]|["\\]'
+_BATCH_IMAGES = 16_384
+_SEPARATOR = ", "
 
 
-def write_info(path: Path, vocab: LearnedVocabulary, images: pa.Table) -> None:
-    """An image gets those of `IMAGE_KEYS` that are columns of `images` and not null."""
-    images = images.select([key for key in IMAGE_KEYS if key in images.column_names])
-    with path.open("w", encoding="ascii") as file:
-        file.write(f'{{"ix_to_word": {json.dumps(vocab.ix_to_word)}, "images": [')
-        for start in range(0, len(images), 8192):
-            file.write((", " if start else "") + _records(images.slice(start, 8192)))
-        file.write("]}" if vocab.codes is None else f'], "bpe": {json.dumps(vocab.codes)}}}')
+def write_info(path: Path, vocab: Vocabulary, images: pa.Table | Iterable[pa.Table]) -> None:
+    with path.open("wb") as file:
+        file.writelines(info_bytes(vocab, [images] if isinstance(images, pa.Table) else images))
 
 
-def _records(images: pa.Table) -> str:
-    """Arrow joins values that JSON writes as they are, in a fifth of the time that dumping dicts takes."""
-    texts = [column.cast(pa.large_string()) for column in images.columns]
-    if any(text.null_count or pc.any(pc.match_substring_regex(text, _ESCAPED_IN_JSON)).as_py() for text in texts):
-        records = [{key: value for key, value in image.items() if value is not None} for image in images.to_pylist()]
-        return json.dumps(records)[1:-1]
-    fields = [f'"{field.name}": ' + ("|" if pa.types.is_integer(field.type) else '"|"') for field in images.schema]
-    between = [text_scalar(part) for part in ("{" + ", ".join(fields) + "}").split("|")]
-    parts = [part for pair in zip(between, texts, strict=False) for part in pair]
-    return ", ".join(pc.binary_join_element_wise(*parts, between[-1], text_scalar("")).to_pylist())
+def info_bytes(vocab: Vocabulary, tables: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
+    """The file from start to end. An image gets those of `IMAGE_KEYS` that are columns of its table and not null."""
+    yield f'{{"ix_to_word": {json.dumps(vocab.ix_to_word)}, "images": ['.encode()
+    skipped = len(_SEPARATOR)
+    for table in tables:
+        for start in range(0, len(table), _BATCH_IMAGES):
+            yield _records(table.slice(start, _BATCH_IMAGES))[skipped:]
+            skipped = 0
+    yield b"]}" if vocab.codes is None else f'], "bpe": {json.dumps(vocab.codes)}}}'.encode()
+
+
+def _records(images: pa.Table) -> memoryview:
+    """Each image after a separator. Arrow joins them in a twentieth of the time that dumping dicts takes."""
+    keys = [key for key in IMAGE_KEYS if key in images.column_names and images[key].null_count < len(images)]
+    if not keys or any(images[key].null_count for key in keys):
+        records = [{key: image[key] for key in keys if image[key] is not None} for image in images.to_pylist()]
+        return memoryview((_SEPARATOR + json.dumps(records)[1:-1]).encode())
+    is_number = [pa.types.is_integer(images[key].type) for key in keys]
+    fields = [f'"{key}": ' + ("|" if number else '"|"') for key, number in zip(keys, is_number, strict=True)]
+    between = [text_scalar(part) for part in (_SEPARATOR + "{" + ", ".join(fields) + "}").split("|")]
+    values = [_escaped(in_one_piece(images[key].cast(pa.large_string()))) for key in keys]
+    parts = [part for pair in zip(between, values, strict=False) for part in pair]
+    return _bytes_of(pc.binary_join_element_wise(*parts, between[-1], text_scalar("")))[0].data
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    data, offsets = _bytes_of(texts)
+    special = np.flatnonzero((data < ord(" ")) | (data > ord("~")) | (data == ord('"')) | (data == ord("\\")))
+    if not len(special):
+        return texts
+    has_special = pa.array(np.diff(np.searchsorted(special, offsets)) > 0)
+    escaped = [json.dumps(text)[1:-1] for text in texts.filter(has_special).to_pylist()]
+    return pc.replace_with_mask(texts, has_special, text_array(escaped))
+
+
+def _bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The UTF-8 of large strings, and where each starts in it."""
+    offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)
+    return np.frombuffer(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]

@@ -1,9 +1,11 @@
 """The label HDF5 file that ImageCaptioning.pytorch and neuraltalk2 read."""
 
 import io
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -12,36 +14,90 @@ from numpy.typing import NDArray
 from capflow.errors import DataError
 from capflow.files import reading
 from capflow.findings import error
-from capflow.vocab.labels import Labels
+from capflow.records.tokens import offsets_of
+from capflow.vocab.labels import Rows
 
 FORMAT = 1
+MOST_ROWS = 2**32 - 1
 
 
-def write_label_file(path: Path, labels: Labels, caption_offsets: NDArray[np.int64], fingerprint: str | None) -> None:
-    """Without a fingerprint the file has no attributes, like the original scripts' files.
+class LabelPart(NamedTuple):
+    """The rows of some images, and how many each image has."""
 
-    HDF5 can crash the process when the disk fills, so it only lays the file out, in memory, with a gap for the rows.
+    rows: Rows
+    caption_counts: NDArray[np.integer]
+
+
+def label_file_bytes(parts: Callable[[], Iterable[LabelPart]], fingerprint: str | None) -> Iterator[bytes | memoryview]:
+    """The file from start to end, with one part in memory at a time. `parts` is gone through several times.
+
+    Without a fingerprint the file has no attributes, like the original scripts' files.
     """
-    small = {
-        "label_start_ix": caption_offsets[:-1] + 1,
-        "label_end_ix": caption_offsets[1:],
-        "label_length": labels.lengths,
+    sizes = [(len(part.caption_counts), len(part.rows), part.rows.width) for part in parts()]
+    images, captions, width = sum(size[0] for size in sizes), sum(size[1] for size in sizes), sizes[0][2]
+    if captions > MOST_ROWS:
+        raise DataError(f"a label file holds at most {MOST_ROWS:,} captions; divide them among several datasets")
+    datasets: dict[str, tuple[tuple[int, ...], Iterator[NDArray[np.integer]]]] = {
+        "label_start_ix": ((images,), (offsets[:-1] + 1 for offsets in _row_offsets(parts))),
+        "label_end_ix": ((images,), (offsets[1:] for offsets in _row_offsets(parts))),
+        "label_length": ((captions,), (part.rows.lengths for part in parts())),
+        "labels": ((captions, width), (block.padded() for part in parts() for block in part.rows.blocks())),
     }
-    rows = np.ascontiguousarray(labels.rows, "<u4")
+    layout, gaps, size = _layout({name: shape for name, (shape, _) in datasets.items()}, fingerprint)
+    written = 0
+    for name, gap in sorted(gaps.items(), key=itemgetter(1)):
+        yield layout.between(written, gap)
+        written = gap
+        for values in datasets[name][1]:
+            yield np.ascontiguousarray(values, "<u4").reshape(-1).view(np.uint8).data
+            written += 4 * values.size
+    yield layout.between(written, size)
+
+
+def _row_offsets(parts: Callable[[], Iterable[LabelPart]]) -> Iterator[NDArray[np.int64]]:
+    first_row = 0
+    for part in parts():
+        yield first_row + offsets_of(part.caption_counts)
+        first_row += len(part.rows)
+
+
+def _layout(shapes: dict[str, tuple[int, ...]], fingerprint: str | None) -> tuple["_SparseFile", dict[str, int], int]:
+    """What HDF5 writes of a file whose datasets are not filled in, where each of them starts, and the file's size.
+
+    HDF5 can crash the process when the disk fills, so it only lays the file out, in memory.
+    """
     reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     reserved.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    layout = io.BytesIO()
+    layout = _SparseFile()
     with h5py.File(layout, "w") as file:
         if fingerprint:
             file.attrs["capflow_format"] = FORMAT
             file.attrs["vocab_fingerprint"] = fingerprint
-        for name, values in small.items():
-            file.create_dataset(name, data=np.asarray(values, "<u4"), track_times=False)
-        gap = file.create_dataset("labels", rows.shape, rows.dtype, dcpl=reserved, track_times=False).id.get_offset()
-    with path.open("wb") as out:
-        out.write(layout.getbuffer())
-        out.seek(gap or 0)
-        out.write(rows.data)
+        gaps = {
+            name: file.create_dataset(name, shape, "<u4", dcpl=reserved, track_times=False).id.get_offset()
+            for name, shape in shapes.items()
+        }
+        size = file.id.get_filesize()
+    return layout, {name: gap for name, gap in gaps.items() if gap is not None}, size
+
+
+class _SparseFile(io.BytesIO):
+    """Keeps what is written to it, and takes no memory for the gaps between."""
+
+    def __init__(self) -> None:
+        self._writes: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any, /) -> int:
+        self._writes.append((self.tell(), bytes(data)))
+        self.seek(len(data), io.SEEK_CUR)
+        return len(data)
+
+    def between(self, start: int, end: int) -> bytes:
+        part = bytearray(end - start)
+        for at, data in self._writes:
+            if start <= at < end:
+                part[at - start : at - start + len(data)] = data
+        return bytes(part)
 
 
 class LabelFile:
@@ -55,16 +111,16 @@ class LabelFile:
             # Through a stream, HDF5 takes no lock and does not mind that the user has the file open too.
             with stream, h5py.File(stream, "r") as file:
                 if file.attrs.get("capflow_format", FORMAT) > FORMAT:
-                    raise self._fault("was written by a newer capflow; upgrade it")
+                    raise self._fault("was written by a newer capflow", "upgrade it")
                 self.fingerprint: str | None = file.attrs.get("vocab_fingerprint")
                 self.rows = self._array(file, "labels", 2)
                 self.starts: NDArray[np.int64] = self._array(file, "label_start_ix", 1).astype(np.int64) - 1
                 self.ends: NDArray[np.int64] = self._array(file, "label_end_ix", 1).astype(np.int64)
                 self._lengths = self._array(file, "label_length", 1) if "label_length" in file else None
         except (OSError, KeyError, RuntimeError) as fault:
-            raise self._fault(f"is not a whole HDF5 file ({fault}); copy or build it again") from None
+            raise self._fault(f"is not a whole HDF5 file ({fault})", "copy or build it again") from None
         if len(self.starts) != len(self.ends):
-            raise self._fault("has label_start_ix and label_end_ix of different lengths; build it again")
+            raise self._fault("has label_start_ix and label_end_ix of different lengths", "build it again")
 
     def __reduce__(self) -> tuple[type["LabelFile"], tuple[Path]]:
         return LabelFile, (self.path,)
@@ -77,11 +133,11 @@ class LabelFile:
     def _array(self, file: h5py.File, name: str, dimensions: int) -> NDArray[Any]:
         dataset = file.get(name)
         if not isinstance(dataset, h5py.Dataset) or dataset.ndim != dimensions or dataset.dtype.kind not in "iu":
-            raise self._fault(f"has no {dimensions}-dimensional integer dataset {name!r}; give a label file")
+            raise self._fault(f"has no {dimensions}-dimensional integer dataset {name!r}", "give a label file")
         offset = dataset.id.get_offset()
         if offset is None or not dataset.size:
             return np.asarray(dataset[()])
         return np.asarray(np.memmap(self.path, dataset.dtype, "r", offset, dataset.shape))
 
-    def _fault(self, message: str) -> DataError:
-        return DataError(error("bad-label-file", message, file=self.path))
+    def _fault(self, cause: str, remedy: str) -> DataError:
+        return DataError(error("bad-label-file", cause, remedy, file=self.path))

@@ -1,77 +1,121 @@
 """Captions as rows of token ids. Each distinct word is spelled once; the rest is gathering."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from capflow.records.tokens import Tokens, offsets_of
+from capflow.config.values import MAX_LABEL_LENGTH
+from capflow.records.caption_table import CaptionTable
+from capflow.records.tokens import Tokens, offsets_of, run_positions
 from capflow.vocab.learned import LearnedVocabulary
+from capflow.vocab.pretrained import PretrainedVocabulary
 from capflow.vocab.symbols import CONTINUED
-from capflow.vocab.words import map_blocks, replace_in_block, replace_words, uses_per_word
+from capflow.vocab.vocabulary import Vocabulary
+from capflow.vocab.words import replace_words, uses_per_word
+
+# Padded rows are made this many ids at a time, which stay in the processor's cache.
+BLOCK_IDS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Label rows without their padding: `ids` has those of one row after those of another."""
+
+    ids: NDArray[np.integer]
+    lengths: NDArray[np.integer]
+    width: int
+    pad_id: int
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, row: int) -> list[int]:
+        ids: list[int] = self.ids[self.offsets[row] : self.offsets[row + 1]].tolist()
+        return ids
+
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        return offsets_of(self.lengths)
+
+    def part(self, rows: slice) -> "Rows":
+        start, stop, _ = rows.indices(len(self))
+        return Rows(self.ids[self.offsets[start] : self.offsets[stop]], self.lengths[rows], self.width, self.pad_id)
+
+    def blocks(self) -> Iterator["Rows"]:
+        step = max(1, BLOCK_IDS // self.width)
+        return (self.part(slice(start, start + step)) for start in range(0, len(self), step))
+
+    def in_use(self) -> NDArray[np.bool_]:
+        """Which places of the padded rows hold `ids`."""
+        in_use: NDArray[np.bool_] = np.arange(self.width, dtype=np.int16) < self.lengths.astype(np.int16)[:, None]
+        return in_use
+
+    def padded(self) -> NDArray[np.uint32]:
+        padded = np.full((len(self), self.width), self.pad_id, np.uint32)
+        padded[self.in_use()] = self.ids.astype(np.uint32)
+        return padded
 
 
 @dataclass(frozen=True)
 class Labels:
-    """One entry per caption, except in `token_counts`. Only `rows` and `lengths` are cut to the maximum length."""
+    """Only `rows` are cut. The arrays have an entry for each caption, except `token_counts`."""
 
-    rows: NDArray[np.uint32]
-    lengths: NDArray[np.uint32]
+    rows: Rows
     full_lengths: NDArray[np.int64]
     unknown_counts: NDArray[np.int64]
     cut_mid_word: NDArray[np.bool_]
-    split_words: NDArray[np.int64]
-    """How many of the caption's words had a piece without an id, which was broken into smaller known ones."""
     token_counts: NDArray[np.int64]
-    """Uses per id; place 0 is unused."""
+    """The uses of each id, from 0."""
+
+    @property
+    def is_cut(self) -> NDArray[np.bool_]:
+        return self.full_lengths > self.rows.width
 
 
-def encode_labels(vocab: LearnedVocabulary, tokens: Tokens, max_length: int) -> Labels:
-    entries = vocab._speller.entries(tokens)
-    uses = uses_per_word(entries)
-    spelling, broken = _spell(vocab, entries, uses)
-    rows = np.empty((len(tokens), max_length), np.uint32)
-    full_lengths, unknown_counts, split_words = np.zeros((3, len(tokens)), np.int64)
-    token_counts = np.zeros(len(vocab) + 1, np.int64)
-    np.add.at(token_counts, spelling.ids, np.repeat(uses, spelling.lengths))
-    unknown = (np.arange(len(token_counts)) == vocab.unk_id) & (token_counts > 0)
-
-    def encode(captions: slice, block: Tokens) -> None:
-        whole = replace_in_block(block, spelling)
-        full_lengths[captions] = whole.lengths
-        unknown_counts[captions] = whole.count_of(unknown)
-        split_words[captions] = block.count_of(broken)
-        _fill_rows(rows[captions], whole)
-
-    map_blocks(encode, entries)
-    continues = np.array([vocab.codes is not None and token.endswith(CONTINUED) for token in spelling.words])
-    cut_mid_word = (full_lengths > max_length) & continues[rows[:, -1]]
-    lengths = np.minimum(full_lengths, max_length).astype(np.uint32)
-    return Labels(rows, lengths, full_lengths, unknown_counts, cut_mid_word, split_words, token_counts)
+def encode_uncut(vocab: Vocabulary, table: CaptionTable) -> Tokens:
+    """The captions under a vocabulary of any kind. `ids` are its own, and `words[id]` is the token."""
+    if isinstance(vocab, PretrainedVocabulary):
+        return vocab.encode_column(table.captions["text"])
+    assert isinstance(vocab, LearnedVocabulary)
+    return encode_whole(vocab, table.tokens)
 
 
 def encode_whole(vocab: LearnedVocabulary, tokens: Tokens) -> Tokens:
-    """The captions uncut. `ids` are the vocabulary's own, so `words` has a filler at place 0."""
-    entries = vocab._speller.entries(tokens)
-    return replace_words(entries, _spell(vocab, entries, uses_per_word(entries))[0])
+    """`ids` are the vocabulary's own, so `words` has a filler at place 0."""
+    entries = vocab.speller.entries(tokens)
+    return replace_words(entries, vocab.speller.spell_used(entries.words, uses_per_word(entries)))
 
 
-def _spell(vocab: LearnedVocabulary, entries: Tokens, uses: NDArray[np.int64]) -> tuple[Tokens, NDArray[np.bool_]]:
-    """The ids of each word, with none for an unused one, and which words had to be broken further."""
-    used = np.flatnonzero(uses)
-    spellings = vocab._speller.spell([entries.words[word] for word in used.tolist()])
-    lengths, broken = np.zeros(len(uses), np.int64), np.zeros(len(uses), np.bool_)
-    lengths[used] = list(map(len, spellings.ids))
-    broken[used[spellings.broken]] = True
-    ids = np.fromiter(chain.from_iterable(spellings.ids), np.int32)
-    return Tokens(["", *vocab.tokens], ids, offsets_of(lengths)), broken
+def cut_labels(vocab: Vocabulary, whole: Tokens, max_length: int) -> Labels:
+    """`whole` has the captions as `encode_uncut` gives them."""
+    full_lengths = whole.lengths
+    cut = np.flatnonzero(full_lengths > max_length)
+    kept_before = vocab.kept_before_cut(max_length) if isinstance(vocab, PretrainedVocabulary) else max_length
+    ids = np.delete(whole.ids, run_positions(whole.offsets[cut] + kept_before, full_lengths[cut] - max_length))
+    rows = Rows(ids, np.minimum(full_lengths, max_length), max_length, vocab.pad_id)
+
+    token_counts = uses_per_word(whole)
+    unknown_counts = whole.count_of((np.arange(len(token_counts)) == vocab.unk_id) & (token_counts > 0))
+    cut_mid_word = np.zeros(len(whole), np.bool_)
+    if vocab.kind == "bpe":
+        continues = np.array([token.endswith(CONTINUED) for token in whole.words])
+        cut_mid_word[cut] = continues[whole.ids[whole.offsets[cut] + max_length - 1]]
+    return Labels(rows, full_lengths, unknown_counts, cut_mid_word, token_counts)
 
 
-def _fill_rows(rows: NDArray[np.uint32], whole: Tokens) -> None:
-    """Copy a row's width of ids from each caption's start, and blank what belongs to the captions after it."""
-    width = rows.shape[1]
-    windows = sliding_window_view(np.concatenate([whole.ids.view(np.uint32), np.zeros(width, np.uint32)]), width)
-    own = np.arange(width, dtype=np.int32) < whole.lengths.astype(np.int32)[:, None]
-    np.multiply(windows[whole.offsets[:-1]], own, out=rows)
+def summed(counts: Iterable[Sequence[int] | NDArray[np.int64]]) -> NDArray[np.int64]:
+    """Counts by length or by id, added up place by place."""
+    total = np.zeros(0, np.int64)
+    for part in counts:
+        total = np.pad(total, (0, max(0, len(part) - len(total))))
+        total[: len(part)] += np.asarray(part, np.int64)
+    return total
+
+
+def length_for_most(captions_by_length: NDArray[np.int64]) -> int:
+    """The shortest length that cuts at most 1% of the captions, or else the longest that a row may be."""
+    whole = np.cumsum(captions_by_length)
+    return int(np.clip(np.searchsorted(100 * whole, 99 * whole[-1]), 1, MAX_LABEL_LENGTH))

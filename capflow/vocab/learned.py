@@ -42,8 +42,12 @@ class LearnedVocabulary:
         return TOKENIZER_VERSION[self.tokenizer]
 
     @property
+    def merge_count(self) -> int:
+        return (self.codes or "\n").count("\n") - 1
+
+    @property
     def unk_id(self) -> int | None:
-        return self._speller.ids.get(UNK)
+        return self.speller.ids.get(UNK)
 
     @property
     def ix_to_word(self) -> dict[str, str]:
@@ -57,7 +61,8 @@ class LearnedVocabulary:
 
     def encode(self, text: str) -> list[int]:
         """The ids of raw text, uncut and unpadded."""
-        return [number for word in self._speller.spell(tokenize(text, self.tokenizer)).ids for number in word]
+        ids: list[int] = self.speller.spell(tokenize(text, self.tokenizer)).ids.tolist()
+        return ids
 
     def decode(self, ids: Iterable[SupportsIndex], length: SupportsIndex | None = None) -> str:
         """The words up to the 0 that ends them, with BPE pieces joined, even where the row ends inside a word.
@@ -71,5 +76,5 @@ class LearnedVocabulary:
         return (text if self.codes is None else text.replace(CONTINUED + " ", "")).removesuffix(" ")
 
     @cached_property
-    def _speller(self) -> Speller:
+    def speller(self) -> Speller:
         return Speller(self.tokens, None if self.codes is None else Segmenter(Codes.parse(self.codes)))

@@ -1,48 +1,120 @@
 """Cutting words into pieces by BPE codes, with the very result that subword-nmt 0.3.8 gives."""
 
 from collections.abc import Sequence
-from heapq import heappop, heappush
+from functools import cached_property
+from itertools import pairwise
 
-from capflow.vocab.codes import Codes
-from capflow.vocab.symbols import Symbols, collector_paused
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.records.arrays import filled
+from capflow.records.tokens import Tokens, offsets_of, run_positions
+from capflow.vocab.codes import Codes, Pair
+from capflow.vocab.symbols import CONTINUED, END, as_pieces, characters_of, without_overlaps
+
+# Words cut in one step. Their scratch arrays stay in the processor's cache.
+_BATCH_WORDS = 16_384
+# A caption or two is cut sooner word by word.
+_FEW_CHARACTERS = 2000
 
 
 class Segmenter:
-    def __init__(self, codes: Codes, already_cut: dict[str, list[str]] | None = None) -> None:
-        """`already_cut` spares the work for the words that the codes have just been learned from."""
+    def __init__(self, codes: Codes) -> None:
         self._codes = codes
-        self._already_cut = already_cut or {}
-        # Of repeated merges the first sets the rank.
-        self._ranks = {pair: rank for rank, pair in reversed(list(enumerate(codes.merges)))}
 
-    def segment(self, entries: Sequence[str]) -> list[list[str]]:
-        """The pieces of each entry: a word or, if it holds a space, a whole caption (see `join_padded_captions`)."""
-        words = dict.fromkeys(filter(None, " ".join(entries).split(" ")))
-        pieces = {word: self._already_cut.get(word, []) for word in words}
-        uncut = [word for word in words if not pieces[word]]
-        pieces.update(zip(uncut, self._segment_words(uncut), strict=True))
-        return [pieces.get(entry) or _trimmed_caption(entry, pieces) for entry in entries]
+    def segment(self, entries: Sequence[str]) -> Tokens:
+        """The pieces of each entry: a word or, if it holds a space, a whole caption (see `subword_entries`)."""
+        if all(entries) and " " not in "".join(entries):
+            return self._segment_words(entries)
+        words = list(dict.fromkeys(filter(None, " ".join(entries).split(" "))))
+        cut = self._segment_words(words)
+        pieces = {word: cut[at] for at, word in enumerate(words)}
+        return Tokens.from_lists(pieces.get(entry) or _trimmed_caption(entry, pieces) for entry in entries)
 
-    @collector_paused()
-    def _segment_words(self, words: Sequence[str]) -> list[list[str]]:
-        """Words do not affect each other, so the earliest merge that any of them needs is made in all at once."""
-        symbols = Symbols(words, self._codes.version)
-        rank_of = self._ranks.get
-        waiting: dict[int, list[int]] = {}
-        ranks: list[int] = []
-        formed = [(*pair, places) for pair, places in symbols.pairs().items()]
-        while True:
-            for first, second, places in formed:
-                rank = rank_of((first, second))
-                if rank in waiting:
-                    waiting[rank] = sorted(waiting[rank] + places)
-                elif rank is not None:
-                    waiting[rank] = places
-                    heappush(ranks, rank)
-            if not ranks:
-                return symbols.pieces()
-            earliest = heappop(ranks)
-            formed = symbols.merge(*self._codes.merges[earliest], waiting.pop(earliest))
+    def _segment_words(self, words: Sequence[str]) -> Tokens:
+        if sum(map(len, words)) <= _FEW_CHARACTERS:
+            return Tokens.from_lists(map(self._segment_word, words))
+        return as_pieces(self._table.merge(characters_of(words, self._codes.version)))
+
+    def _segment_word(self, word: str) -> list[str]:
+        """The rule itself: make the earliest merge that the word allows, from left to right, until there is none."""
+        symbols = [*word, END] if self._codes.version == "0.1" else [*word[:-1], word[-1] + END]
+        while mergeable := self._ranks.keys() & pairwise(symbols):
+            first, second = min(mergeable, key=self._ranks.__getitem__)
+            at = 0
+            while at < len(symbols) - 1:
+                if symbols[at] == first and symbols[at + 1] == second:
+                    symbols[at : at + 2] = [first + second]
+                at += 1
+        last = symbols.pop().removesuffix(END) or symbols.pop()
+        return [*[symbol + CONTINUED for symbol in symbols], last]
+
+    @cached_property
+    def _ranks(self) -> dict[Pair, int]:
+        """Of repeated merges the first sets the rank."""
+        return {pair: rank for rank, pair in reversed(list(enumerate(self._codes.merges)))}
+
+    @cached_property
+    def _table(self) -> "_MergeTable":
+        return _MergeTable(self._codes.merges)
+
+
+class _MergeTable:
+    """The merges as numbers, to make them in many words at once."""
+
+    def __init__(self, merges: list[Pair]) -> None:
+        self._symbols = Tokens.from_lists((first, second, first + second) for first, second in merges)
+        firsts, seconds, self._joined = self._symbols.ids.reshape(-1, 3).T
+        self._pairs = pa.array(_pair_keys(firsts, seconds))
+
+    def merge(self, characters: Tokens) -> Tokens:
+        numbered = Tokens.concatenate([self._symbols, characters])
+        ids, starts, lengths = numbered.ids[len(self._symbols.ids) :], characters.offsets[:-1], characters.lengths
+        for first in range(0, len(characters), _BATCH_WORDS):
+            self._merge_in_place(ids, starts[first : first + _BATCH_WORDS], lengths[first : first + _BATCH_WORDS])
+        return Tokens(numbered.words, ids[run_positions(starts, lengths)], offsets_of(lengths))
+
+    def _merge_in_place(self, ids: NDArray[np.int32], starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> None:
+        """In each round every word makes the earliest merge that it can. One that has none left is written back."""
+        no_rank = len(self._joined)
+        words, sizes = np.arange(len(starts)), lengths.copy()
+        line = ids[starts[0] : starts[-1] + lengths[-1]].copy()
+        # The rank of the pair that each symbol begins. It is looked up again only where a merge has changed it.
+        ranks = np.empty(len(line), np.int32)
+        changed = np.arange(len(line))
+        while len(words):
+            bounds = offsets_of(sizes)
+            ranks[changed] = self._ranks_of(line[changed], line.take(changed + 1, mode="clip"))
+            ranks[bounds[1:] - 1] = no_rank
+            earliest = np.minimum.reduceat(ranks, bounds[:-1])
+            is_done = earliest == no_rank
+
+            done, done_sizes = words[is_done], sizes[is_done]
+            leaving = run_positions(bounds[:-1][is_done], done_sizes)
+            ids[run_positions(starts[done], done_sizes)], lengths[done] = line[leaving], done_sizes
+
+            owners = np.repeat(np.arange(len(words), dtype=np.int32), sizes)
+            places = without_overlaps(np.flatnonzero(ranks == np.repeat(np.where(is_done, -1, earliest), sizes)), 1)
+            line[places] = self._joined[ranks[places]]
+            ranks[places] = ranks[places - 1] = -1
+            stays = np.ones(len(line), np.bool_)
+            stays[leaving] = stays[places + 1] = False
+            staying = np.flatnonzero(stays)
+            line, ranks = line.take(staying), ranks.take(staying)
+            changed = np.flatnonzero(ranks < 0)
+            sizes -= np.bincount(owners[places], minlength=len(words))
+            words, sizes = words[~is_done], sizes[~is_done]
+
+    def _ranks_of(self, firsts: NDArray[np.int32], seconds: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Of repeated merges the first sets the rank. A pair that is never merged comes after all."""
+        return filled(pc.index_in(pa.array(_pair_keys(firsts, seconds)), self._pairs), null=len(self._pairs))
+
+
+def _pair_keys(firsts: NDArray[np.int32], seconds: NDArray[np.int32]) -> NDArray[np.int64]:
+    keys: NDArray[np.int64] = np.left_shift(firsts, 32, dtype=np.int64) | seconds
+    return keys
 
 
 def _trimmed_caption(caption: str, pieces: dict[str, list[str]]) -> list[str]:

@@ -11,35 +11,66 @@ from capflow.findings import error
 from capflow.records.tokenizers import TOKENIZER_VERSION
 from capflow.vocab.codes import Codes
 from capflow.vocab.learned import LearnedVocabulary
+from capflow.vocab.pretrained import Pretrained, PretrainedVocabulary
 
-FORMAT = 1
+AnyVocabulary = LearnedVocabulary | PretrainedVocabulary
+
+# A learned vocabulary is still written in format 1, which has all that it needs.
+FORMAT = 2
+PRETRAINED_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
 class _Stored(msgspec.Struct):
     """The fields of `vocab.json`, then those of an info JSON."""
 
-    format: int = FORMAT
+    format: int = 1
     tokenizer: str | None = None
     tokenizer_version: int | None = None
     tokens: list[str] | None = None
     codes: str | None = None
+    pretrained: Pretrained | None = None
     ix_to_word: dict[str, str] | None = None
     bpe: str | None = None
 
 
-def save_vocabulary(vocab: LearnedVocabulary, path: Path) -> None:
+def vocabulary_files(vocab: AnyVocabulary) -> dict[str, bytes]:
+    """A version's files by name. `vocab.json` is the whole vocabulary; the others are for other libraries to read."""
+    if isinstance(vocab, PretrainedVocabulary):
+        return _pretrained_files(vocab)
     stored = {
-        "format": FORMAT,
+        "format": 1,
         "tokenizer": vocab.tokenizer,
         "tokenizer_version": vocab.tokenizer_version,
         "fingerprint": vocab.fingerprint,
         "tokens": vocab.tokens,
         "codes": vocab.codes,
     }
-    path.write_bytes(json.dumps(stored, ensure_ascii=False).encode() + b"\n")
+    return {"vocab.json": _json(stored)} | ({} if vocab.codes is None else {"bpe.codes": vocab.codes.encode()})
 
 
-def load_vocabulary(path: Path, tokenizer: str = "words") -> LearnedVocabulary:
+def _pretrained_files(vocab: PretrainedVocabulary) -> dict[str, bytes]:
+    pretrained = vocab.pretrained
+    stored = {
+        "format": FORMAT,
+        "tokenizer": vocab.tokenizer,
+        "fingerprint": vocab.fingerprint,
+        "tokens": vocab.tokens,
+        "pretrained": msgspec.to_builtins(pretrained),
+    }
+    special_ids = pretrained.special_ids | {"pad_token": vocab.pad_id}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "truncation_side": pretrained.truncation_side}
+    return {
+        "vocab.json": _json(stored),
+        "tokenizer.json": pretrained.definition.encode(),
+        "tokenizer_config.json": _json(config | {role: vocab.tokens[number] for role, number in special_ids.items()}),
+    }
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode() + b"\n"
+
+
+def load_vocabulary(path: Path, tokenizer: str = "words") -> AnyVocabulary:
     """Read `vocab.json` or an info JSON. The latter names no tokeniser, so it gets `tokenizer`."""
     text = _text_of(path)
     try:
@@ -63,7 +94,7 @@ def _text_of(path: Path) -> str:
         raise DataError(error("bad-vocabulary", message, file=path)) from None
 
 
-def _vocabulary_in(text: str, tokenizer: str) -> LearnedVocabulary:
+def _vocabulary_in(text: str, tokenizer: str) -> AnyVocabulary:
     remedy = "give a dataset's vocab.json, or an info JSON that has ix_to_word"
     try:
         stored = msgspec.json.decode(text, type=_Stored)
@@ -76,6 +107,8 @@ def _vocabulary_in(text: str, tokenizer: str) -> LearnedVocabulary:
         raise DataError(f"written in vocabulary format {stored.format}, and this capflow reads {FORMAT}; upgrade it")
     if not stored.tokens or stored.tokenizer is None:
         raise DataError(f"holds no vocabulary; {remedy}")
+    if stored.pretrained:
+        return PretrainedVocabulary(stored.tokens, stored.pretrained, stored.tokenizer)
     if (stored.tokenizer, stored.tokenizer_version) not in TOKENIZER_VERSION.items():
         raise DataError(
             f"made with version {stored.tokenizer_version} of the tokeniser {stored.tokenizer!r}, "

@@ -1,86 +1,47 @@
-"""Many words as one line of symbols, on which a merge costs only as much as it has occurrences."""
+"""The symbols that BPE starts from, and the marks that subword-nmt puts on them."""
 
-import gc
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import pairwise
+from collections.abc import Sequence
 
-from capflow.vocab.codes import Pair
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.records.arrays import lengths_of
+from capflow.records.tokens import Tokens, offsets_of
 
 END = "</w>"
 CONTINUED = "@@"
 
-# The places of `</w>` itself, and one to part a word from the next.
-SPARE_PLACES = len(END) + 1
+
+def characters_of(words: Sequence[str], version: str = "0.2") -> Tokens:
+    """A run of symbols for each word: "at" gives `a`, `t</w>`, or in version 0.1 `a`, `t`, `</w>`. No word is empty."""
+    points = np.frombuffer("".join(words).encode("utf-32-le", "surrogatepass"), "<i4")
+    offsets = offsets_of(lengths_of(words))
+    is_used = np.zeros(points.max(initial=0) + 1, np.bool_)
+    is_used[points] = True
+    alphabet = [chr(point) for point in np.flatnonzero(is_used).tolist()]
+    ids = (np.cumsum(is_used, dtype=np.int32) - 1)[points]
+    if version == "0.1":
+        return Tokens([*alphabet, END], np.insert(ids, offsets[1:], len(alphabet)), offsets + np.arange(len(offsets)))
+    ids[offsets[1:] - 1] += len(alphabet)
+    return Tokens(alphabet + [character + END for character in alphabet], ids, offsets)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Merging makes lists by the hundred thousand and no cycles; searching them for cycles adds a third to its time."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
+def without_overlaps(places: NDArray[np.integer], step: int) -> NDArray[np.integer]:
+    """In `a a a a` the pair is merged first and third: of rising places that are `step` apart, keep every other one."""
+    order = np.arange(len(places))
+    run_starts = np.maximum.accumulate(np.where(np.diff(places, prepend=places[:1]) == step, 0, order))
+    kept: NDArray[np.integer] = places[(order - run_starts) % 2 == 0]
+    return kept
 
 
-class Symbols:
-    """A place is the gap before a character. `left[place]` and `right[place]` are the symbols that meet there.
-
-    Both are empty inside a symbol, and one is at either end of a word. As a symbol covers one place for each of
-    its characters, its length leads to its neighbours.
-    """
-
-    def __init__(self, words: Sequence[str], version: str = "0.2") -> None:
-        self.right: list[str] = []
-        self._starts = [0]
-        spare = [""] * SPARE_PLACES
-        for word in words:
-            self.right += word
-            self.right += spare
-            if version == "0.2":
-                self.right[-SPARE_PLACES - 1] += END
-            else:
-                self.right[-SPARE_PLACES] = END
-            self._starts.append(len(self.right))
-        self.left = ["", *self.right]
-
-    def pairs(self) -> dict[Pair, list[int]]:
-        """The places where each pair of symbols meets, in rising order."""
-        places: dict[Pair, list[int]] = defaultdict(list)
-        left = self.left
-        for place, symbol in enumerate(self.right):
-            if symbol and left[place]:
-                places[left[place], symbol].append(place)
-        return places
-
-    def merge(self, first: str, second: str, places: list[int]) -> list[tuple[str, str, list[int]]]:
-        """Join the pair at those of the rising `places` that still hold it. Returns the pairs that this forms."""
-        left, right = self.left, self.right
-        joined, back, forth = first + second, len(first), len(second)
-        before: dict[str, list[int]] = defaultdict(list)
-        after: dict[str, list[int]] = defaultdict(list)
-        for place in places:
-            if left[place] == first and right[place] == second:
-                start, end = place - back, place + forth
-                left[place] = right[place] = ""
-                right[start] = left[end] = joined
-                if left[start]:
-                    before[left[start]].append(start)
-                if right[end]:
-                    after[right[end]].append(end)
-        formed = [(symbol, joined, found) for symbol, found in before.items()]
-        formed += [(joined, symbol, found) for symbol, found in after.items()]
-        return formed
-
-    def pieces(self) -> list[list[str]]:
-        """Each word as it now stands, written as subword-nmt does: `["sk@@", "ate"]`."""
-        words = []
-        for start, end in pairwise(self._starts):
-            symbols = list(filter(None, self.right[start:end]))
-            last = symbols.pop().removesuffix(END) or symbols.pop()
-            words.append([*[symbol + CONTINUED for symbol in symbols], last] if symbols else [last])
-        return words
+def as_pieces(symbols: Tokens) -> Tokens:
+    """Runs of symbols as subword-nmt writes them: `sk`, `ate</w>` gives `sk@@`, `ate`."""
+    names = symbols.words
+    ids, lasts = symbols.ids.copy(), symbols.offsets[1:] - 1
+    # A symbol has three forms: inside a word, at its end, and before a `</w>` that stands alone and is dropped.
+    forms = [name + CONTINUED for name in names] + [name.removesuffix(END) for name in names] + names
+    has_bare_end = np.array([name == END for name in names], np.bool_)[ids[lasts]]
+    ids[lasts] += len(names)
+    ids[lasts[has_bare_end] - 1] += 2 * len(names)
+    pieces = Tokens(forms, np.delete(ids, lasts[has_bare_end]), offsets_of(symbols.lengths - has_bare_end))
+    return Tokens.concatenate([pieces])

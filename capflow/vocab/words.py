@@ -1,4 +1,4 @@
-"""Work on the words of all captions at once: counting them, and replacing each by a run of others."""
+"""Work on the words of all captions at once: replacing each by a run of others."""
 
 import re
 from collections.abc import Callable
@@ -36,17 +36,6 @@ def uses_per_word(tokens: Tokens) -> NDArray[np.int64]:
     return uses
 
 
-def count_words(tokens: Tokens) -> dict[str, int]:
-    """How often each word is used, in order of first appearance."""
-    first_use = np.full(len(tokens.words), len(tokens.ids))
-    for start in range(0, len(tokens.ids), BLOCK_TOKENS):
-        ids = tokens.ids[start : start + BLOCK_TOKENS]
-        np.minimum.at(first_use, ids, np.arange(start, start + len(ids)))
-    uses = uses_per_word(tokens)
-    order = np.argsort(first_use)[: np.count_nonzero(uses)]
-    return dict(zip([tokens.words[word] for word in order.tolist()], uses[order].tolist(), strict=True))
-
-
 def replace_in_block(block: Tokens, runs: Tokens) -> Tokens:
     """Put `runs[w]` in the place of each word `w`."""
     old = block.ids.astype(np.intp)
@@ -65,13 +54,18 @@ def replace_words(tokens: Tokens, runs: Tokens) -> Tokens:
     return Tokens(runs.words, ids, offsets_of(np.concatenate([part.lengths for part in parts])))
 
 
-def split_as_subword_nmt(tokens: Tokens) -> Tokens:
+def subword_entries(tokens: Tokens) -> Tokens:
+    """The captions in the units that BPE cuts one at a time. Unless a token holds white space, these are the tokens."""
+    if all(tokens.words) and not _WHITESPACE.search("".join(tokens.words)):
+        return tokens
+    return _join_padded_captions(_split_as_subword_nmt(tokens))
+
+
+def _split_as_subword_nmt(tokens: Tokens) -> Tokens:
     """The words that subword-nmt's learner would read in these captions; segmenting uses the same ones.
 
     Spaces and line ends part words, and empty words vanish. Other white space, such as a tab, stays in its word.
     """
-    if all(tokens.words) and not _WHITESPACE.search("".join(tokens.words)):
-        return tokens
     runs = [
         [word for line in token.splitlines(keepends=True) for word in line.strip("\r\n ").split(" ") if word]
         for token in tokens.words
@@ -79,7 +73,7 @@ def split_as_subword_nmt(tokens: Tokens) -> Tokens:
     return replace_words(tokens, Tokens.from_lists(runs))
 
 
-def join_padded_captions(words: Tokens) -> Tokens:
+def _join_padded_captions(words: Tokens) -> Tokens:
     """Make one entry, its words followed by spaces, of each caption that starts or ends in white space.
 
     The original script trims each caption after segmenting it, so such a caption cannot be cut word by word.

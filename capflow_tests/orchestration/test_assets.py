@@ -1,5 +1,6 @@
 """The definitions, through real materialisations in this process."""
 
+import dataclasses
 import shutil
 
 import dagster as dg
@@ -85,14 +86,15 @@ def test_data_versions_follow_content_and_code_versions_follow_settings(folder, 
 
 @pytest.mark.parametrize("check", ["ranges_tile_rows", "rows_decode", "disjoint_and_complete"])
 def test_a_blocking_check_catches_a_faulty_writer_and_stops_the_release(folder, instance, monkeypatch, check):
-    write_labels, save = labels.write_label_file, splits.np.save
+    label_file_bytes, save = labels.label_file_bytes, splits.np.save
 
-    def write_wrongly(path, encoded, offsets, fingerprint):
+    def write_wrongly(parts, fingerprint):
+        [(rows, counts)] = parts()
         if check == "rows_decode":
-            encoded.rows[-1, 1] = encoded.rows[-1, 0]
-        write_labels(path, encoded, offsets + (check == "ranges_tile_rows"), fingerprint)
+            rows = dataclasses.replace(rows, ids=rows.ids[::-1])
+        return label_file_bytes(lambda: [labels.LabelPart(rows, counts + (check == "ranges_tile_rows"))], fingerprint)
 
-    monkeypatch.setattr(labels, "write_label_file", write_wrongly)
+    monkeypatch.setattr(labels, "label_file_bytes", write_wrongly)
     monkeypatch.setattr(splits.np, "save", lambda path, positions: save(path, positions // 2))
     result = materialise(folder, instance)
     assert not result.success and failed_checks(result)[check].severity == dg.AssetCheckSeverity.ERROR

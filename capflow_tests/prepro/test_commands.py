@@ -1,6 +1,7 @@
 """Input on which the originals crash, and failures."""
 
 import json
+import os
 import pickle
 import resource
 import subprocess
@@ -112,6 +113,8 @@ def test_running_out_of_room_leaves_earlier_outputs(karpathy, command, room):
     done = subprocess.run(
         [Path(sys.executable).with_name("capflow"), command, "--input_json", source, *flags],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        # Python would leave its bytecode cut short at the limit.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )
@@ -177,5 +180,5 @@ def test_shared_ids_are_written_as_the_originals_do_with_a_warning(karpathy, cap
 
 def test_remedies_name_the_command_that_has_the_flag():
     Path("a.csv").write_text("image,caption\na.jpg,A cat\nb.jpg,\n")
-    with pytest.raises(DataError, match="use `capflow build --skip-bad`"):
+    with pytest.raises(DataError, match=r"--skip-bad\n.*belongs to `capflow build`"):
         prepro_labels(Path("a.csv"))

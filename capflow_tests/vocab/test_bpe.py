@@ -6,6 +6,7 @@ import json
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -15,12 +16,13 @@ from subword_nmt.learn_bpe import learn_bpe
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError
 from capflow.records.tokens import Tokens
-from capflow.vocab import merges
+from capflow.vocab import merges, segmenter
 from capflow.vocab.codes import Codes
 from capflow.vocab.labels import encode_whole
-from capflow.vocab.learner import learn_vocabulary
 from capflow.vocab.merges import learn_codes
 from capflow.vocab.segmenter import Segmenter
+from capflow.vocab.word_counts import WordCounts
+from capflow_tests.vocab.shorthand import learn
 
 HEADER = "#version: 0.2\n"
 
@@ -48,13 +50,35 @@ def reference_segmenter(codes):
     return BPE(io.StringIO(codes + "a b\n"), merges=0) if codes == HEADER else BPE(io.StringIO(codes))
 
 
+def counted(counts):
+    return WordCounts(list(counts), np.array(list(counts.values())))
+
+
+def listed(tokens):
+    return [tokens[at] for at in range(len(tokens))]
+
+
+def segmented(codes, words):
+    """Word by word and all at once must agree."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(segmenter, "_FEW_CHARACTERS", 10**9)
+        one_by_one = listed(Segmenter(codes).segment(words))
+        patch.setattr(segmenter, "_FEW_CHARACTERS", 0)
+        patch.setattr(segmenter, "_BATCH_WORDS", 1 + len(words) // 2)
+        assert listed(Segmenter(codes).segment(words)) == one_by_one
+    return one_by_one
+
+
 def assert_same_as_subword_nmt(counts, limit):
     expected = reference_codes(" ".join(Counter(counts).elements()), limit)
-    codes, pieces = learn_codes(counts, limit)
-    assert str(codes) == expected
     reference = reference_segmenter(expected)
-    assert pieces == [reference.segment_tokens([word]) for word in counts]
-    assert Segmenter(codes).segment(list(counts)) == pieces
+    expected_pieces = [reference.segment_tokens([word]) for word in counts]
+    for few_places in (0, merges._FEW_PLACES):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(merges, "_FEW_PLACES", few_places)
+            codes, pieces = learn_codes(counted(counts), limit)
+        assert (str(codes), listed(pieces)) == (expected, expected_pieces)
+    assert segmented(codes, list(counts)) == expected_pieces
 
 
 @settings(max_examples=300)
@@ -93,7 +117,7 @@ def test_real_text_agrees(real_data, language):
 
 def test_clean_words_never_need_subword_nmt(monkeypatch):
     monkeypatch.delattr(merges, "_learn_with_subword_nmt")
-    assert learn_codes({"ab": 2, "cd": 2, "\t": 9}, 5)[0].merges == [("c", "d</w>"), ("a", "b</w>")]
+    assert learn_codes(counted({"ab": 2, "cd": 2, "\t": 9}), 5)[0].merges == [("c", "d</w>"), ("a", "b</w>")]
 
 
 SYMBOLS = st.sampled_from(["a", "b", "a", "b", "aa", "ab", "ba", "aba", "a</w>", "b</w>", "ab</w>", "</w>", "<", "/w>"])
@@ -111,7 +135,7 @@ SYMBOLS = st.sampled_from(["a", "b", "a", "b", "aa", "ab", "ba", "aba", "a</w>",
 def test_any_codes_segment_as_in_subword_nmt(header, pairs, words):
     text = header + "".join(f"{left} {right}\n" for left, right in pairs)
     reference = BPE(io.StringIO(text))
-    assert Segmenter(Codes.parse(text)).segment(words) == [reference.segment_tokens([word]) for word in words]
+    assert segmented(Codes.parse(text), words) == [reference.segment_tokens([word]) for word in words]
 
 
 @settings(max_examples=150)
@@ -125,7 +149,7 @@ def test_tokens_with_white_space_give_the_original_scripts_pieces(captions, limi
     counts = Counter(piece for caption in expected for piece in caption)
 
     tokens = Tokens.from_lists(captions)
-    vocab = learn_vocabulary(tokens, VocabSpec("bpe", limit), "words")
+    vocab = learn(tokens, VocabSpec("bpe", limit))
     assert vocab.codes == codes
     assert vocab.tokens == [*(piece for piece, _ in counts.most_common()), "UNK"]
     whole = encode_whole(vocab, tokens)
@@ -136,7 +160,7 @@ def test_tokens_with_white_space_give_the_original_scripts_pieces(captions, limi
 def test_a_line_end_inside_a_token_parts_words_for_learning_and_applying_alike(line_end):
     token = f"ab{line_end}cd"
     tokens = Tokens.from_lists([[token, token]])
-    vocab = learn_vocabulary(tokens, VocabSpec("bpe", 10), "words")
+    vocab = learn(tokens, VocabSpec("bpe", 10))
     assert vocab.codes == reference_codes(f"{token} {token}", 10)
     assert str(Codes.parse(json.loads(json.dumps(vocab.codes)))) == vocab.codes
     assert vocab.decode(encode_whole(vocab, tokens).ids).split() == ["ab", "cd", "ab", "cd"]
@@ -144,9 +168,9 @@ def test_a_line_end_inside_a_token_parts_words_for_learning_and_applying_alike(l
 
 def test_one_very_long_word_is_learned_and_cut():
     word = "".join(random.Random(0).choices("一只猫在草地上", k=30_000))
-    codes, pieces = learn_codes({word: 1}, 500)
+    codes, pieces = learn_codes(counted({word: 1}), 500)
     assert len(codes.merges) == 500
-    assert Segmenter(codes).segment([word]) == pieces
+    assert Segmenter(codes).segment([word])[0] == pieces[0]
     assert "".join(pieces[0]).replace("@@", "") == word
 
 
@@ -166,7 +190,7 @@ def test_dialects_of_codes_are_read_alike(text):
 
 @pytest.mark.parametrize("text", ["", HEADER])
 def test_codes_without_merges_give_characters(text):
-    assert Segmenter(Codes.parse(text)).segment(["ab", "a"]) == [["a@@", "b"], ["a"]]
+    assert segmented(Codes.parse(text), ["ab", "a"]) == [["a@@", "b"], ["a"]]
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ import capflow
 from capflow.config.values import VocabSpec
 from capflow.errors import DataError, UsageError
 from capflow.records.tokens import Tokens
-from capflow.vocab.labels import encode_labels, encode_whole
+from capflow.vocab.labels import encode_whole
 from capflow.vocab.learned import LearnedVocabulary
-from capflow.vocab.learner import extend_vocabulary, learn_vocabulary
-from capflow.vocab.storage import load_vocabulary, save_vocabulary
+from capflow.vocab.storage import load_vocabulary, vocabulary_files
+from capflow_tests.vocab.shorthand import encode_labels, extend, learn
 
 CAT_CODES = "#version: 0.2\nc a\nca t</w>\n"
 CAPTIONS = st.lists(st.lists(st.text("abcé", min_size=1, max_size=5), min_size=1, max_size=5), min_size=1, max_size=6)
@@ -32,26 +32,26 @@ def pieces_of(vocab, text):
 
 
 def test_words_above_the_threshold_are_numbered_by_first_appearance():
-    vocab = learn_vocabulary(tokens_of("dog cat cat", "owl cat dog"), VocabSpec("word", 1), "words")
+    vocab = learn(tokens_of("dog cat cat", "owl cat dog"), VocabSpec("word", 1))
     assert vocab.ix_to_word == {"1": "dog", "2": "cat", "3": "UNK"}
     assert vocab.encode("Cat, owl & DOG!") == [2, 3, 1]
 
 
 def test_only_selected_captions_teach_and_set_the_order():
     tokens = tokens_of("fox dog", "cat dog").select(np.array([False, True]))
-    assert learn_vocabulary(tokens, VocabSpec("word", 0), "words").tokens == ["cat", "dog", "UNK"]
+    assert learn(tokens, VocabSpec("word", 0)).tokens == ["cat", "dog", "UNK"]
 
 
 @pytest.mark.parametrize("kind", ["bpe", "word"])
 def test_no_captions_give_only_unk(kind):
-    vocab = learn_vocabulary(Tokens.from_lists([]), VocabSpec(kind, 5), "words")
+    vocab = learn(Tokens.from_lists([]), VocabSpec(kind, 5))
     assert vocab.tokens == ["UNK"]
-    assert encode_labels(vocab, Tokens.from_lists([]), 4).rows.shape == (0, 4)
+    assert encode_labels(vocab, Tokens.from_lists([]), 4).rows.padded().shape == (0, 4)
 
 
 def test_a_literal_unk_is_written_with_the_later_id():
     tokens = tokens_of("UNK UNK rare")
-    vocab = learn_vocabulary(tokens, VocabSpec("word", 1), "words")
+    vocab = learn(tokens, VocabSpec("word", 1))
     assert vocab.tokens == ["UNK", "UNK"]
     assert encode_whole(vocab, tokens).ids.tolist() == [2, 2, 2]
 
@@ -94,33 +94,33 @@ def test_decoding_refuses_an_id_out_of_range(number):
 def test_an_unknown_word_without_unk_names_the_word_and_the_remedy():
     vocab = LearnedVocabulary(["cat"])
     tokens = tokens_of("cat", "otter")
-    assert encode_labels(vocab, tokens.select(np.array([True, False])), 2).rows.tolist() == [[1, 0]]
+    assert encode_labels(vocab, tokens.select(np.array([True, False])), 2).rows.padded().tolist() == [[1, 0]]
     with pytest.raises(DataError, match=r"'otter'.*--extend-vocab"):
         encode_labels(vocab, tokens, 2)
 
 
 @given(CAPTIONS, st.integers(0, 30))
 def test_text_that_taught_a_bpe_vocabulary_comes_back_whole(captions, merges):
-    vocab = learn_vocabulary(Tokens.from_lists(captions), VocabSpec("bpe", merges), "words")
+    vocab = learn(Tokens.from_lists(captions), VocabSpec("bpe", merges))
     for text in map(" ".join, captions):
         assert vocab.decode(vocab.encode(text)) == text
 
 
 @given(CAPTIONS, CAPTIONS, SPECS)
 def test_extending_only_appends_and_a_second_time_adds_nothing(old, new, spec):
-    vocab, tokens = learn_vocabulary(Tokens.from_lists(old), spec, "words"), Tokens.from_lists(new)
-    extended = extend_vocabulary(vocab, tokens, spec)
+    vocab, tokens = learn(Tokens.from_lists(old), spec), Tokens.from_lists(new)
+    extended = extend(vocab, tokens, spec)
     assert extended.tokens[: len(vocab)] == vocab.tokens
     assert (extended.codes, extended.unk_id) == (vocab.codes, vocab.unk_id)
-    assert extend_vocabulary(extended, tokens, spec).tokens == extended.tokens
+    assert extend(extended, tokens, spec).tokens == extended.tokens
     if spec.kind == "bpe" or spec.number == 0:
         assert not encode_labels(extended, tokens, 4).unknown_counts.any()
 
 
 def test_extending_words_keeps_a_word_threshold_and_supplies_a_missing_unk():
     vocab, tokens = LearnedVocabulary(["cat"]), tokens_of("owl otter otter cat")
-    assert extend_vocabulary(vocab, tokens, VocabSpec("word", 1)).tokens == ["cat", "otter", "UNK"]
-    assert extend_vocabulary(vocab, tokens, VocabSpec("bpe", 10000)).tokens == ["cat", "owl", "otter", "UNK"]
+    assert extend(vocab, tokens, VocabSpec("word", 1)).tokens == ["cat", "otter", "UNK"]
+    assert extend(vocab, tokens, VocabSpec("bpe", 10000)).tokens == ["cat", "owl", "otter", "UNK"]
 
 
 def test_the_fingerprint_is_fixed_and_tells_order_and_codes_apart():
@@ -130,8 +130,8 @@ def test_the_fingerprint_is_fixed_and_tells_order_and_codes_apart():
 
 
 def test_a_vocabulary_survives_saving_and_pickling(tmp_path):
-    vocab = learn_vocabulary(tokens_of("café café 猫"), VocabSpec("bpe", 2), "whitespace")
-    save_vocabulary(vocab, tmp_path / "vocab.json")
+    vocab = learn(tokens_of("café café 猫"), VocabSpec("bpe", 2), "whitespace")
+    (tmp_path / "vocab.json").write_bytes(vocabulary_files(vocab)["vocab.json"])
     ids = vocab.encode("café 猫")
     for copy in (load_vocabulary(tmp_path / "vocab.json"), pickle.loads(pickle.dumps(vocab))):
         assert (copy.fingerprint, copy.tokenizer, copy.encode("café 猫")) == (vocab.fingerprint, "whitespace", ids)
@@ -156,7 +156,7 @@ def test_an_info_json_is_imported_in_id_order_with_usable_codes(tmp_path, encodi
         ('{"ix_to_word": {"0": "pad", "1": "a"}}', "kept for padding"),
         ('{"ix_to_word": {"1": "a", "3": "b"}}', 'no id "2"'),
         ('{"ix_to_word": {"1": "a"}, "bpe": "a b\\nc\\n"}', "line 2 of the BPE codes"),
-        ('{"format": 2}', "upgrade"),
+        ('{"format": 3}', "upgrade"),
         ('{"format": 1, "tokens": ["a"], "tokenizer": "words", "tokenizer_version": 99}', "version 99"),
     ],
     ids=lambda value: value[:30],

@@ -44,7 +44,7 @@ def report_content(version: Path) -> Content:
         "version": manifest.version,
         "created": manifest.created,
         "counts": manifest.counts,
-        "maxLength": manifest.settings["max_length"],
+        "maxLength": manifest.max_length,
         "splits": [_split(version, name, table, lengths) for name in manifest.counts.splits],
         "lengths": np.bincount(np.asarray(lengths["tokens"])).tolist()[:20_000],
         "vocabulary": _vocabulary(cards),

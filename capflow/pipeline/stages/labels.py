@@ -1,45 +1,59 @@
-"""The stage `labels`: the label file and the info JSON, checked by reading them back."""
+"""The stage `labels`: the label file and the info JSON, encoded shard by shard and checked by reading them back."""
 
-from collections.abc import Iterator
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from capflow.config.values import MAX_LABEL_LENGTH
+from capflow.config.values import STANDARD_SPLITS
+from capflow.execution.blobs import store_bytes
+from capflow.execution.threads import map_batches
 from capflow.findings import Finding, error, warning
 from capflow.pipeline.figures import LengthBar, TokenUses, commonest, length_histogram, spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
-from capflow.records.caption_table import write_table
-from capflow.records.file_names import INFO, LABELS, LENGTHS
-from capflow.vocab.checks import decoding_faults, range_faults
-from capflow.vocab.info import write_info
-from capflow.vocab.label_file import write_label_file
-from capflow.vocab.labels import Labels, encode_labels
-from capflow.vocab.storage import load_vocabulary
+from capflow.pipeline.stages.vocab import VocabResult
+from capflow.records.arrays import codes_of, filled
+from capflow.records.file_names import INFO, LABELS, LENGTHS, VOCAB
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.vocab.checks import SHOWN, file_faults
+from capflow.vocab.info import IMAGE_KEYS, info_bytes
+from capflow.vocab.label_file import LabelPart, label_file_bytes
+from capflow.vocab.labels import length_for_most, summed
+from capflow.vocab.shard_labels import Labelling, ShardLabels, captions_for, label_shard, stored_vocabulary
+from capflow.vocab.vocabulary import Vocabulary
 
 # COCO at the default length, which everyone trains on, stays below both.
 MOST_UNKNOWN = 0.02
 MOST_CUT = 0.10
-
 
 CHECKS = (
     Check("ranges_tile_rows", "The images' label ranges cover every row once.", ("label-ranges",), blocking=True),
     Check("rows_decode", "Every row decodes to its caption's tokens, as cut.", ("label-rows",), blocking=True),
     Check("unk_rate", "Few of each split's tokens are UNK.", ("many-unknown",)),
     Check("cut_captions", "Few of each split's captions are cut.", ("many-cut",)),
+    Check("held_out_in_info", "A trainer that reads `info.json` holds out what is held out.", ("trained-by-name",)),
 )
 
 
 class LabelsParameters(msgspec.Struct, frozen=True):
-    max_length: int
+    """Without `max_length`, it is the one that the stage `vocab` has found."""
+
+    max_length: int | None
     has_pictures: bool
     is_imported: bool
 
 
 class LabelsResult(msgspec.Struct):
     row_count: int
+    max_length: int
     tokens: int
     unknown_tokens: int
     cut_captions: int
@@ -50,12 +64,39 @@ class LabelsResult(msgspec.Struct):
     examples: list[dict[str, Any]]
 
 
+@dataclass
+class _Tally:
+    """Of one split. `names` counts its images by the name that they have in the info JSON."""
+
+    by_length: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    unknown: int = 0
+    names: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def captions(self) -> int:
+        return int(self.by_length.sum())
+
+    @property
+    def tokens(self) -> int:
+        return int(self.by_length @ np.arange(len(self.by_length)))
+
+    @property
+    def unknown_share(self) -> float:
+        return self.unknown / max(self.tokens, 1)
+
+    def cut_at(self, max_length: int) -> int:
+        return int(self.by_length[max_length + 1 :].sum())
+
+
 def stages(plan: Plan) -> Iterator[Stage[LabelsParameters]]:
+    settings = plan.settings
     yield Stage(
         "labels",
         "`labels.h5` and `info.json`: a row of token ids for each caption, and a range of rows for each image.",
-        plan.parameters(
-            LabelsParameters, has_pictures="images" in plan.earlier, is_imported=bool(plan.settings.vocab_from)
+        LabelsParameters(
+            None if settings.max_length == "auto" else settings.max_length,
+            has_pictures="images" in plan.earlier,
+            is_imported=bool(settings.vocab_from),
         ),
         run,
         needs=("assignment", "vocab"),
@@ -64,70 +105,135 @@ def stages(plan: Plan) -> Iterator[Stage[LabelsParameters]]:
     )
 
 
-def run(settings: LabelsParameters, context: Context) -> StageOutput[LabelsResult]:
-    table = context.records().read()
-    vocabulary = load_vocabulary(context.outputs["vocab"] / "vocab.json")
-    encoded = encode_labels(vocabulary, table.tokens, settings.max_length)
-    path = context.out / "labels.h5"
-    write_label_file(path, encoded, table.caption_offsets, vocabulary.fingerprint)
-    write_info(
-        context.out / "info.json",
-        vocabulary,
-        table.images if settings.has_pictures else table.images.select(["split", "file_path", "id"]),
+def run(parameters: LabelsParameters, context: Context) -> StageOutput[LabelsResult]:
+    records = context.records()
+    blob = store_bytes((context.outputs["vocab"] / VOCAB).read_bytes(), ".json", context.scratch)
+    vocab = stored_vocabulary(blob)
+    max_length = parameters.max_length or context.result("vocab", VocabResult).auto_length
+    assert max_length
+    tasks = [Labelling(captions_for(vocab, shard), blob, max_length) for shard in records.shards]
+    labels = context.cache.map(
+        context.executor, label_shard, tasks, ShardLabels, rows=records.caption_count, progress=context.progress
     )
-    cut = encoded.full_lengths > settings.max_length
-    lengths = {"tokens": encoded.full_lengths.astype(np.int32), "unknown": encoded.unknown_counts.astype(np.int32)}
-    write_table(context.out / "lengths.arrow", pa.table({**lengths, "cut": cut}))
+    digests, findings = _write_files(parameters, records, labels, vocab, context.out)
 
-    report = "this is a fault in capflow, please report it"
-    findings = [error("label-ranges", f"{fault}; {report}") for fault in range_faults(path, table.caption_counts)]
-    findings += [error("label-rows", f"{fault}; {report}") for fault in decoding_faults(path, vocabulary, table.tokens)]
-    per_split = []
-    partitions = table.images["partition"].combine_chunks().dictionary_encode()
-    codes = np.repeat(np.asarray(partitions.indices), table.caption_counts)
-    for name, code in sorted((name, code) for code, name in enumerate(partitions.dictionary.to_pylist())):
-        rates, warnings = _rates(name, encoded, codes == code, settings, words=vocabulary.codes is None)
-        per_split.append(rates)
-        findings += warnings
-    examples = [
-        {
-            "caption": table.captions["text"][row].as_py(),
-            "ids": " ".join(map(str, encoded.rows[row, : encoded.lengths[row]])),
-            "decoded": vocabulary.decode(encoded.rows[row]),
-        }
-        for row in spread_over(len(table.captions))
-    ]
+    tallies = _tallies(records.shards, labels)
+    for split, tally in tallies.items():
+        findings += _rate_findings(split, tally, vocab, max_length, is_imported=parameters.is_imported)
+        findings += _name_findings(split, tally) if vocab.first_id == 1 else []
+    uses = summed(filled(part.token_counts.read()["uses"]) for part in labels)
     result = LabelsResult(
-        len(table.captions),
-        int(encoded.full_lengths.sum()),
-        int(encoded.unknown_counts.sum()),
-        int(cut.sum()),
-        int(encoded.cut_mid_word.sum()),
-        per_split,
-        length_histogram(np.bincount(encoded.full_lengths)),
-        commonest(vocabulary.tokens, encoded.token_counts[1:]),
-        examples,
+        records.caption_count,
+        max_length,
+        sum(tally.tokens for tally in tallies.values()),
+        sum(tally.unknown for tally in tallies.values()),
+        sum(tally.cut_at(max_length) for tally in tallies.values()),
+        sum(part.cut_inside_a_word for part in labels),
+        [_rates(split, tally, max_length) for split, tally in tallies.items()],
+        length_histogram(summed(tally.by_length for tally in tallies.values())),
+        commonest(vocab.tokens, uses[vocab.first_id :]),
+        [_example(row, records, labels, vocab) for row in spread_over(records.caption_count)],
     )
-    return StageOutput(result, findings)
+    return StageOutput(result, findings, digests=digests)
 
 
-def _rates(
-    split: str, encoded: Labels, rows: np.ndarray, settings: LabelsParameters, *, words: bool
-) -> tuple[dict[str, Any], list[Finding]]:
-    lengths = encoded.full_lengths[rows]
-    unknown = encoded.unknown_counts[rows].sum() / max(lengths.sum(), 1)
-    cut = (lengths > settings.max_length).mean()
+def _write_files(
+    parameters: LabelsParameters, records: Records, labels: list[ShardLabels], vocab: Vocabulary, out: Path
+) -> tuple[dict[str, str], list[Finding]]:
+    """The digests of the two large files, and what is wrong in the labels."""
+
+    def parts() -> Iterator[LabelPart]:
+        for shard, part in zip(records.shards, labels, strict=True):
+            yield LabelPart(part.rows(), filled(shard.images(["caption_count"])["caption_count"]))
+
+    def write_labels() -> list[Finding]:
+        digests[LABELS] = _write_hashed(out / LABELS, label_file_bytes(parts, vocab.fingerprint))
+        of_ranges, of_rows = file_faults(out / LABELS, parts(), vocab.fingerprint)
+        of_rows += [fault for part in labels for fault in part.faults][: SHOWN + 1]
+        remedy = "this is a fault in capflow, please report it"
+        return [error("label-ranges", f, remedy) for f in of_ranges] + [error("label-rows", f, remedy) for f in of_rows]
+
+    def write_others() -> list[Finding]:
+        keys = IMAGE_KEYS if parameters.has_pictures else ("split", "file_path", "id")
+        digests[INFO] = _write_hashed(out / INFO, info_bytes(vocab, (shard.images(keys) for shard in records.shards)))
+        with (out / LENGTHS).open("wb") as file, pa.ipc.new_file(file, labels[0].lengths.read().schema) as writer:
+            for part in labels:
+                writer.write_table(part.lengths.read())
+        return []
+
+    digests: dict[str, str] = {}
+    return digests, map_batches(lambda write: write(), [write_labels, write_others])[0]
+
+
+def _write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    return digest.hexdigest()
+
+
+def _tallies(shards: list[Shard], labels: list[ShardLabels]) -> dict[str, _Tally]:
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
+    for shard, part in zip(shards, labels, strict=True):
+        images, lengths = shard.images(["partition", "split", "caption_count"]), part.lengths.read()
+        codes, splits = codes_of(images["partition"])
+        by_caption = np.repeat(codes, filled(images["caption_count"]))
+        for code, split in enumerate(splits.to_pylist()):
+            tally, rows = tallies[split], by_caption == code
+            tally.by_length = summed([tally.by_length, np.bincount(filled(lengths["tokens"])[rows])])
+            tally.unknown += int(filled(lengths["unknown"])[rows].sum())
+            if split != "train":
+                names = images["split"].filter(codes == code).value_counts().to_pylist()
+                tally.names.update({name["values"]: name["counts"] for name in names})
+    return dict(sorted(tallies.items()))
+
+
+def _rates(split: str, tally: _Tally, max_length: int) -> dict[str, Any]:
+    cut = tally.cut_at(max_length) / tally.captions
+    return {"split": split, "captions": tally.captions, "UNK": f"{tally.unknown_share:.2%}", "cut": f"{cut:.2%}"}
+
+
+def _rate_findings(
+    split: str, tally: _Tally, vocab: Vocabulary, max_length: int, *, is_imported: bool
+) -> list[Finding]:
     findings = []
-    if unknown > MOST_UNKNOWN:
-        if settings.is_imported:
+    if tally.unknown_share > MOST_UNKNOWN:
+        if vocab.kind == "pretrained":
+            remedy = "name a tokeniser that knows the captions' language"
+        elif is_imported:
             remedy = "pass --extend-vocab"
+        elif vocab.kind == "words":
+            remedy = "lower N in --vocab word:N, or use --vocab bpe:10000"
         else:
-            remedy = "lower N in --vocab word:N, or use --vocab bpe:10000" if words else "try --learn-from all"
-        findings.append(
-            warning("many-unknown", f"{unknown:.1%} of the tokens in {split} are UNK; {remedy}", where=split)
+            remedy = "try --learn-from all"
+        cause = f"{tally.unknown_share:.1%} of the tokens in {split} are UNK"
+        findings.append(warning("many-unknown", cause, remedy, where=split))
+    if (cut := tally.cut_at(max_length) / tally.captions) > MOST_CUT:
+        remedy = f"--max-length {length_for_most(tally.by_length)} would keep 99% whole"
+        findings.append(warning("many-cut", f"{cut:.1%} of the captions in {split} are cut", remedy, where=split))
+    return findings
+
+
+def _name_findings(split: str, tally: _Tally) -> list[Finding]:
+    """ImageCaptioning.pytorch knows three names, and trains on the images that have any other."""
+    return [
+        warning(
+            "trained-by-name",
+            f"ImageCaptioning.pytorch would train on the {count:,} images of {split} that info.json calls {name!r}",
+            "give it the files of `capflow export --to trainer`, or run it with --train_only 1, "
+            "which trains only on those called 'train'",
+            where=split,
         )
-    if cut > MOST_CUT:
-        enough = min(int(np.percentile(lengths, 99, method="higher")), MAX_LABEL_LENGTH)
-        message = f"{cut:.1%} of the captions in {split} are cut; --max-length {enough} would keep 99% whole"
-        findings.append(warning("many-cut", message, where=split))
-    return {"split": split, "captions": len(lengths), "UNK": f"{unknown:.2%}", "cut": f"{cut:.2%}"}, findings
+        for name, count in sorted(tally.names.items())
+        if name not in STANDARD_SPLITS
+    ]
+
+
+def _example(row: int, records: Records, labels: list[ShardLabels], vocab: Vocabulary) -> dict[str, Any]:
+    number = int(np.searchsorted(records.caption_offsets, row, "right")) - 1
+    row -= int(records.caption_offsets[number])
+    ids = labels[number].rows()[row]
+    caption = records.shards[number].captions(["text"], checked=False)["text"][row].as_py()
+    return {"caption": caption, "ids": " ".join(map(str, ids)), "decoded": vocab.decode(ids)}

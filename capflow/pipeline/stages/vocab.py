@@ -1,4 +1,4 @@
-"""The stage `vocab`: the vocabulary, carried over, imported or learned, and then perhaps extended."""
+"""The stage `vocab`: the vocabulary, carried over, imported, pretrained or learned, and then perhaps extended."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,29 +6,33 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
-import pyarrow.compute as pc
 
 from capflow.config.settings import resolve
-from capflow.config.values import Tokenizer, VocabSpec
+from capflow.config.values import Tokenizer, VocabSpec, pretrained_source
 from capflow.errors import DataError
+from capflow.execution.blobs import store_bytes
 from capflow.findings import Finding, error, warning
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Published, Stage, StageOutput
 from capflow.pipeline.stages.assignment import AssignmentResult
 from capflow.records.file_names import CODES, VOCAB
-from capflow.records.tokens import Tokens
 from capflow.versions.folder import latest_version
-from capflow.versions.manifest import Pins
 from capflow.versions.verifier import carried_file
-from capflow.vocab.labels import encode_labels
+from capflow.vocab.drift import drift_findings
+from capflow.vocab.hub import load_pretrained, local_files
+from capflow.vocab.labels import length_for_most, summed
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.learner import extend_vocabulary, learn_vocabulary
-from capflow.vocab.storage import load_vocabulary, save_vocabulary
-from capflow.vocab.vocabulary import Vocabulary
-
-# How much worse than a new vocabulary an old one may do: extra UNKs as a share of all tokens, and extra length.
-MOST_EXTRA_UNKNOWN = 0.01
-MOST_EXTRA_LENGTH = 0.10
-
+from capflow.vocab.shard_counts import (
+    CountedLengths,
+    CountedWords,
+    LengthCounting,
+    WordCounting,
+    count_shard_lengths,
+    count_shard_words,
+    merged_counts,
+)
+from capflow.vocab.storage import PRETRAINED_FILES, AnyVocabulary, load_vocabulary, vocabulary_files
+from capflow.vocab.word_counts import WordCounts
 
 CHECKS = (Check("vocabulary_fits", "A carried or imported vocabulary still suits the captions and the trainers."),)
 
@@ -40,6 +44,7 @@ class VocabParameters(msgspec.Struct, frozen=True):
     learn_from: Literal["train", "all"]
     vocab_from: str | None
     extend_vocab: bool
+    finds_length: bool
 
 
 class NumberedToken(msgspec.Struct):
@@ -48,10 +53,13 @@ class NumberedToken(msgspec.Struct):
 
 
 class VocabResult(msgspec.Struct):
+    """`imported` is the fingerprint that a vocabulary from elsewhere came with. `auto_length` is for `auto`."""
+
     row_count: int
     kind: str
     fingerprint: str
     imported: str | None
+    auto_length: int | None
     first_tokens: list[NumberedToken]
 
 
@@ -60,158 +68,179 @@ class VocabWork(msgspec.Struct):
 
 
 @dataclass
-class _Remarks:
-    origin: str = ""
+class _Choice:
+    """A vocabulary, where it comes from, and what there is to say of it."""
+
+    vocab: AnyVocabulary
+    origin: str
     imported: str | None = None
+    auto_length: int | None = None
     notes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
 def stages(plan: Plan) -> Iterator[Stage[VocabParameters]]:
+    settings = plan.settings
     yield Stage(
         "vocab",
-        "Tokens and their ids: as in the last version, else learned from the captions or imported.",
-        plan.parameters(VocabParameters, pins=plan.settings.vocab_pins()),
+        "Tokens and their ids: as in the last version, else learned from the captions, imported or pretrained.",
+        plan.parameters(VocabParameters, pins=settings.vocab_pins(), finds_length=settings.max_length == "auto"),
         run,
         needs=("assignment",),
         observe=observe,
         checks=CHECKS,
-        publishes=(VOCAB, CODES),
+        publishes=(VOCAB, CODES, *PRETRAINED_FILES),
         carries=True,
     )
 
 
-def observe(settings: VocabParameters, inputs: Inputs) -> dict[str, str]:
-    return {"vocab_from": inputs.digests.of(_source(settings, inputs))} if settings.vocab_from else {}
+def observe(parameters: VocabParameters, inputs: Inputs) -> dict[str, str]:
+    source = _source(parameters, inputs)
+    if not isinstance(source, Path):
+        return {}
+    files = {"vocab_from": source} if parameters.vocab_from else local_files(source)
+    return {name: inputs.digests.of(path) for name, path in files.items()}
 
 
-def _source(settings: VocabParameters, inputs: Inputs) -> Path:
-    """The file that `vocab_from` means: itself, or that of the dataset or version that it names."""
-    path = resolve(settings.vocab_from or "", inputs.folder)
+def run(parameters: VocabParameters, context: Context) -> StageOutput[VocabResult]:
+    if choice := _carried(parameters, context) or _from_elsewhere(parameters, context):
+        _fit_to_captions(choice, parameters, context)
+    else:
+        choice = _learned(parameters, context)
+    vocab, files = choice.vocab, vocabulary_files(choice.vocab)
+    for name, content in files.items():
+        (context.out / name).write_bytes(content)
+    auto_length = (choice.auto_length or _auto_length(files[VOCAB], context)) if parameters.finds_length else None
+    first = [NumberedToken(*pair) for pair in enumerate(vocab.tokens[:20], vocab.first_id)]
+    result = VocabResult(len(vocab), _description(vocab), vocab.fingerprint, choice.imported, auto_length, first)
+    return StageOutput(result, choice.findings, VocabWork(choice.origin), choice.notes)
+
+
+def _source(parameters: VocabParameters, inputs: Inputs) -> Path | str | None:
+    """Where a vocabulary that is not learned here comes from: a path, or a name on the hub."""
+    if not parameters.vocab_from:
+        return pretrained_source(parameters.vocab, inputs.folder)
+    path = resolve(parameters.vocab_from, inputs.folder)
     return (latest_version(path) or path) / VOCAB if path.is_dir() else path
 
 
-def run(settings: VocabParameters, context: Context) -> StageOutput[VocabResult]:
-    teaching = _teaching_captions(settings, context)
-    outcome = _Remarks()
-    vocabulary = _carried(settings, context, outcome) or _imported(settings, context, outcome)
-    if vocabulary is None:
-        if not len(teaching):
-            message = "no image is in train; give training captions too, or pass --learn-from all or --vocab-from"
-            raise DataError(error("no-training-captions", message))
-        vocabulary = learn_vocabulary(teaching, VocabSpec.parse(settings.vocab), settings.tokenizer)
-        outcome.origin = f"learned from {len(teaching):,} captions ({settings.learn_from})"
-        if context.latest:
-            cause = "the settings changed" if context.previous else "--fresh was given"
-            outcome.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
-    elif len(teaching):
-        if settings.extend_vocab:
-            vocabulary = _extended(vocabulary, teaching, VocabSpec.parse(settings.vocab), outcome)
-        outcome.findings += _drift(vocabulary, teaching, VocabSpec.parse(settings.vocab))
-
-    save_vocabulary(vocabulary, context.out / "vocab.json")
-    if vocabulary.codes is not None:
-        (context.out / "bpe.codes").write_bytes(vocabulary.codes.encode())
-    kind = "words" if vocabulary.codes is None else f"BPE, {_merges(vocabulary):,} merges"
-    first = [NumberedToken(*pair) for pair in enumerate(vocabulary.tokens[:20], 1)]
-    result = VocabResult(len(vocabulary), kind, vocabulary.fingerprint, outcome.imported, first)
-    return StageOutput(result, outcome.findings, VocabWork(outcome.origin), outcome.notes)
+def _load(source: Path | str, parameters: VocabParameters) -> AnyVocabulary:
+    if parameters.vocab_from:
+        return load_vocabulary(Path(source), parameters.tokenizer)
+    return load_pretrained(source, parameters.vocab.strip())
 
 
-def _teaching_captions(settings: VocabParameters, context: Context) -> Tokens:
-    table = context.records().read()
-    if settings.learn_from == "all":
-        return table.tokens
-    return table.tokens.select(
-        np.repeat(np.asarray(pc.equal(table.images["partition"], "train")), table.caption_counts)
-    )
+def _carried(parameters: VocabParameters, context: Context) -> _Choice | None:
+    earlier = _version_to_carry(parameters, context)
+    if not earlier:
+        return None
+    pins = earlier.manifest.pins
+    vocab = load_vocabulary(carried_file(earlier.folder, VOCAB))
+    choice = _Choice(vocab, f"carried over from {earlier.folder.name}", pins.imported_vocab, pins.auto_length)
+    choice.notes.append("vocabulary: carried over; every token keeps its id")
+    source = _source(parameters, context)
+    if isinstance(source, Path) and source.exists() and _load(source, parameters).fingerprint != pins.imported_vocab:
+        flag = "--vocab-from" if parameters.vocab_from else "--vocab"
+        cause = "it has changed since it was imported, and the old ids are kept"
+        remedy = f"to take the new ones, name a copy of it with {flag}, or pass --fresh"
+        choice.findings.append(warning("imported-vocabulary-changed", cause, remedy, file=source))
+    return choice
 
 
-def _carried(settings: VocabParameters, context: Context, outcome: _Remarks) -> Vocabulary | None:
+def _version_to_carry(parameters: VocabParameters, context: Context) -> Published | None:
     if not context.previous:
         return None
-    version, manifest = context.previous
-    pins = manifest.pins
-    if not _still_holds(pins, settings, context):
-        return None
-    outcome.origin = f"carried over from {version.name}"
-    outcome.notes.append("vocabulary: carried over; every token keeps its id")
-    if pins.imported_vocab:
-        outcome.imported = pins.imported_vocab
-        source = _source(settings, context)
-        if source.is_file() and load_vocabulary(source).fingerprint != pins.imported_vocab:
-            message = "it has changed since it was imported, and the old ids are kept; to take the new ones, "
-            remedy = "name a copy of it with --vocab-from, or pass --fresh"
-            outcome.findings.append(warning("imported-vocabulary-changed", message + remedy, file=source))
-    return load_vocabulary(carried_file(version, "vocab.json"))
-
-
-def _still_holds(pins: Pins, settings: VocabParameters, context: Context) -> bool:
-    if pins.vocab == settings.pins:
-        resplit = (
-            pins.supplied_splits_replaced != context.result("assignment", AssignmentResult).supplied_splits_replaced
-        )
-        return not (resplit and settings.learn_from == "train" and not settings.vocab_from)
+    pins = context.previous.manifest.pins
+    source = _source(parameters, context)
+    if pins.vocab == parameters.pins:
+        replaced = context.result("assignment", AssignmentResult).supplied_splits_replaced
+        is_resplit = pins.supplied_splits_replaced != replaced and parameters.learn_from == "train" and not source
+        return None if is_resplit else context.previous
     # The same vocabulary under a new path, as after a move. Importing it again would lose the appended ids.
-    source = settings.vocab_from and _source(settings, context)
-    if source and pins.imported_vocab and pins.vocab["tokenizer"] == settings.tokenizer:
-        return load_vocabulary(source).fingerprint == pins.imported_vocab
-    return False
+    if (
+        isinstance(source, Path)
+        and pins.imported_vocab
+        and pins.vocab.get("tokenizer") == parameters.pins.get("tokenizer")
+    ):
+        return context.previous if _load(source, parameters).fingerprint == pins.imported_vocab else None
+    return None
 
 
-def _imported(settings: VocabParameters, context: Context, outcome: _Remarks) -> Vocabulary | None:
-    if not settings.vocab_from:
+def _from_elsewhere(parameters: VocabParameters, context: Context) -> _Choice | None:
+    source = _source(parameters, context)
+    if not source:
         return None
-    source = _source(settings, context)
-    vocabulary = load_vocabulary(source, settings.tokenizer)
-    if vocabulary.tokenizer != settings.tokenizer:
-        message = f"it was made with another tokeniser; pass --tokenizer {vocabulary.tokenizer}"
-        raise DataError(error("other-tokenizer", message, file=source))
-    outcome.origin, outcome.imported = f"imported from {settings.vocab_from}", vocabulary.fingerprint
-    outcome.notes.append(f"vocabulary: {outcome.origin}")
-    return vocabulary
+    vocab = _load(source, parameters)
+    if isinstance(vocab, LearnedVocabulary) and vocab.tokenizer != parameters.tokenizer:
+        cause, remedy = "it was made with another tokeniser", f"pass --tokenizer {vocab.tokenizer}"
+        raise DataError(error("other-tokenizer", cause, remedy, file=source))
+    origin = f"imported from {parameters.vocab_from or vocab.tokenizer}"
+    is_other = context.latest and context.latest.manifest.vocab_fingerprint != vocab.fingerprint
+    note = f"vocabulary: {origin}" + ("; checkpoints of earlier versions will not fit" if is_other else "")
+    return _Choice(vocab, origin, vocab.fingerprint, notes=[note])
 
 
-def _extended(old: Vocabulary, teaching: Tokens, spec: VocabSpec, outcome: _Remarks) -> Vocabulary:
-    new = extend_vocabulary(old, teaching, spec)
+def _learned(parameters: VocabParameters, context: Context) -> _Choice:
+    spec = VocabSpec.parse(parameters.vocab)
+    counts, captions = _word_counts(parameters, context, for_bpe=spec.kind == "bpe")
+    if not captions:
+        remedy = "give training captions too, or pass --learn-from all or --vocab-from"
+        raise DataError(error("no-training-captions", "no image is in train", remedy))
+    vocab = learn_vocabulary(counts, spec, parameters.tokenizer)
+    choice = _Choice(vocab, f"learned from {captions:,} captions ({parameters.learn_from})")
+    if context.latest:
+        cause = "the settings changed" if context.previous else "--fresh was given"
+        choice.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
+    return choice
+
+
+def _fit_to_captions(choice: _Choice, parameters: VocabParameters, context: Context) -> None:
+    """Extend a vocabulary that was not learned from these captions, if asked to, and see how well it suits them."""
+    old = choice.vocab
+    if not isinstance(old, LearnedVocabulary):
+        if parameters.extend_vocab:
+            cause = "a pretrained tokeniser cannot be extended, as its model has no rows for new tokens"
+            raise DataError(error("cannot-extend", cause, "pass --no-extend-vocab"))
+        return
+    counts, captions = _word_counts(parameters, context, for_bpe=old.kind == "bpe")
+    if not captions:
+        return
+    spec = (
+        VocabSpec("bpe", old.merge_count) if pretrained_source(parameters.vocab) else VocabSpec.parse(parameters.vocab)
+    )
+    new = choice.vocab = extend_vocabulary(old, counts, spec) if parameters.extend_vocab else old
     if len(new) > len(old):
-        outcome.notes.append(
-            f"vocabulary: ids {len(old) + 1:,} to {len(new):,} appended; a checkpoint needs rows for them"
+        choice.notes.append(
+            f"vocabulary: ids {len(old) + 1:,} to {len(new):,} appended; a checkpoint needs rows for them, "
+            "which examples/grow_checkpoint.py adds"
         )
         if new.unk_id != len(new):
-            message = (
-                f"UNK keeps id {new.unk_id}, which is not the last; a beam search that suppresses only the last id, "
-                "as ImageCaptioning.pytorch's does by default, must be given UNK's id"
-            )
-            outcome.findings.append(warning("unk-not-last", message))
-    return new
+            cause = f"UNK keeps id {new.unk_id}, and ImageCaptioning.pytorch's beam search suppresses only the last id"
+            remedy = f"train with --cfg FILE, where FILE has the line `unk_idx: {new.unk_id}`"
+            choice.findings.append(warning("unk-not-last", cause, remedy))
+    choice.findings += drift_findings(new, counts, spec)
 
 
-def _merges(vocabulary: Vocabulary) -> int:
-    return (vocabulary.codes or "\n").count("\n") - 1
+def _word_counts(parameters: VocabParameters, context: Context, *, for_bpe: bool) -> tuple[WordCounts, int]:
+    """The words of the captions that teach, and how many captions those are."""
+    shards = context.records().shards
+    tasks = [WordCounting(shard, parameters.learn_from == "train", for_bpe) for shard in shards]
+    rows = sum(shard.caption_count for shard in shards)
+    parts = context.cache.map(context.executor, count_shard_words, tasks, CountedWords, rows=rows)
+    with context.database() as database:
+        return merged_counts(parts, database), sum(part.captions for part in parts)
 
 
-def _drift(old: Vocabulary, teaching: Tokens, spec: VocabSpec) -> list[Finding]:
-    """Compare with a new vocabulary of the same kind, since some UNKs and split words are normal."""
-    if old.codes is None and spec.kind == "bpe":
-        spec = VocabSpec("word", 5)
-    elif old.codes is not None and spec.kind == "word":
-        spec = VocabSpec("bpe", _merges(old))
-    new = learn_vocabulary(teaching, spec, old.tokenizer)
-    (length, unknown), (new_length, new_unknown) = (
-        (int(labels.full_lengths.sum()), int(labels.unknown_counts.sum()))
-        for labels in (encode_labels(vocabulary, teaching, 1) for vocabulary in (old, new))
-    )
-    if (unknown - new_unknown) / length > MOST_EXTRA_UNKNOWN:
-        message = (
-            f"{unknown / length:.1%} of the tokens are UNK, against {new_unknown / new_length:.1%} with a new "
-            "vocabulary; pass --extend-vocab to append what is missing, or --fresh to start again"
-        )
-    elif length / new_length - 1 > MOST_EXTRA_LENGTH:
-        message = (
-            f"captions take {length / new_length - 1:.0%} more tokens than with a new vocabulary; "
-            "when you next train from scratch, change --vocab or pass --fresh to learn one"
-        )
-    else:
-        return []
-    return [warning("vocabulary-drift", message)]
+def _auto_length(vocab_json: bytes, context: Context) -> int:
+    """By the training captions or, where there are none, by all."""
+    records, blob = context.records(), store_bytes(vocab_json, ".json", context.scratch)
+    tasks = [LengthCounting(shard, blob) for shard in records.shards]
+    parts = context.cache.map(context.executor, count_shard_lengths, tasks, CountedLengths, rows=records.caption_count)
+    in_train = summed(part.in_train for part in parts)
+    return length_for_most(in_train if in_train.any() else summed(part.in_all for part in parts))
+
+
+def _description(vocab: AnyVocabulary) -> str:
+    if not isinstance(vocab, LearnedVocabulary):
+        return f"pretrained, {vocab.tokenizer}"
+    return "words" if vocab.kind == "words" else f"BPE, {vocab.merge_count:,} merges"

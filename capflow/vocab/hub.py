@@ -1,0 +1,95 @@
+"""Finding a Hugging Face tokeniser, in a folder or on the hub. Only its JSON files are read, and none of its code."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capflow.errors import DataError, UsageError
+from capflow.files import read_text
+from capflow.findings import error
+from capflow.vocab.pretrained import MISSING_EXTRA, Pretrained, PretrainedVocabulary, load_tokenizer
+
+DEFINITION = "tokenizer.json"
+# Of these, a later file overrules an earlier one.
+SETTINGS_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
+
+# Older models leave their special tokens to the defaults of a class in `transformers`.
+_USUAL_TOKENS = {
+    "pad_token": ("[PAD]", "<pad>"),
+    "bos_token": ("<s>",),
+    "eos_token": ("</s>", "<|endoftext|>"),
+    "unk_token": ("[UNK]", "<unk>"),
+    "cls_token": ("[CLS]",),
+    "sep_token": ("[SEP]",),
+}
+_SAVE_IT = (
+    "save it with `transformers.AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)` and pass --vocab hf:DIR"
+)
+
+
+def local_files(path: Path) -> dict[str, Path]:
+    """Those that exist of the tokeniser at `path`: a folder, or its `tokenizer.json` under any name."""
+    folder, definition = (path, path / DEFINITION) if path.is_dir() else (path.parent, path)
+    files = {DEFINITION: definition} | {name: folder / name for name in SETTINGS_FILES}
+    return {name: file for name, file in files.items() if file.is_file()}
+
+
+def load_pretrained(source: str | Path, label: str) -> PretrainedVocabulary:
+    """`source` is a path, or a model's name on the hub. The vocabulary calls itself `label`."""
+    files = local_files(source) if isinstance(source, Path) else _downloaded_files(source)
+    if DEFINITION not in files:
+        cause = f"it has no {DEFINITION}" if Path(source).exists() else "there is no such file or folder"
+        raise DataError(error("no-tokenizer", cause, f"check the path, or {_SAVE_IT}", file=source))
+    definition = read_text(files[DEFINITION])
+    tokenizer = load_tokenizer(definition)
+    ids: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
+    tokens = [""] * (max(ids.values(), default=-1) + 1)
+    for token, number in ids.items():
+        tokens[number] = max(token, tokens[number])
+    if not tokens:
+        raise DataError(error("bad-tokenizer", "it has no tokens", "train it first", file=files[DEFINITION]))
+    settings = {key: value for name in SETTINGS_FILES if name in files for key, value in _settings(files[name]).items()}
+    added = {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
+    special_ids = {
+        role: number for role in _USUAL_TOKENS if (number := _special_id(role, settings, ids, added)) is not None
+    }
+    pretrained = Pretrained(definition, special_ids, "left" if settings.get("truncation_side") == "left" else "right")
+    return PretrainedVocabulary(tokens, pretrained, label)
+
+
+def _special_id(role: str, settings: dict[str, Any], ids: dict[str, int], added: dict[str, int]) -> int | None:
+    named = settings.get(role)
+    token = named.get("content") if isinstance(named, dict) else named
+    if isinstance(token, str) and token in ids:
+        return ids[token]
+    usual = [added[token] for token in _USUAL_TOKENS[role] if token in added]
+    numbered = [number for number in added.values() if number == settings.get(f"{role}_id")]
+    return next(iter(usual + numbered), None)
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(read_text(path), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as fault:
+        raise DataError(
+            error("bad-tokenizer", f"not a JSON object ({fault})", "mend or remove it", file=path)
+        ) from None
+
+
+def _downloaded_files(name: str) -> dict[str, Path]:
+    try:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+    except ImportError:
+        raise UsageError(MISSING_EXTRA) from None
+    files = {}
+    for file in (DEFINITION, *SETTINGS_FILES):
+        try:
+            files[file] = Path(hf_hub_download(name, file))
+        except Exception as fault:  # The hub's client passes on the errors of whichever HTTP library it uses.
+            if file == DEFINITION or not isinstance(fault, EntryNotFoundError):
+                cause = f"{name} is no folder here, and the hub gives no {file} for it ({str(fault).splitlines()[0]})"
+                remedy = f"check the name, the network and `hf auth login`, or {_SAVE_IT}"
+                raise DataError(error("no-tokenizer", cause, remedy)) from None
+    return files

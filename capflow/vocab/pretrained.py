@@ -1,0 +1,134 @@
+"""A pretrained model's vocabulary: a Hugging Face tokeniser, applied to the raw text."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, SupportsIndex
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.errors import DataError, UsageError
+from capflow.findings import error
+from capflow.records.arrays import lengths_of
+from capflow.records.tokens import Tokens, offsets_of
+from capflow.vocab.vocabulary import Kind, ids_in_row, require_known_ids
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+MISSING_EXTRA = "a pretrained tokeniser needs Hugging Face's libraries: pip install 'capflow[hf]'"
+
+# The tokeniser keeps much more than the ids of each caption, so it is given this many at a time.
+_BATCH_CAPTIONS = 8192
+
+
+class Pretrained(msgspec.Struct, frozen=True):
+    """`definition` is the text of `tokenizer.json`, and `special_ids` has the ids of `pad_token` and its like."""
+
+    definition: str
+    special_ids: dict[str, int]
+    truncation_side: Literal["left", "right"] = "right"
+
+
+class PretrainedVocabulary:
+    """Id `i` is `tokens[i]`. Only encoding and decoding need the `tokenizers` library."""
+
+    kind: Kind = "pretrained"
+    first_id = 0
+    codes = None
+
+    def __init__(self, tokens: list[str], pretrained: Pretrained, tokenizer: str) -> None:
+        self.tokens = tokens
+        self.pretrained = pretrained
+        self.tokenizer = tokenizer
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} tokens from {self.tokenizer}, {self.fingerprint[:12]}>"
+
+    @property
+    def pad_id(self) -> int:
+        """A tokeniser without a padding token, such as GPT-2's, pads with its end token."""
+        special = self.pretrained.special_ids
+        return special.get("pad_token", special.get("eos_token", 0))
+
+    @property
+    def unk_id(self) -> int | None:
+        return self.pretrained.special_ids.get("unk_token")
+
+    @property
+    def ix_to_word(self) -> dict[str, str]:
+        return {str(number): token for number, token in enumerate(self.tokens)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self.pretrained, order="deterministic")).hexdigest()
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of raw text with the special tokens around it, uncut and unpadded."""
+        return list(self._backend.encode(text).ids)
+
+    def decode(self, ids: Iterable[SupportsIndex], length: SupportsIndex | None = None) -> str:
+        """Special tokens are left out, so `length` matters only where `pad_id` is an ordinary token."""
+        numbers = ids_in_row(self, ids, length)
+        require_known_ids(self, numbers)
+        return str(self._backend.decode(numbers, skip_special_tokens=True))
+
+    def encode_column(self, texts: pa.ChunkedArray) -> Tokens:
+        ids, lengths = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
+        for start in range(0, len(texts), _BATCH_CAPTIONS):
+            batch = texts.slice(start, _BATCH_CAPTIONS).to_pylist()
+            rows = [encoding.ids for encoding in self._backend.encode_batch_fast(batch)]
+            lengths.append(lengths_of(rows))
+            ids.append(np.fromiter(chain.from_iterable(rows), np.int32, lengths[-1].sum()))
+        return Tokens(self.tokens, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
+
+    def encode_truncated(self, texts: list[str], max_length: int) -> list[list[int]]:
+        """By the tokeniser's own truncation, which does not say how long a caption was."""
+        backend = load_tokenizer(self.pretrained.definition)
+        backend.enable_truncation(max_length, direction=self.pretrained.truncation_side)
+        return [encoding.ids for encoding in backend.encode_batch_fast(texts)]
+
+    def kept_before_cut(self, max_length: int) -> int:
+        """How many ids of a cut row stand before those that it loses. The special tokens at both ends stay."""
+        before, after = self._added
+        if max_length <= before + after:
+            cause = f"{self.tokenizer} adds {before + after} special tokens, which fill a row of {max_length}"
+            raise DataError(error("no-room-for-text", cause, "raise --max-length, or pass --max-length auto"))
+        return max_length - after if self.pretrained.truncation_side == "right" else before
+
+    @cached_property
+    def _added(self) -> tuple[int, int]:
+        """How many special tokens go before a caption, and how many after it."""
+        caption = self._backend.encode("", add_special_tokens=False)
+        caption.pad(1, pad_token="\0")
+        tokens = self._backend.post_process(caption).tokens
+        before = tokens.index("\0")
+        return before, len(tokens) - before - 1
+
+    @cached_property
+    def _backend(self) -> "Tokenizer":
+        return load_tokenizer(self.pretrained.definition)
+
+
+def load_tokenizer(definition: str) -> "Tokenizer":
+    """Without the padding, truncation and random dropping of merges that its file may ask for."""
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise UsageError(MISSING_EXTRA) from None
+    try:
+        tokenizer = Tokenizer.from_str(definition)
+    except Exception as fault:  # The library raises nothing more specific.
+        cause = f"the tokenizers library cannot read this tokeniser ({fault})"
+        raise DataError(error("bad-tokenizer", cause, "check its tokenizer.json, or upgrade tokenizers")) from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
+    return tokenizer

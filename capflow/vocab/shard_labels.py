@@ -1,0 +1,90 @@
+"""The labels of one shard: encoded, checked, and kept without their padding until a label file needs them."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.execution.blobs import Blob
+from capflow.records.arrays import filled
+from capflow.records.shard import ColumnGroup, Shard, StoredTokens
+from capflow.records.tokens import Tokens
+from capflow.vocab.checks import decoding_faults, truncation_faults
+from capflow.vocab.labels import Labels, Rows, cut_labels, encode_whole
+from capflow.vocab.pretrained import PretrainedVocabulary
+from capflow.vocab.storage import AnyVocabulary, load_vocabulary
+
+
+class StoredCaptions(msgspec.Struct, frozen=True):
+    """Only what a vocabulary reads of a shard, so that labels outlast other changes, such as a new split."""
+
+    tokens: StoredTokens | None = None
+    texts: ColumnGroup | None = None
+
+
+class Labelling(msgspec.Struct, frozen=True):
+    captions: StoredCaptions
+    vocabulary: Blob
+    max_length: int
+
+
+class ShardLabels(msgspec.Struct, frozen=True):
+    """`lengths` has a row for each caption: its `tokens` before any cut, how many are `unknown`, and if it is `cut`."""
+
+    ids: ColumnGroup
+    lengths: ColumnGroup
+    token_counts: ColumnGroup
+    max_length: int
+    pad_id: int
+    cut_inside_a_word: int
+    faults: list[str]
+
+    def rows(self) -> Rows:
+        lengths = np.minimum(filled(self.lengths.read()["tokens"]), self.max_length)
+        return Rows(filled(self.ids.read()["id"]), lengths, self.max_length, self.pad_id)
+
+
+def captions_for(vocab: AnyVocabulary, shard: Shard) -> StoredCaptions:
+    if isinstance(vocab, PretrainedVocabulary):
+        return StoredCaptions(texts=next(group for group in shard.caption_groups if "text" in group.names))
+    return StoredCaptions(tokens=shard.tokens)
+
+
+@lru_cache(1)
+def stored_vocabulary(blob: Blob) -> AnyVocabulary:
+    """A worker reads the vocabulary once for all its shards."""
+    return load_vocabulary(blob.checked())
+
+
+def encode_stored(vocab: AnyVocabulary, captions: StoredCaptions) -> Tokens:
+    if isinstance(vocab, PretrainedVocabulary):
+        assert captions.texts
+        return vocab.encode_column(captions.texts.read()["text"])
+    assert captions.tokens
+    return encode_whole(vocab, captions.tokens.read())
+
+
+def label_shard(task: Labelling, folder: Path) -> ShardLabels:
+    vocab = stored_vocabulary(task.vocabulary)
+    labels = cut_labels(vocab, encode_stored(vocab, task.captions), task.max_length)
+    ids = labels.rows.ids.astype(np.min_scalar_type(len(vocab)))
+    lengths = {"tokens": labels.full_lengths.astype(np.int32), "unknown": labels.unknown_counts.astype(np.int32)}
+    return ShardLabels(
+        ColumnGroup.stored(pa.table({"id": ids}), folder),
+        ColumnGroup.stored(pa.table({**lengths, "cut": labels.is_cut}), folder),
+        ColumnGroup.stored(pa.table({"uses": labels.token_counts}), folder),
+        task.max_length,
+        vocab.pad_id,
+        int(labels.cut_mid_word.sum()),
+        _faults(vocab, task.captions, labels),
+    )
+
+
+def _faults(vocab: AnyVocabulary, captions: StoredCaptions, labels: Labels) -> list[str]:
+    if isinstance(vocab, PretrainedVocabulary):
+        assert captions.texts
+        return truncation_faults(labels, vocab, captions.texts.read()["text"])
+    assert captions.tokens
+    return decoding_faults(labels.rows, vocab, captions.tokens.read())
