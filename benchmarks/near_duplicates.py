@@ -13,12 +13,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image, ImageEnhance, ImageOps
 
+from capflow.images.decode_tasks import DecodeTask, decode_pictures
 from capflow.images.duplicates import MAX_DIFFERENT_BITS, duplicate_groups
-from capflow.images.index import RECORD, Recipe, blank_records, index_table
+from capflow.images.index import INDEX_ROW, Recipe, blank_rows, index_batch
 from capflow.images.perceptual import THUMBNAIL_BYTES
-from capflow.images.store_builder import check_pictures
+from capflow.sources.picture_refs import PictureRef
 
 SCENES = Path(__file__).resolve().parent.parent / "data" / "sample" / "images"
 
@@ -63,7 +65,9 @@ def try_alterations(folder: Path, scratch: Path) -> None:
         for original, copy in zip(originals, copies, strict=True):
             with Image.open(original) as image:
                 alter(ImageOps.exif_transpose(image).convert("RGB")).save(copy, kind, quality=quality)
-        groups = duplicate_groups(check_pictures([str(path) for path in originals + copies]).table)
+        refs = [PictureRef(str(path)) for path in originals + copies]
+        decoded = decode_pictures(DecodeTask(blank_rows(len(refs)), {}, refs, Recipe(0), None, 2, Path()))
+        groups = duplicate_groups(pa.table(index_batch(decoded.rows)))
         hits = int((groups[:count] == groups[count:]).sum())
         print(f"  {name:30} {hits:5} hits {pairs_within(groups) - hits:5} false alarms")
 
@@ -71,15 +75,15 @@ def try_alterations(folder: Path, scratch: Path) -> None:
 def try_a_million(count: int = 1_000_000, planted: int = 10_000) -> None:
     """A tenth of the hashes are the same, as those of plain pictures are."""
     random = np.random.default_rng(0)
-    records = blank_records(count)
+    records = blank_rows(count)
     records["ok"] = True
     records["sha256"] = np.frombuffer(random.bytes(32 * count), "S32")
-    records["thumbnail"] = np.frombuffer(random.bytes(THUMBNAIL_BYTES * count), RECORD["thumbnail"])
+    records["thumbnail"] = np.frombuffer(random.bytes(THUMBNAIL_BYTES * count), INDEX_ROW["thumbnail"])
     records["perceptual_hash"][: -count // 10] = random.integers(2**64, size=count - count // 10, dtype=np.uint64)
     flips = np.bitwise_or.reduce(1 << random.integers(64, size=(MAX_DIFFERENT_BITS, planted), dtype=np.uint64))
     records["perceptual_hash"][planted : 2 * planted] = records["perceptual_hash"][:planted] ^ flips
     records["thumbnail"][planted : 2 * planted] = records["thumbnail"][:planted]
-    index = index_table(records, Recipe(0, "squeeze"), [])
+    index = pa.table(index_batch(records))
     start = time.perf_counter()
     groups = duplicate_groups(index)
     seconds = time.perf_counter() - start

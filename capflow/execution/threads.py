@@ -2,14 +2,17 @@
 
 import multiprocessing
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_this_thread = threading.local()
 
 
 def thread_count(workers: int | None) -> int:
@@ -20,11 +23,19 @@ def thread_count(workers: int | None) -> int:
 @contextmanager
 def thread_pool(threads: int) -> Iterator[Executor]:
     """A pool that drops its queue on the way out, so that Ctrl-C waits only for what has started."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="capflow")
+    closing = threading.Event()
+    pool = ThreadPoolExecutor(threads, "capflow", initializer=setattr, initargs=(_this_thread, "closing", closing))
     try:
         yield pool
     finally:
+        closing.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_unwanted() -> None:
+    """A long task calls this now and then, to end when its pool is closed."""
+    if (closing := getattr(_this_thread, "closing", None)) and closing.is_set():
+        raise CancelledError
 
 
 def map_ahead(

@@ -10,19 +10,16 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from capflow.errors import DataError
 from capflow.exports.exported import Exported, records, runs
 from capflow.findings import Finding, error
-from capflow.images.decoder import quiet_pillow
+from capflow.images.decoder import extension_of, quiet_pillow
 from capflow.loading.sampler import shuffled
-from capflow.sources.picture_files import PictureError, read_picture_file
-from capflow.sources.picture_refs import picture_paths
+from capflow.sources.picture_files import PictureError
+from capflow.sources.picture_refs import PictureRef, picture_refs
 
 SHARD_BYTES = 2**28
-# Pillow's names for formats, where they are not the usual extension. MPO is the JPEG that many cameras write.
-EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2"}
 
 Sample = dict[str, bytes]
 
@@ -49,32 +46,28 @@ def _samples(exported: Exported, positions: NDArray[np.int64], faults: list[Find
     assert contents.store is not None
     for run in runs(positions):
         images = records(exported.with_captions(run))
-        paths = picture_paths(contents.images.take(run), exported.roots)
-        digests = contents.store.index["sha256"].take(contents.picture_rows[run]).to_pylist()
-        for position, image, path, digest in zip(run.tolist(), images, paths, digests, strict=True):
+        refs = picture_refs(contents.images.take(run), exported.roots)
+        digests = contents.store.digests(contents.picture_rows[run])
+        for position, image, ref, digest in zip(run.tolist(), images, refs, digests, strict=True):
             try:
-                picture = _original(path, digest)
+                picture = _original(ref, digest)
             except PictureError as fault:
-                faults.append(error(fault.code, f"{image['file_path']} {fault.reason}", file=path))
+                faults.append(error(fault.code, f"{image['file_path']} {fault.cause}", fault.remedy, file=ref))
             if not faults:
                 yield {
-                    f"{position:09}.{_extension(picture)}": picture,
+                    f"{position:09}.{extension_of(picture)}": picture,
                     f"{position:09}.json": json.dumps(image).encode(),
                     f"{position:09}.txt": image["captions"][0].encode(),
                 }
 
 
-def _original(path: str, digest: bytes) -> bytes:
-    picture = read_picture_file(path)
+def _original(ref: PictureRef, digest: bytes) -> bytes:
+    picture = ref.read()
     if hashlib.sha256(picture).digest() != digest:
-        raise PictureError("changed-image", "is not the file that this version was built from; restore it, or rebuild")
+        raise PictureError(
+            "changed-image", "is not the file that this version was built from", "restore it, or rebuild"
+        )
     return picture
-
-
-def _extension(picture: bytes) -> str:
-    with Image.open(io.BytesIO(picture)) as image:
-        form = str(image.format)
-    return EXTENSIONS.get(form, form.lower())
 
 
 def _write_shards(samples: Iterable[Sample], folder: Path, split: str) -> None:

@@ -1,45 +1,51 @@
-"""The unit of work, on this machine or a cluster: some picture files to one shard and its records."""
+"""The unit of work, on this machine or a cluster: some pictures to one pixel shard and its index rows."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+import multiprocessing
+import warnings
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from capflow.execution.threads import map_ahead, thread_pool
-from capflow.images.decoder import Pixels, decode, quiet_pillow
-from capflow.images.index import RECORD, Recipe, Records, index_table
+from capflow.execution.blobs import Blob
+from capflow.execution.threads import map_ahead, stop_if_unwanted, thread_pool
+from capflow.images.decoder import Pixels, decode
+from capflow.images.index import INDEX_ROW, IndexRows, Recipe
 from capflow.images.perceptual import SKETCH_SIDE, perceptual_hashes, thumbnails
 from capflow.images.resizer import Square, squares
 from capflow.images.shards import read_row, write_shard
-from capflow.records.caption_table import write_table
-from capflow.sources.picture_files import PictureError, read_picture_file
+from capflow.images.withheld import is_withheld
+from capflow.sources.picture_files import PictureError, PictureFault
+from capflow.sources.picture_refs import PictureRef
 
 # libjpeg can shrink while decoding, with a cruder filter. Leaving the last halving to ours hides that.
 _LEAST_DECODED_SIDE = 512
 
 
-class Job(NamedTuple):
-    """`records` are `ok` for pictures decoded before, whose pixels are copied from `sources[record["shard"]]`."""
+class DecodeTask(NamedTuple):
+    """`rows` are `ok` for pictures decoded before, whose pixels are copied from `sources[row["shard"]]`.
 
-    number: int
-    paths: list[str]
-    records: Records
+    `refs` are the other pictures, in order.
+    """
+
+    rows: IndexRows
     sources: dict[int, Path]
+    refs: list[PictureRef]
     recipe: Recipe
-    folder: Path | None  # None writes nothing.
+    withheld: Blob | None
+    threads: int
+    folder: Path
 
 
-class Outcome(NamedTuple):
-    """`faults` are by position in the job. Records that have pixels refer to `shard` as number 0."""
+class DecodeResult(NamedTuple):
+    """`faults` are by position in the task. Rows that have pixels refer to `shard` as number 0."""
 
-    number: int
-    records: Records
-    shard: str | None
-    faults: dict[int, PictureError]
-    decoded: int
+    rows: IndexRows
+    shard: Blob | None
+    faults: dict[int, PictureFault]
 
 
 class _Picture(NamedTuple):
@@ -48,80 +54,92 @@ class _Picture(NamedTuple):
     planes: Pixels | None
 
 
-class _Failure(NamedTuple):
+class _Refusal(NamedTuple):
+    """Without a fault, the picture is withheld."""
+
     sha256: bytes
-    fault: PictureError
+    fault: PictureFault | None
 
 
-def run_here(jobs: Iterable[Job], workers: int, finished: Callable[[Outcome], None]) -> None:
-    """All threads decode for the few shards being written, so one small job also uses every core."""
-    writer_count = 2 if workers <= 8 else 4
-    # The decoders close first: that is what stops a writer in the middle of its shard.
-    with quiet_pillow(), thread_pool(writer_count) as writers, thread_pool(workers) as decoders:
-        run = partial(run_job, mapper=partial(map_ahead, decoders, ahead=4 * workers + 4))
-        for outcome in map_ahead(writers, run, jobs, 2 * writer_count):
-            finished(outcome)
+def decode_pictures(task: DecodeTask) -> DecodeResult:
+    """Safe to repeat or to kill: what it writes is named by its contents."""
+    _prepare_process()
+    size, rows = task.recipe.size, task.rows.copy()
+    sketches = np.zeros((len(rows), SKETCH_SIDE, SKETCH_SIDE, 3), np.uint8)
+    facts = rows[["sha256", "width", "height", "orientation", "mode"]]
+    faults: dict[int, PictureFault] = {}
 
-
-def run_job(job: Job, mapper: Callable[..., Iterator[Any]] = map) -> Outcome:
-    """Safe to repeat or to kill: what it writes is named by its contents, and checked before it is reused."""
-    _keep_freed_memory()
-    size = job.recipe.size
-    records = job.records.copy()
-    new = np.flatnonzero(~records["ok"])
-    sketches = np.zeros((len(records), SKETCH_SIDE, SKETCH_SIDE, 3), np.uint8)
-    facts = records[["sha256", "width", "height", "orientation", "mode"]]
-    faults: dict[int, PictureError] = {}
-
-    def pictures() -> Iterator[Pixels]:
-        results = mapper(partial(_prepare, job.recipe), [job.paths[position] for position in new])
-        for position, (known, shard, row) in enumerate(job.records[["ok", "shard", "row"]].tolist()):
+    def pixels() -> Iterator[Pixels]:
+        results = _decoded(task)
+        for position, (known, shard, row) in enumerate(task.rows[["ok", "shard", "row"]].tolist()):
+            stop_if_unwanted()
             if known:
                 if size:
-                    yield read_row(job.sources[shard], row, size)
-            elif isinstance(result := next(results), _Failure):
-                records["sha256"][position], faults[position] = result
+                    yield read_row(task.sources[shard], row, size)
+            elif isinstance(result := next(results), _Refusal):
+                rows["sha256"][position] = result.sha256
+                if result.fault:
+                    faults[position] = result.fault
             else:
-                records["ok"][position], facts[position], sketches[position] = True, result.facts, result.sketch
-                if size:
+                rows["ok"][position], facts[position], sketches[position] = True, result.facts, result.sketch
+                if result.planes is not None:
                     yield result.planes
 
-    shard = None
-    if job.folder and size:
-        shard = write_shard(job.folder, pictures(), size, len(records))
-        records["shard"][records["ok"]] = 0
-        records["row"][records["ok"]] = np.arange(records["ok"].sum())
+    if size:
+        shard = write_shard(task.folder, pixels(), size, len(rows))
+        rows["shard"][rows["ok"]], rows["row"][rows["ok"]] = 0, np.arange(rows["ok"].sum())
     else:
-        list(pictures())
-    records["perceptual_hash"][new] = perceptual_hashes(sketches[new])
-    records["thumbnail"][new] = thumbnails(sketches[new]).view(RECORD["thumbnail"]).ravel()
-    if job.folder and records["ok"].any():
-        name = hashlib.sha256(records["sha256"].tobytes()).hexdigest()
-        write_table(job.folder / f"{name}.arrow", index_table(records, job.recipe, [shard] if shard else []))
-    return Outcome(job.number, records, shard, faults, len(new) - len(faults))
+        shard = None
+        list(pixels())
+    new = rows["ok"] & ~task.rows["ok"]
+    rows["perceptual_hash"][new] = perceptual_hashes(sketches[new])
+    rows["thumbnail"][new] = thumbnails(sketches[new]).view(INDEX_ROW["thumbnail"]).ravel()
+    return DecodeResult(rows, shard, faults)
 
 
-def _keep_freed_memory() -> None:
-    """Once it has freed a block this large, glibc stops handing each picture's buffers back to the system.
+def digests_of(refs: list[PictureRef]) -> list[bytes | None]:
+    return [ref.digest() for ref in refs]
 
-    Faulting them in again for the next picture costs up to half as much as decoding it.
-    """
+
+def _prepare_process() -> None:
+    # Once it has freed a block this large, glibc stops handing each picture's buffers back to the system.
+    # Faulting them in again for the next picture costs up to half as much as decoding it.
     np.empty(2**24, np.uint8)
+    if multiprocessing.parent_process():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def _prepare(recipe: Recipe, path: str) -> _Picture | _Failure:
-    """The digest is of the very bytes that are decoded, so a file that changes meanwhile cannot mislead a later run."""
-    sha256 = b""
+def _decoded(task: DecodeTask) -> Iterator[_Picture | _Refusal]:
+    """One thread reads, as Parquet and gzip can only be read in order."""
+    files, prepare = map(_read, task.refs), partial(_prepare, task)
+    if task.threads == 1:
+        yield from map(prepare, files)
+    else:
+        with thread_pool(task.threads) as pool:
+            yield from map_ahead(pool, prepare, files, 2 * task.threads)
+
+
+def _read(ref: PictureRef) -> bytes | _Refusal:
     try:
-        data = read_picture_file(path)
-        sha256 = hashlib.sha256(data).digest()
+        return ref.read()
+    except PictureError as refused:
+        return _Refusal(b"", refused.fault)
+
+
+def _prepare(task: DecodeTask, data: bytes | _Refusal) -> _Picture | _Refusal:
+    """The digest is of the very bytes that are decoded, so a file that changes meanwhile cannot mislead a later run."""
+    if isinstance(data, _Refusal):
+        return data
+    sha256, recipe = hashlib.sha256(data).digest(), task.recipe
+    if task.withheld and is_withheld(sha256, task.withheld):
+        return _Refusal(sha256, None)
+    try:
         picture = decode(data, max(2 * recipe.size, _LEAST_DECODED_SIDE))
-    except PictureError as fault:
-        # A fresh error, as the caught one holds the file's bytes through its traceback.
-        return _Failure(sha256, PictureError(fault.code, fault.reason))
+    except PictureError as refused:
+        return _Refusal(sha256, refused.fault)
     wanted: list[Square] = [(SKETCH_SIDE, "squeeze")]
     if recipe.size:
         wanted.append((recipe.size, recipe.fit))
-    sketch, *stored = squares(picture, wanted)
+    sketch, *stored = squares(picture, wanted, recipe.resizer)
     planes = np.ascontiguousarray(stored[0].transpose(2, 0, 1)) if stored else None
     return _Picture((sha256, picture.width, picture.height, picture.orientation, picture.mode), sketch, planes)

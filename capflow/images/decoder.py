@@ -1,7 +1,9 @@
 """The bytes of a picture, in any common format and colour mode, to 8-bit RGB."""
 
 import io
+import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -20,6 +22,13 @@ MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 # Pillow paints over these faults in grey, and says nothing.
 _LOST_JPEG_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+# Pillow's names for formats, where they are not the usual extension. MPO is the JPEG that many cameras write.
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2"}
+# Starts a segment, or ends the picture. Restart markers and stuffed bytes belong to the coded data.
+_JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")
+_LONG_NOTE = 2**20
+# What stands before the compressed text in a PNG's chunks.
+_PACKED_TEXT = {b"zTXt": re.compile(rb"[^\0]*\0\0"), b"iTXt": re.compile(rb"[^\0]*\0\x01\0[^\0]*\0[^\0]*\0")}
 _SIGNATURES = {
     b"\xff\xd8\xff": "JPEG",
     b"\x89PNG": "PNG",
@@ -43,19 +52,26 @@ class Decoded(NamedTuple):
 
 def decode(data: bytes, least_side: int | None = None) -> Decoded:
     """Decode all of a picture. A large JPEG may come out smaller, but with no side below `least_side`."""
+    data = _without_long_notes(data)
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return _decode_opened(image, data, least_side)
     except Image.DecompressionBombError:
-        raise PictureError("image-too-large", f"has more than {MAX_PIXELS:,} pixels, the limit; shrink it") from None
+        raise PictureError("image-too-large", f"has more than {MAX_PIXELS:,} pixels, the limit", "shrink it") from None
     except UnidentifiedImageError:
         raise _unidentified(data) from None
     except MemoryError:
         raise
     except Exception as fault:  # Pillow's parsers raise nearly every type on damaged bytes.
         raise _broken(str(fault)) from None
+
+
+def extension_of(data: bytes) -> str:
+    """The usual file extension, without its dot, of a picture that decodes."""
+    with Image.open(io.BytesIO(_without_long_notes(data)), formats=_FORMATS) as image:
+        return _EXTENSIONS.get(str(image.format), str(image.format).lower())
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
@@ -109,8 +125,50 @@ def _turbo_jpeg(image: Image.Image, data: bytes, shrink: int) -> Pixels | None:
     except ValueError as fault:
         if any(sign in str(fault).lower() for sign in _LOST_JPEG_DATA):
             raise
+        # Only the first flaw is reported, and a harmless one hides a loss that follows it.
+        if _wants_more_data(data):
+            raise ValueError("premature end of data") from None
         return None
     return None if image.mode == "CMYK" else pixels
+
+
+def _wants_more_data(jpeg: bytes) -> bool:
+    """Whether filler before the end marker changes the picture. A whole JPEG is complete before it gets there."""
+    at = 2
+    while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[1] != b"\xd9":
+        if marker[1] in b"\xc9\xca":  # Arithmetic coding may leave its last bytes out.
+            return False
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+    if not marker:
+        return False  # Pillow itself refuses a cut JPEG that has no end marker.
+    filled = jpeg[: marker.start()].rstrip(b"\xff") + bytes(range(1, 255)) * 4 + b"\xff\xd9"
+    with Image.open(io.BytesIO(jpeg)) as one, Image.open(io.BytesIO(filled)) as other:
+        return one.tobytes() != other.tobytes()
+
+
+def _without_long_notes(data: bytes) -> bytes:
+    """A PNG without the colour profiles and texts that Pillow would refuse for their length. They hold no pixels."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start, at = [], 0, 8
+    while at + 8 <= len(data):
+        end = at + 12 + int.from_bytes(data[at : at + 4])
+        if _is_long_note(data[at + 4 : at + 8], memoryview(data)[at + 8 : end - 4]):
+            kept.append(data[start:at])
+            start = end
+        at = end
+    return b"".join([*kept, data[start:]]) if kept else data
+
+
+def _is_long_note(kind: bytes, body: memoryview) -> bool:
+    """Short texts stay, as one may hold the orientation."""
+    if kind not in (b"tEXt", b"zTXt", b"iTXt") or len(body) > _LONG_NOTE:
+        return kind in (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+    packed = _PACKED_TEXT[kind].match(body) if kind in _PACKED_TEXT else None
+    try:
+        return bool(packed and len(zlib.decompressobj().decompress(body[packed.end() :], _LONG_NOTE)) == _LONG_NOTE)
+    except zlib.error:
+        return True
 
 
 def _rgb(image: Image.Image) -> Pixels:
@@ -136,7 +194,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _broken(detail: str) -> PictureError:
-    return PictureError("broken-image", f"is damaged or cut short ({detail}); copy or download it again")
+    return PictureError("broken-image", f"is damaged or cut short ({detail})", "copy or download it again")
 
 
 def _unidentified(data: bytes) -> PictureError:
@@ -144,13 +202,13 @@ def _unidentified(data: bytes) -> PictureError:
         if data.startswith(signature):
             return _broken(f"it starts as {name}, but its header cannot be read")
     if not data:
-        reason = "is empty; copy or download it again"
+        cause, remedy = "is empty", "copy or download it again"
     elif data.startswith(b"version https://git-lfs"):
-        reason = "is only a Git LFS pointer; run git lfs pull"
+        cause, remedy = "is only a Git LFS pointer", "run git lfs pull"
     elif data[4:11] in (b"ftyphei", b"ftypmif"):
-        reason = "is HEIC, which is not supported; convert it to JPEG"
+        cause, remedy = "is HEIC, which is not supported", "convert it to JPEG"
     elif data[:100].lstrip().startswith(b"<"):
-        reason = "is a web page or SVG; download it again, or convert it to PNG"
+        cause, remedy = "is a web page or SVG", "download it again, or convert it to PNG"
     else:
-        reason = "is in no supported format; convert it to JPEG, PNG, WebP, GIF, TIFF or BMP"
-    return PictureError("not-an-image", reason)
+        cause, remedy = "is in no supported format", "convert it to JPEG, PNG, WebP, GIF, TIFF or BMP"
+    return PictureError("not-an-image", cause, remedy)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.images.index import column
+from capflow.images.index import IndexReader, batch_ranges, column
 from capflow.images.perceptual import THUMBNAIL_BYTES
 
 Positions = NDArray[np.intp]
@@ -22,7 +22,7 @@ _BLOCKS = [sum(1 << bit for bit in _BITS[start :: MAX_DIFFERENT_BITS + 2]) for s
 _MASKS = [np.uint64(one | other) for one, other in combinations(_BLOCKS, 2)]
 # Plain pictures crowd into few hashes. There each meets only this many of the nearest in brightness.
 _NEIGHBOURS = 24
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 8192
 
 
 def duplicate_groups(index: pa.Table) -> NDArray[np.int64]:
@@ -47,12 +47,18 @@ class _Looks:
     def __init__(self, index: pa.Table, rows: Positions) -> None:
         self.hashes: NDArray[np.uint64] = column(index, "perceptual_hash")[rows]
         self._rows = rows
-        self._thumbnails = column(index, "thumbnail").view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
-        self.brightness = self._thumbnails.sum(axis=1, dtype=np.int32)[rows]
+        self._index = IndexReader(index)
+        self.brightness = np.empty(len(rows), np.int32)
+        self._tolerance = np.empty(len(rows), np.int16)
         # Sixteen cells spread over the picture and its colours turn most pairs down, at a fraction of the cost.
-        self._probes = np.ascontiguousarray(self._thumbnails[:, 7::28][rows].T)
-        # Faint pictures, such as pages of text, differ faintly; so the tolerance grows with contrast.
-        self._tolerance = (2 + np.ptp(self._thumbnails, axis=1) // 10)[rows].astype(np.int32)
+        self._probes = np.empty((16, len(rows)), np.uint8)
+        in_file_order = np.argsort(rows)
+        for part in batch_ranges(len(rows)):
+            thumbnails = self._thumbnails(files := in_file_order[part])
+            self.brightness[files] = thumbnails.sum(axis=1, dtype=np.int32)
+            self._probes[:, files] = thumbnails[:, 7::28].T
+            # Faint pictures, such as pages of text, differ faintly; so the tolerance grows with contrast.
+            self._tolerance[files] = 2 + np.ptp(thumbnails, axis=1) // 10
 
     def alike(self, these: Positions, those: Positions, slack: int = 1) -> NDArray[np.bool_]:
         """Whether no cell of two thumbnails differs, in any colour, by more than `slack` times their tolerance."""
@@ -63,9 +69,12 @@ class _Looks:
             hopeful = hopeful[abs(probe[these[hopeful]].astype(np.int16) - probe[those[hopeful]]) <= tolerance[hopeful]]
         for start in range(0, len(hopeful), _ROWS_AT_ONCE):
             some = hopeful[start : start + _ROWS_AT_ONCE]
-            one, other = self._thumbnails[self._rows[these[some]]], self._thumbnails[self._rows[those[some]]]
+            one, other = self._thumbnails(these[some]), self._thumbnails(those[some])
             alike[some] = (np.maximum(one, other) - np.minimum(one, other)).max(axis=1) <= tolerance[some]
         return alike
+
+    def _thumbnails(self, files: Positions) -> NDArray[np.uint8]:
+        return self._index.take(self._rows[files], ["thumbnail"]).view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
 
 
 def _close_hashes(looks: _Looks) -> Iterator[Positions]:

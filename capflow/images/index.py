@@ -1,27 +1,34 @@
 """`index.arrow`: one row for each picture of a store, and the settings and shards that the rows refer to."""
 
 import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from capflow.errors import DataError
+from capflow.execution.blobs import Blob
 from capflow.images.perceptual import THUMBNAIL_BYTES
-from capflow.records.arrays import filled, in_one_piece, text_array
-from capflow.records.caption_table import read_table
+from capflow.images.shards import adopted, scratch_in
+from capflow.records.arrays import Column, codes_of, filled, in_one_piece
 
 INDEX_NAME = "index.arrow"
-FORMAT = 1
+FORMAT = 2
+BATCH_ROWS = 1 << 16
 # Raise this when the same file would decode, resize or hash differently, so that old shards are not reused.
-DECODER_VERSION = 1
+DECODER_VERSION = 2
 
 Fit = Literal["squeeze", "crop"]
-Records = NDArray[np.void]
-RECORD = np.dtype(
+Resizer = Literal["simd", "pillow"]
+RESIZER: Resizer = "simd" if find_spec("cykooz_resizer") else "pillow"
+
+IndexRows = NDArray[np.void]
+INDEX_ROW = np.dtype(
     [
         ("ok", "?"),
         ("sha256", "S32"),  # Of the file; zeros where it cannot be read.
@@ -35,38 +42,75 @@ RECORD = np.dtype(
         ("row", "<i4"),
     ]
 )
+_COLUMNS = INDEX_ROW.names or ()
 
 
 class Recipe(NamedTuple):
-    """All that a stored picture depends on, apart from its file."""
+    """All that a stored picture depends on, apart from its file. The two resizers differ by a level or two."""
 
     size: int
-    fit: Fit
+    fit: Fit = "squeeze"
     decoder: int = DECODER_VERSION
+    resizer: Resizer = RESIZER
 
 
 class Header(msgspec.Struct):
     format: int
     recipe: Recipe
     shards: list[str]
-    checksum: str
 
 
-def blank_records(count: int) -> Records:
-    records = np.zeros(count, RECORD)
-    records["shard"] = records["row"] = -1
-    return records
+class IndexReader:
+    """Takes rows from an index of many batches. Arrow's own `take` would first copy every column whole."""
+
+    def __init__(self, index: pa.Table) -> None:
+        self._batches = index.to_batches()
+        self._starts = np.cumsum([0, *map(len, self._batches)])
+
+    def take(self, positions: ArrayLike, names: Sequence[str] = _COLUMNS) -> IndexRows:
+        """The columns `names` of the rows at `positions`. A negative position gives a blank row."""
+        wanted = np.asarray(positions, np.int64)
+        rows = blank_rows(len(wanted), names)
+        batch_of = np.searchsorted(self._starts, wanted, side="right") - 1
+        order = np.argsort(batch_of, kind="stable")
+        for slots in np.split(order, np.flatnonzero(np.diff(batch_of[order])) + 1):
+            if len(slots) and (number := batch_of[slots[0]]) >= 0:
+                within = pa.array(wanted[slots] - self._starts[number])
+                for name in names:
+                    rows[name][slots] = _values(self._batches[number][name].take(within), name)
+        return rows
 
 
-def index_table(records: Records, recipe: Recipe, shards: list[str]) -> pa.Table:
-    header = Header(FORMAT, recipe, shards, _checksum(records, shards))
-    columns = {name: _arrow_column(name, records[name]) for name in RECORD.names or ()}
-    return pa.table(columns, metadata={"capflow": msgspec.json.encode(header)})
+def blank_rows(count: int, names: Sequence[str] = _COLUMNS) -> IndexRows:
+    rows = np.zeros(count, [(name, INDEX_ROW[name]) for name in names])
+    for name in {"shard", "row"}.intersection(names):
+        rows[name] = -1
+    return rows
+
+
+def batch_ranges(count: int, rows: int | None = None) -> Iterator[slice]:
+    step = rows or BATCH_ROWS
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def index_batch(rows: IndexRows) -> pa.RecordBatch:
+    return pa.record_batch({name: _arrow_column(name, rows[name]) for name in _COLUMNS})
+
+
+def store_index(batches: Iterable[IndexRows], recipe: Recipe, shards: Sequence[Blob], folder: Path) -> Blob:
+    """Each batch carries its own checksum, so that only one is in memory at a time."""
+    header = msgspec.json.encode(Header(FORMAT, recipe, [shard.path.name for shard in shards]))
+    schema = index_batch(blank_rows(0)).schema.with_metadata({"capflow": header})
+    with scratch_in(folder) as scratch:
+        with scratch.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
+            for batch in map(index_batch, batches):
+                writer.write_batch(batch, custom_metadata={"sha256": _checksum(batch, header)})
+        return adopted(scratch, ".arrow")
 
 
 def read_index(path: Path) -> tuple[pa.Table, Header]:
     try:
-        table = read_table(path)
+        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         fields = msgspec.json.decode((table.schema.metadata or {})[b"capflow"])
         if fields["format"] <= FORMAT:
             return table, msgspec.convert(fields, Header)
@@ -75,43 +119,48 @@ def read_index(path: Path) -> tuple[pa.Table, Header]:
     raise DataError(f"{path} has format {fields['format']}, and this capflow reads up to {FORMAT}; upgrade capflow")
 
 
-def read_records(path: Path) -> tuple[Records, Header]:
-    """An index to build on, and therefore checked to the last bit."""
-    table, header = read_index(path)
-    records = blank_records(table.num_rows)
+def is_whole(path: Path) -> bool:
+    """Whether an index is fit to build on. It is checked to the last bit."""
     try:
-        table.validate(full=True)
-        for name in RECORD.names or ():
-            records[name] = column(table, name)
-    except (KeyError, ValueError, IndexError, pa.ArrowException) as fault:
-        raise DataError(f"{path} is damaged ({fault}); rebuild the dataset") from None
-    if _checksum(records, header.shards) != header.checksum:
-        raise DataError(f"{path} is damaged; rebuild the dataset")
-    return records, header
+        with pa.OSFile(str(path)) as file:
+            reader = pa.ipc.open_file(file)
+            for batch, notes in map(reader.get_batch_with_custom_metadata, range(reader.num_record_batches)):
+                batch.validate(full=True)
+                if not notes or notes[b"sha256"].decode() != _checksum(batch, reader.schema.metadata[b"capflow"]):
+                    return False
+    except (OSError, KeyError, ValueError, pa.ArrowException):
+        return False
+    return True
 
 
 def column(index: pa.Table, name: str) -> NDArray[Any]:
-    """One column as `RECORD` has it, without an object for each digest."""
-    kind, array = RECORD[name], in_one_piece(index[name])
-    if not len(array):
+    """One column as `INDEX_ROW` has it, without an object for each digest."""
+    return _values(index[name], name)
+
+
+def _values(values: Column, name: str) -> NDArray[Any]:
+    kind = INDEX_ROW[name]
+    if not len(values):
         return np.empty(0, kind)
+    array = in_one_piece(values)
     if name == "mode":
-        return np.take(np.array(array.dictionary.to_pylist(), kind), filled(array.indices))
+        codes, modes = codes_of(array)
+        return np.take(np.array(modes.to_pylist(), kind), codes)
     if kind.kind in "SV":
         return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)
     return filled(array).view(kind)
 
 
-def _checksum(records: Records, shards: list[str]) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(records).view(np.uint8).data)
-    digest.update("".join(shards).encode())
+def _checksum(batch: pa.RecordBatch, header: bytes) -> str:
+    digest = hashlib.sha256(header)
+    for name in _COLUMNS:
+        digest.update(_values(batch[name], name).view(np.uint8).data)
     return digest.hexdigest()
 
 
 def _arrow_column(name: str, values: NDArray[Any]) -> pa.Array:
     if name == "mode":
-        modes, codes = np.unique(values, return_inverse=True)
-        return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int8)), text_array(modes.astype(str).tolist()))
+        return pa.array(values, pa.binary()).cast(pa.string())
     if values.dtype.kind in "SV":
         data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
         return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, data])

@@ -15,11 +15,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from capflow.errors import DataError, UsageError
 from capflow.execution.threads import map_threaded
-from capflow.findings import Finding, error, warning
+from capflow.findings import Finding, error
 from capflow.images.decoder import Decoded, decode, quiet_pillow, upright
 from capflow.images.map_file import Sample, read_map
-from capflow.sources.archives import read_member
-from capflow.sources.picture_files import PictureError, read_picture_file
+from capflow.sources.picture_files import PictureError, PictureFault
+from capflow.sources.picture_names import near_path
+from capflow.sources.picture_refs import PictureRef
+from capflow.sources.places import Place
 
 _ELEMENT_TYPES = ("float32", "float64", "uint8")
 
@@ -110,8 +112,8 @@ class MapDataset:
     def _picture(self, sample: Sample) -> NDArray[Any] | Finding:
         try:
             picture = _decoded(sample)
-        except PictureError as fault:
-            return _picture_finding(self._path, sample, fault.code, fault.reason)
+        except PictureError as refused:
+            return _picture_finding(self._path, sample, *refused.fault)
         rgb = upright(picture.pixels, picture.orientation)
         return np.array(rgb[..., ::-1] if self._channels == "bgr" else rgb, self.streams[0].dtype, order="C")
 
@@ -144,11 +146,11 @@ def check_map(
     keyed: dict[str, Sample] = {}
     for sample in samples:
         if (other := first.setdefault((sample.file, sample.member), sample)).label != sample.label:
-            message = f"{sample.path} has class {sample.label} here and {other.label} on line {other.line}; keep one"
-            findings.append(warning("conflicting-classes", message, file=path, line=sample.line, where=sample.path))
+            cause = f"{sample.path} has class {sample.label} here and {other.label} on line {other.line}"
+            findings.append(Place(path, sample.line, sample.path).warning("conflicting-classes", cause, "keep one"))
         if sample.key and (other := keyed.setdefault(sample.key, sample)) is not sample:
-            message = f"the key {sample.key} is also on line {other.line}; give each sample its own"
-            findings.append(warning("repeated-key", message, file=path, line=sample.line, where=sample.path))
+            cause, remedy = f"the key {sample.key} is also on line {other.line}", "give each sample its own"
+            findings.append(Place(path, sample.line, sample.path).warning("repeated-key", cause, remedy))
     if images:
         with quiet_pillow():
             faults = dict(zip(first, map_threaded(_fault_of, first.values(), workers), strict=True))
@@ -170,21 +172,21 @@ def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _decoded(sample: Sample, least_side: int | None = None) -> Decoded:
-    data = read_picture_file(sample.file) if sample.member is None else read_member(sample.file, sample.member)
-    return decode(data, least_side)
+    return decode(PictureRef(sample.file, sample.member).read(), least_side)
 
 
-def _fault_of(sample: Sample) -> tuple[str, str] | None:
+def _fault_of(sample: Sample) -> PictureFault | None:
     try:
         _decoded(sample, least_side=1)
-    except PictureError as fault:
-        return fault.code, fault.reason
+    except PictureError as refused:
+        return refused.fault
     return None
 
 
-def _picture_finding(map_file: Path, sample: Sample, code: str, reason: str) -> Finding:
+def _picture_finding(map_file: Path, sample: Sample, code: str, cause: str, remedy: str) -> Finding:
     if code == "missing-image" and not os.path.exists(sample.file):  # noqa: PTH110 (Path's raises on an overlong name)
-        reason = f"is not at {sample.file}; correct the path, or give the folder where paths start as --root"
+        cause = f"is not at {sample.file}" + (f", but {near}" if (near := near_path(sample.file)) else "")
+        remedy = "correct the path, or give the folder where paths start as --root"
         if re.match(r"[A-Za-z]:[\\/]|\\\\", sample.path) and not Path(sample.path).is_absolute():
-            reason = "names a Windows drive or share; make the paths relative, and give their folder as --root"
-    return error(code, f"{sample.path} {reason}", file=map_file, line=sample.line, where=sample.path)
+            cause, remedy = "names a Windows drive or share", "make the paths relative, and give their folder as --root"
+    return error(code, f"{sample.path} {cause}", remedy, file=map_file, line=sample.line, where=sample.path)

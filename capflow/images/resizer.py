@@ -1,20 +1,18 @@
 """Antialiased bilinear resizing to a square: Pillow's filter, run with SIMD where the library for it exists."""
 
-from importlib.util import find_spec
-
 import numpy as np
 from PIL import Image
 
 from capflow.images.decoder import Decoded, Pixels, upright
-from capflow.images.index import Fit
+from capflow.images.index import RESIZER, Fit, Resizer
 
 Square = tuple[int, Fit]
 _Box = tuple[float, float, float, float]
 
 
-def squares(picture: Decoded, wanted: list[Square]) -> list[Pixels]:
+def squares(picture: Decoded, wanted: list[Square], resizer: Resizer = RESIZER) -> list[Pixels]:
     """The picture upright as (side, side, RGB), once for each side and fit."""
-    resize = _with_simd if _HAS_SIMD else _with_pillow
+    resize = _with_simd if resizer == "simd" else _with_pillow
     resized = resize(picture.pixels, [(side, _box(picture, fit)) for side, fit in wanted])
     return [upright(pixels, picture.orientation) for pixels in resized]
 
@@ -50,6 +48,3 @@ def _with_pillow(pixels: Pixels, boxes: list[tuple[int, _Box]]) -> list[Pixels]:
         np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, left + width, top + height)))
         for side, (left, top, width, height) in boxes
     ]
-
-
-_HAS_SIMD = find_spec("cykooz_resizer") is not None

@@ -1,28 +1,30 @@
-"""A shard: an HDF5 file, named by its SHA-256, whose one dataset `images` lies unbroken after a fixed header."""
+"""A pixel shard: an HDF5 file, named by its SHA-256, whose one dataset `images` lies unbroken after the header."""
 
 import hashlib
+import io
 import os
-import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from capflow.execution.blobs import Blob
 from capflow.files import sha256_of
 
+# The file is made of pages of this size. The header is the first, and the last is filled up with zeros.
 HEADER_BYTES = 4096
 
 
-def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, expected: int) -> str | None:
-    """Write (3, size, size) pictures as they come, and return the file's name; None if none came.
+def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, expected: int) -> Blob | None:
+    """Write (3, size, size) pictures as they come; None if none came.
 
-    The HDF5 library is left out: without it the bytes are hashed as they pass and are the same under every
-    release, threads share no lock, and a full disk is a plain OSError.
+    h5py makes only the header. So the pixels are hashed as they pass, and a full disk is a plain OSError.
     """
-    scratch = folder / f"{os.urandom(8).hex()}.tmp"
-    try:
+    with scratch_in(folder) as scratch:
         with scratch.open("wb") as file:
             header = _header(expected, size)
             digest, count = hashlib.sha256(header), 0
@@ -33,20 +35,20 @@ def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, 
                 count += 1
             if not count:
                 return None
+            padding = bytes(-file.tell() % HEADER_BYTES)
+            file.write(padding)
+            digest.update(padding)
             if count != expected:
                 file.seek(0)
                 file.write(_header(count, size))
-        name = f"{digest.hexdigest() if count == expected else sha256_of(scratch)}.h5"
-        scratch.replace(folder / name)
-        return name
-    finally:
-        scratch.unlink(missing_ok=True)
+        return adopted(scratch, ".h5", digest.hexdigest() if count == expected else None)
 
 
 def map_shard(path: Path, size: int) -> NDArray[np.uint8]:
     """The pictures of a shard. Unlike Python's, Arrow's mapping keeps no descriptor, so thousands can be open."""
     with pa.memory_map(str(path)) as file:
-        return np.frombuffer(file.read_buffer(), np.uint8, offset=HEADER_BYTES).reshape(-1, 3, size, size)
+        pixels = np.frombuffer(file.read_buffer(), np.uint8, offset=HEADER_BYTES)
+    return pixels[: len(pixels) - len(pixels) % (3 * size * size)].reshape(-1, 3, size, size)
 
 
 def read_row(path: Path, row: int, size: int) -> NDArray[np.uint8]:
@@ -54,39 +56,40 @@ def read_row(path: Path, row: int, size: int) -> NDArray[np.uint8]:
     return np.fromfile(path, np.uint8, length, offset=HEADER_BYTES + row * length).reshape(3, size, size)
 
 
-def row_count(path: Path, size: int) -> int:
-    return (path.stat().st_size - HEADER_BYTES) // (3 * size * size)
-
-
-def is_intact(path: Path) -> bool:
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A place to write a blob that is too large to be made in memory."""
+    scratch = folder / f"{os.urandom(8).hex()}.tmp"
     try:
-        return sha256_of(path) == path.stem
-    except OSError:
-        return False
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
+def adopted(scratch: Path, suffix: str, digest: str | None = None) -> Blob:
+    """The finished file, under the name that its content gives it. An intact file of that name stays."""
+    blob = Blob(scratch.with_name(f"{digest or sha256_of(scratch)}{suffix}"))
+    if not blob.is_intact():
+        scratch.replace(blob.path)
+    return blob
+
+
+class _Header(io.BytesIO):
+    def truncate(self, size: int | None = None) -> int:
+        """HDF5 would stretch the file to the length that it has with its pixels."""
+        return size or 0
+
+
+@lru_cache(64)
 def _header(count: int, size: int) -> bytes:
-    """Superblock, root group and dataset, by the HDF5 File Format Specification."""
-    length = count * 3 * size * size
-    group_at, dataset_at, nowhere = 96, 256, 2**64 - 1
-    superblock = b"\x89HDF\r\n\x1a\n" + struct.pack(
-        "<5xBBxHH4xQQQQ8xQ24x", 8, 8, 4, 16, 0, nowhere, HEADER_BYTES + length, nowhere, group_at
-    )
-    group = _object(
-        (0x02, struct.pack("<2xQQ", nowhere, nowhere)),  # Links are kept in place.
-        (0x0A, bytes(2)),  # Default group settings.
-        (0x06, struct.pack("<BxB6sQ", 1, 6, b"images", dataset_at)),  # The one link.
-    )
-    dataset = _object(
-        (0x01, struct.pack("<BB6x4Q", 1, 4, count, 3, size, size)),  # Shape.
-        (0x03, struct.pack("<B3xIHH", 0x10, 1, 0, 8)),  # Unsigned 8-bit integers.
-        (0x05, bytes([2, 1, 1, 0])),  # No fill value.
-        (0x08, struct.pack("<BBQQ", 3, 1, HEADER_BYTES, length)),  # Contiguous.
-    )
-    return ((superblock + group).ljust(dataset_at, b"\0") + dataset).ljust(HEADER_BYTES, b"\0")
+    """The start of a file in which room for the pixels is set aside, but not yet written."""
+    import h5py
 
-
-def _object(*messages: tuple[int, bytes]) -> bytes:
-    padded = [(kind, data + bytes(-len(data) % 8)) for kind, data in messages]
-    body = b"".join(struct.pack("<HH4x", kind, len(data)) + data for kind, data in padded)
-    return struct.pack("<BxHII4x", 1, len(messages), 1, len(body)) + body
+    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    start = _Header()
+    with h5py.File(start, "w", fs_strategy="page", fs_page_size=HEADER_BYTES) as file:
+        images = file.create_dataset("images", (count, 3, size, size), np.uint8, dcpl=early, track_times=False)
+        assert images.id.get_offset() == HEADER_BYTES
+    return start.getvalue().ljust(HEADER_BYTES, b"\0")

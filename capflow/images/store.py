@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from capflow.errors import DataError, UsageError
-from capflow.images.index import INDEX_NAME, column, read_index
+from capflow.images.index import INDEX_NAME, IndexReader, Recipe, column, read_index
 from capflow.images.shards import map_shard
 
 
@@ -19,7 +19,9 @@ class PictureStore:
         self._folder = Path(folder).resolve()
         index, header = read_index(self._folder / INDEX_NAME)
         self.index: pa.Table = index
+        self.recipe: Recipe = header.recipe
         self.size: int = header.recipe.size
+        self._rows = IndexReader(index)
         self._shard_of, self._row_of = column(index, "shard"), column(index, "row")
         needed = np.zeros(len(header.shards) + 1, np.int32)
         np.maximum.at(needed, self._shard_of, self._row_of + 1)
@@ -38,11 +40,15 @@ class PictureStore:
         wanted = np.asarray(positions, np.intp)
         shards, rows = self._shard_of[wanted].tolist(), self._row_of[wanted].tolist()
         if -1 in shards:
-            raise DataError(f"picture {wanted[shards.index(-1)]} of {self._folder} was faulty, and is not stored")
+            raise DataError(f"picture {wanted[shards.index(-1)]} of {self._folder} was faulty or left out")
         batch = np.empty((len(rows), 3, self.size, self.size), np.uint8)
         for slot, (shard, row) in enumerate(zip(shards, rows, strict=True)):
             batch[slot] = self._shards[shard][row]
         return batch
+
+    def digests(self, positions: ArrayLike) -> list[bytes]:
+        """The SHA-256 of each picture's file."""
+        return [row.tobytes() for row in self._rows.take(positions, ["sha256"])]
 
     def _map(self, name: str, rows: int) -> NDArray[np.uint8]:
         path = self._folder / name

@@ -1,216 +1,206 @@
 """Filling a picture store: decode what is new, share what is not, and list every picture that fails."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from capflow.execution.threads import thread_count
-from capflow.files import flush_to_disk, link_or_copy, replacing
-from capflow.findings import Finding, error, warning
-from capflow.images.decode_tasks import Job, Outcome, run_here
-from capflow.images.digests import DigestMemo
-from capflow.images.index import INDEX_NAME, Fit, Recipe, Records, blank_records, column, index_table
-from capflow.images.reuse import SHARD_ROWS, Reuse, find_reuse, read_earlier
-from capflow.images.shards import row_count
-from capflow.records.caption_table import write_table
+from capflow.execution.blobs import Blob, DamagedBlobError, store_table
+from capflow.execution.cache import Cache
+from capflow.execution.database import Database
+from capflow.execution.executor import Executor
+from capflow.files import flush_to_disk, link_or_copy
+from capflow.findings import MOST_OF_A_KIND
+from capflow.images.catalog import CachedStore, Catalog, StoreFiles
+from capflow.images.decode_tasks import DecodeResult, DecodeTask, decode_pictures, digests_of
+from capflow.images.decoder import quiet_pillow
+from capflow.images.index import INDEX_NAME, IndexRows, Recipe, batch_ranges, column, is_whole, read_index, store_index
+from capflow.images.packing import SHARD_ROWS, Packing, first_packing, plan_packing
+from capflow.images.picture_list import PictureList
+from capflow.images.withheld import withheld_digests
+from capflow.sources.picture_files import PictureFault
 
-Progress = Callable[[int, int], None]
+# Reading a picture's header holds Python's interpreter lock for about as long as reading this many captions.
+_ROWS_PER_PICTURE = 25
 
-_MEMO_NAME = "digests-1.bin"
-# A reader maps every shard, and Linux allows a process about 65,000 mappings.
-_MOST_NEW_SHARDS = 4096
+_STAMPED = """
+    CREATE OR REPLACE TEMP TABLE wanted AS
+    SELECT position, coalesce(listed.sha256, seen.sha256) AS sha256, number
+    FROM listed LEFT JOIN (
+        SELECT stamp, arg_max(sha256, number) AS sha256, max(number) AS number FROM known WHERE ok GROUP BY stamp
+    ) AS seen USING (stamp)
+    WHERE listed.stamp IS NOT NULL OR listed.sha256 IS NOT NULL
+"""
+_HAS_STRAYS = "SELECT 1 FROM (FROM known WHERE ok) ANTI JOIN wanted USING (sha256) LIMIT 1"
 
 
-class Filled(NamedTuple):
-    """`faults` are by position. `decoded` and `reused` count the other pictures, as does `modes`."""
+class PreviousStore(NamedTuple):
+    """The last version's `pictures` folder, and the SHA-256 that its index was published with."""
 
-    faults: dict[int, Finding]
+    folder: Path
+    digest: str
+
+
+class Filled(msgspec.Struct, frozen=True):
+    """`faults` come with their positions, up to the limit of a kind of finding. `fault_counts` has all, by code."""
+
+    files: StoreFiles
+    faults: list[tuple[int, PictureFault]]
+    fault_counts: dict[str, int]
     decoded: int
-    reused: int
-    modes: dict[str, int]
 
 
-class Checked(NamedTuple):
-    faults: dict[int, Finding]
-    table: pa.Table
+@dataclass(frozen=True)
+class StoreBuilder:
+    """Stores are made in `cache`, which keeps finished shards through any failure.
 
-
-def fill_store(
-    paths: Sequence[str],
-    out: Path,
-    cache: Path,
-    *,
-    size: int,
-    fit: Fit = "squeeze",
-    workers: int | None = None,
-    dask: str | None = None,
-    previous: Path | None = None,
-    progress: Progress | None = None,
-) -> Filled:
-    """Write the index and shards of the pictures at `paths` into the empty folder `out`.
-
-    The bytes written depend on the files' contents, `size`, `fit` and the `previous` store alone.
-    `cache` keeps finished shards through any failure; one call at a time may use it.
+    Their bytes depend on the pictures' contents, the recipe and `previous` alone.
+    `cores` is how many this machine has for the work; a job of few shards spreads each over several.
     """
-    recipe, threads, cache = Recipe(size, fit), thread_count(workers), cache.absolute()
-    cache.mkdir(parents=True, exist_ok=True)
-    for abandoned in cache.glob("*.tmp"):
-        abandoned.unlink(missing_ok=True)
-    memo = DigestMemo(cache / _MEMO_NAME, paths)
-    work = _Work(paths, _reusable(memo, len(paths), previous, cache, recipe, threads), recipe, cache, progress)
-    if dask and work.chunks:
-        from capflow.images.cluster import run_on_cluster
 
-        run_on_cluster(work.jobs(), dask, work.finish, shared=[str(cache), *islice(filter(os.path.isfile, paths), 1)])
-    else:
-        run_here(work.jobs(), threads, work.finish)
+    cache: Cache
+    executor: Executor
+    database: Database
+    previous: PreviousStore | None = None
+    cores: int = 1
+    progress: Callable[[int, int], None] = lambda done, total: None
 
-    records = work.records
-    shards = _renumber(records, work.shards)
-    out.mkdir(parents=True, exist_ok=True)
-    for shard in shards:
-        link_or_copy(shard, out / shard.name)
-    write_table(out / INDEX_NAME, index_table(records, recipe, [shard.name for shard in shards]))
-    memo.save(records["sha256"])
-    _mirror(out, cache, shards)
-    modes = Counter(records["mode"][records["ok"]].astype(str).tolist())
-    return Filled(work.faults(), work.decoded, modes.total() - work.decoded, dict(modes.most_common()))
+    def fill(self, pictures: PictureList, recipe: Recipe, withheld: Blob | None = None) -> Filled:
+        """A store with a row for each picture. One in `withheld` is not `ok` and has only its digest, but no fault."""
+        key = (pictures.parts, recipe, withheld)
+        filled = self.cache.recall((key, self.previous and self.previous.digest), Filled)
+        filled = msgspec.structs.replace(filled, decoded=0) if filled else self._fill(pictures, recipe, withheld)
+        self.cache.remember(filled.files, CachedStore(filled.files, pictures.parts))
+        # A read error may pass. Otherwise the same pictures give this store again, also once it is the previous one.
+        if "unreadable-image" not in filled.fault_counts:
+            for previous in (self.previous and self.previous.digest, filled.files.index.path.stem):
+                self.cache.remember((key, previous), filled)
+        return filled
 
+    def keep_only(self, folder: Path, keep: NDArray[np.bool_]) -> StoreFiles:
+        """The store in `folder` with blank rows wherever `keep` is false, and none of those pictures' pixels.
 
-def check_pictures(paths: Sequence[str], workers: int | None = None, progress: Progress | None = None) -> Checked:
-    """The faults and the index that `fill_store` would give at size 0, writing nothing."""
-    recipe = Recipe(0, "squeeze")
-    work = _Work(paths, _nothing_reusable(len(paths)), recipe, None, progress)
-    run_here(work.jobs(), thread_count(workers), work.finish)
-    return Checked(work.faults(), index_table(work.records, recipe, []))
-
-
-def size_findings(
-    index: pa.Table, stated_widths: ArrayLike, stated_heights: ArrayLike, paths: Sequence[str]
-) -> list[Finding]:
-    """Where annotations give another size than the picture has. Null, NaN and 0 state nothing."""
-    stated = np.stack([np.asarray(stated_widths, np.float64), np.asarray(stated_heights, np.float64)], axis=1)
-    shown = np.stack([column(index, "width"), column(index, "height")], axis=1)
-    orientations = column(index, "orientation")
-    findings = []
-    differs = column(index, "ok") & (stated > 0).all(axis=1) & (stated != shown).any(axis=1)
-    for position in np.flatnonzero(differs).tolist():
-        (width, height), said = shown[position], "{:.0f} x {:.0f}".format(*stated[position])
-        if orientations[position] >= 5 and (stated[position] == (height, width)).all():
-            code = "exif-swapped-size"
-            message = (
-                f"is annotated as {said}, its size before EXIF orientation {orientations[position]} turns it to "
-                f"{width} x {height}; capflow turns it, so turn any boxes and masks too, or remove the tag"
-            )
-        else:
-            code = "size-mismatch"
-            message = f"is {width} x {height} but annotated as {said}; correct the annotation, or use the original file"
-        findings.append(warning(code, f"the picture {message}", file=paths[position]))
-    return findings
-
-
-class _Work:
-    """The pictures that need a new shard, cut into jobs in the order given, and the results so far."""
-
-    def __init__(
-        self, paths: Sequence[str], reuse: Reuse, recipe: Recipe, folder: Path | None, progress: Progress | None
-    ) -> None:
-        self.records, self.shards = reuse.records, reuse.shards
-        self.decoded = 0
-        self._paths, self._recipe, self._folder, self._progress = paths, recipe, folder, progress
-        self._faults: dict[int, Finding] = {}
-        moving = np.flatnonzero(~reuse.stays)
-        rows = SHARD_ROWS << (len(moving) // (SHARD_ROWS * _MOST_NEW_SHARDS)).bit_length()
-        chunks = (moving[start : start + rows] for start in range(0, len(moving), rows))
-        self.chunks = [chunk for chunk in chunks if not self._is_finished(chunk)]
-        self._done = len(paths)
-        self._advance(-sum(map(len, self.chunks)))
-
-    def jobs(self) -> Iterator[Job]:
-        for number, chunk in enumerate(self.chunks):
-            records = self.records[chunk]
-            sources = {shard: self.shards[shard] for shard in set(records["shard"].tolist()) - {-1}}
-            paths = [self._paths[position] for position in chunk]
-            yield Job(number, paths, records, sources, self._recipe, self._folder)
-
-    def finish(self, outcome: Outcome) -> None:
-        chunk = self.chunks[outcome.number]
-        self.records[chunk] = outcome.records
-        if outcome.shard and self._folder:
-            self.records["shard"][chunk[outcome.records["ok"]]] = len(self.shards)
-            self.shards.append(self._folder / outcome.shard)
-            # Here and not in the job, where the decoders would stand idle meanwhile.
-            flush_to_disk(self.shards[-1])
-        for offset, fault in outcome.faults.items():
-            position = int(chunk[offset])
-            cause = f"the picture {fault.reason}"
-            self._faults[position] = error(fault.code, cause, skippable=True, file=self._paths[position])
-        self.decoded += outcome.decoded
-        self._advance(len(chunk))
-
-    def faults(self) -> dict[int, Finding]:
-        return dict(sorted(self._faults.items()))
-
-    def _advance(self, count: int) -> None:
-        self._done += count
-        if self._progress:
-            self._progress(self._done, len(self._paths))
-
-    def _is_finished(self, chunk: NDArray[np.intp]) -> bool:
-        """Whether an earlier run left the very shard that this chunk would give."""
-        if not self.records["ok"][chunk].all():
-            return False
-        if not self._recipe.size:
-            return True
-        shards = self.records["shard"][chunk]
-        return bool(
-            (shards == shards[0]).all()
-            and np.array_equal(self.records["row"][chunk], range(row_count(self.shards[shards[0]], self._recipe.size)))
+        Rows keep their places. Nothing is decoded, and only the shards that hold such a picture are written again.
+        """
+        if not is_whole(folder / INDEX_NAME):
+            raise DamagedBlobError(folder / INDEX_NAME)
+        index, header = read_index(folder / INDEX_NAME)
+        store = StoreFiles(Blob(folder / INDEX_NAME), [Blob(folder / name) for name in header.shards])
+        keep = keep & column(index, "ok")
+        catalog = Catalog(header.recipe, self.previous and self.previous.folder, [CachedStore(store, [])])
+        rows = pa.table({"position": np.arange(len(keep)), "sha256": index["sha256"], "keep": keep})
+        self.database.run(
+            "CREATE OR REPLACE TEMP TABLE wanted AS "
+            f"SELECT position, sha256, position + {catalog.previous_rows} AS number FROM rows WHERE keep",
+            rows=rows,
         )
+        packing = plan_packing(len(keep), catalog, self.database, self.executor, keep)
+        if len(lost := np.flatnonzero(keep & (packing.sources < 0))):
+            raise DamagedBlobError(store.shards[column(index, "shard")[lost[0]]].path)
+        return self._pack(packing, catalog, header.recipe, None, None).files
+
+    def _fill(self, pictures: PictureList, recipe: Recipe, withheld: Blob | None) -> Filled:
+        catalog = Catalog(recipe, self.previous and self.previous.folder, self.cache.recall_all(CachedStore))
+        if len(catalog):
+            self._find_digests(pictures, catalog, withheld)
+            packing = plan_packing(len(pictures), catalog, self.database, self.executor)
+        else:
+            packing = first_packing(len(pictures))
+        return self._pack(packing, catalog, recipe, pictures, withheld)
+
+    def _find_digests(self, pictures: PictureList, catalog: Catalog, withheld: Blob | None) -> None:
+        """Make the table `wanted`. A file is read only if its stamp is new, and it could be a known picture."""
+        listed = pictures.table.select(["stamp", "sha256"]).append_column("position", [np.arange(len(pictures))])
+        known = catalog.table.select(["stamp", "sha256", "ok"]).append_column("number", [np.arange(len(catalog))])
+        self.database.run(_STAMPED, listed=listed, known=known)
+        unknown = np.sort(self.database.table("SELECT position FROM wanted WHERE sha256 IS NULL")["position"])
+        self.database.run("DELETE FROM wanted WHERE sha256 IS NULL")
+        if len(unknown) and (catalog.previous_rows or len(self.database.table(_HAS_STRAYS, known=known))):
+            groups = [unknown[part] for part in batch_ranges(len(unknown), SHARD_ROWS)]
+            for group, digests in zip(groups, self.executor.map(digests_of, map(pictures.refs, groups)), strict=True):
+                found = pa.table({"position": group, "sha256": pa.array(digests, pa.binary(32))})
+                self.database.run("INSERT INTO wanted BY NAME FROM found WHERE sha256 IS NOT NULL", found=found)
+        if withheld:
+            barred = pa.table({"sha256": withheld_digests(withheld)})
+            self.database.run("DELETE FROM wanted WHERE sha256 IN (FROM barred)", barred=barred)
+
+    def _pack(
+        self, packing: Packing, catalog: Catalog, recipe: Recipe, pictures: PictureList | None, withheld: Blob | None
+    ) -> Filled:
+        threads = max(1, self.cores // max(len(packing.groups), 1))
+
+        def task(group: NDArray[np.int64]) -> DecodeTask:
+            rows = catalog.take(packing.sources[group])
+            sources = {number: catalog.shards[number].path for number in set(rows["shard"].tolist()) - {-1}}
+            refs = pictures.refs(group[~rows["ok"]]) if pictures else []
+            return DecodeTask(rows, sources, refs, recipe, withheld, threads, self.cache.folder)
+
+        total, waiting = len(packing.sources), sum(map(len, packing.groups))
+        self.progress(total - waiting, total)
+        parts, faults, decoded = [], _Faults(), 0
+        with quiet_pillow():
+            results = self.executor.map(decode_pictures, map(task, packing.groups), rows=waiting * _ROWS_PER_PICTURE)
+            for result, group in zip(results, packing.groups, strict=True):
+                parts.append(self._remembered(result, recipe, pictures.take(group) if pictures else None))
+                faults.add(group, result.faults)
+                decoded += int((result.rows["ok"] & (packing.sources[group] < 0)).sum())
+                waiting -= len(group)
+                self.progress(total - waiting, total)
+        files = _joined(packing, catalog, parts, recipe, self.cache.folder)
+        return Filled(files, faults.listed, dict(faults.counts), decoded)
+
+    def _remembered(self, result: DecodeResult, recipe: Recipe, listed: pa.Table | None) -> StoreFiles:
+        shards = [result.shard] if result.shard else []
+        # Here and not in the task, where a decoder would stand idle meanwhile.
+        for shard in shards:
+            flush_to_disk(shard.path)
+        part = StoreFiles(store_index([result.rows], recipe, shards, self.cache.folder), shards)
+        if listed:
+            self.cache.remember(part, CachedStore(part, [store_table(listed.select(["stamp"]), self.cache.folder)]))
+        return part
 
 
-def _nothing_reusable(count: int) -> Reuse:
-    return Reuse(blank_records(count), [], np.zeros(count, np.bool_))
+class _Faults:
+    def __init__(self) -> None:
+        self.listed: list[tuple[int, PictureFault]] = []
+        self.counts: Counter[str] = Counter()
+
+    def add(self, positions: NDArray[np.int64], faults: dict[int, PictureFault]) -> None:
+        for offset, fault in faults.items():
+            self.counts[fault.code] += 1
+            if self.counts[fault.code] <= MOST_OF_A_KIND:
+                self.listed.append((int(positions[offset]), fault))
 
 
-def _reusable(memo: DigestMemo, count: int, previous: Path | None, cache: Path, recipe: Recipe, threads: int) -> Reuse:
-    last = read_earlier(previous.absolute() / INDEX_NAME, recipe) if previous else None
-    cached = [earlier for file in sorted(cache.glob("*.arrow")) if (earlier := read_earlier(file, recipe))]
-    if not last and not cached:
-        return _nothing_reusable(count)
-    return find_reuse(memo.digests(threads), last, cached, recipe.size, threads)
+def link_store(store: StoreFiles, folder: Path) -> None:
+    """Lay a store out as a version has it."""
+    link_or_copy(store.index.path, folder / INDEX_NAME)
+    for shard in store.shards:
+        shard.link_into(folder)
 
 
-def _renumber(records: Records, shards: list[Path]) -> list[Path]:
-    """Point equal files at one row, and number the shards in use by first use, as a later run would."""
-    stored = np.flatnonzero(records["shard"] >= 0)
-    _, first, same = np.unique(records["sha256"][stored], return_index=True, return_inverse=True)
-    records["row"][stored] = records["row"][stored[first[same]]]
-    old = records["shard"][stored[first[same]]]
-    numbers: dict[str, int] = {}
-    used: list[Path] = []
-    new = np.zeros(len(shards), np.int32)
-    for number in dict.fromkeys(old.tolist()):
-        new[number] = numbers.setdefault(shards[number].name, len(used))
-        if new[number] == len(used):
-            used.append(shards[number])
-    records["shard"][stored] = new[old]
-    return used
+def _joined(packing: Packing, catalog: Catalog, parts: list[StoreFiles], recipe: Recipe, folder: Path) -> StoreFiles:
+    """One index over the shards that stay and the new ones, which it numbers by first use, as a later run would."""
+    sources, moved = packing.sources.copy(), np.concatenate([np.empty(0, np.int64), *packing.groups])
+    sources[moved] = len(catalog) + np.arange(len(moved))
+    catalog.extend(CachedStore(part, []) for part in parts)
+    shard_of = catalog.shard_of[sources[sources >= 0]]
+    used, first_use = np.unique(shard_of[shard_of >= 0], return_index=True)
+    used = used[np.argsort(first_use)]
+    new_numbers = np.full(len(catalog.shards) + 1, -1, np.int32)
+    new_numbers[used] = np.arange(len(used))
 
+    def batches() -> Iterator[IndexRows]:
+        for part in batch_ranges(len(sources)):
+            rows = catalog.take(sources[part])
+            rows["shard"] = new_numbers[rows["shard"]]
+            yield rows
 
-def _mirror(out: Path, cache: Path, shards: list[Path]) -> None:
-    """Leave the cache with what `out` holds, and nothing else."""
-    for source in [*(shard for shard in shards if shard.parent != cache), out / INDEX_NAME]:
-        with replacing(cache / source.name) as scratch:
-            link_or_copy(source, scratch)
-    needed = {INDEX_NAME, _MEMO_NAME, *(shard.name for shard in shards)}
-    for file in list(cache.iterdir()):
-        if file.name not in needed:
-            file.unlink(missing_ok=True)
+    shards = [catalog.shards[number].link_into(folder) for number in used]
+    return StoreFiles(store_index(batches(), recipe, shards, folder), shards)

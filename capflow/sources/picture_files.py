@@ -1,9 +1,15 @@
-"""Getting the bytes of a picture, and saying why that failed."""
+"""Getting at the file that holds a picture, and saying why that failed."""
 
 import errno
+import os
 import stat
 import time
-from pathlib import Path
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from capflow.sources.picture_names import near_path
+
+Result = TypeVar("Result")
 
 MAX_FILE_BYTES = 2**30
 
@@ -14,41 +20,73 @@ _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN}
 _EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC}
 
 
+class PictureFault(NamedTuple):
+    """What is wrong with one picture, as the parts of a finding. `cause` follows the picture's name: "is empty"."""
+
+    code: str
+    cause: str
+    remedy: str
+
+
 class PictureError(Exception):
-    """What is wrong with one picture: a finding's code, and words that follow the picture's name."""
+    """A picture cannot be read or decoded. Keep its `fault`: the error holds the file's bytes through its traceback."""
 
-    def __init__(self, code: str, reason: str) -> None:
-        super().__init__(code, reason)
-        self.code = code
-        self.reason = reason
+    def __init__(self, code: str, cause: str, remedy: str) -> None:
+        super().__init__(code, cause, remedy)
+        self.code, self.cause, self.remedy = self.fault = PictureFault(code, cause, remedy)
 
 
-def read_picture_file(path: str) -> bytes:
+def open_file(location: str) -> BinaryIO:
+    """A picture, archive or table, to read and seek in."""
+    # Without the flag, opening a pipe would block for ever.
+    descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise PictureError("not-an-image", "is a folder or a device, not a file", "name the picture itself")
+    return os.fdopen(descriptor, "rb")
+
+
+def read_whole(location: str) -> bytes:
+    with open_file(location) as file:
+        refuse_huge_file(size := file.seek(0, os.SEEK_END))
+        file.seek(0)
+        return file.read(size)
+
+
+def patiently(read: Callable[[], Result], location: str) -> Result:
+    """Call `read`, again after a passing error. What is the file's fault becomes a PictureError."""
     attempt = 1
     while True:
         try:
-            return _read_once(Path(path))
+            return read()
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            raise PictureError("missing-image", "does not exist; check its name and the image folder") from None
+            raise missing("does not exist", near_path(location)) from None
         except OSError as fault:
             if fault.errno in _EXHAUSTED:
                 raise
             if fault.errno not in _PASSING or attempt == _ATTEMPTS:
-                reason = f"cannot be read ({fault.strerror}); check the path and its permissions"
-                raise PictureError("unreadable-image", reason) from None
+                cause = f"cannot be read ({fault.strerror or fault})"
+                raise PictureError("unreadable-image", cause, "check the path and its permissions") from None
         time.sleep(0.1 * attempt)
         attempt += 1
 
 
+def missing(cause: str, near_match: str | None) -> PictureError:
+    if near_match:
+        return PictureError("missing-image", f"{cause}, but {near_match}", "make the names agree")
+    return PictureError("missing-image", cause, "check its name and the image folder")
+
+
+def damaged_container(kind: str, fault: object) -> PictureError:
+    cause = f"cannot be read from its {kind} file ({fault})"
+    return PictureError("unreadable-image", cause, "copy or download that file again")
+
+
+def is_system_error(fault: Exception) -> bool:
+    """Whether the system failed to give the bytes. Libraries also raise OSError, without a number, on damaged ones."""
+    return isinstance(fault, MemoryError) or (isinstance(fault, OSError) and fault.errno is not None)
+
+
 def refuse_huge_file(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise PictureError("image-too-large", f"has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}; shrink it")
-
-
-def _read_once(path: Path) -> bytes:
-    status = path.stat()
-    # Opening a pipe or a device could block for ever.
-    if not stat.S_ISREG(status.st_mode):
-        raise PictureError("not-an-image", "is a folder or a device, not a file; name the picture itself")
-    refuse_huge_file(status.st_size)
-    return path.read_bytes()
+        raise PictureError("image-too-large", f"has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}", "shrink it")

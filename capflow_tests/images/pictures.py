@@ -1,10 +1,23 @@
 """Made-up pictures, and a store that is built version after version."""
 
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 from PIL import Image
 
+from capflow.execution.budget import Budget
+from capflow.execution.cache import Cache
+from capflow.execution.cluster import ClusterExecutor
+from capflow.execution.database import open_database
+from capflow.execution.executor import LocalExecutor
+from capflow.images.index import RESIZER, Recipe
+from capflow.images.picture_list import PictureList, list_pictures
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import fill_store
+from capflow.images.store_builder import PreviousStore, StoreBuilder, link_store
+from capflow.images.withheld import store_withheld
+from capflow.sources.picture_refs import PictureRef
 
 
 def blotches(seed, size=(24, 16)):
@@ -32,6 +45,13 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+def index_of(paths):
+    with TemporaryDirectory() as folder:
+        versions = Versions(Path(folder))
+        versions.fill(paths, size=0)
+        return PictureStore(versions.last).index
+
+
 class Versions:
     """Each `fill` writes a new folder, with the last as the previous one."""
 
@@ -41,13 +61,19 @@ class Versions:
         self.last = None
         self.count = 0
 
-    def fill(self, paths, **settings):
-        self.count += 1
-        out = self.folder / f"v{self.count}"
-        settings = {"size": 8, "workers": 2, "previous": self.last, **settings}
-        filled = fill_store([str(path) for path in paths], out, self.cache, **settings)
-        self.last = out
+    def fill(self, paths, size=8, fit="squeeze", resizer=RESIZER, withheld=(), **means):
+        refs = [path if isinstance(path, PictureRef) else PictureRef(str(path)) for path in paths]
+        lists, half = Cache(self.folder / "lists"), len(refs) // 2
+        self.pictures = PictureList([list_pictures(part, lists).table for part in (refs[:half], refs[half:])])
+        with self._builder(self.cache, **means) as builder:
+            recipe = Recipe(size, fit, resizer=resizer)
+            filled = builder.fill(self.pictures, recipe, store_withheld(withheld, lists.folder))
+            self._publish(filled.files)
         return filled
+
+    def keep_only(self, store, keep, **means):
+        with self._builder(self.folder / "selection", **means) as builder:
+            self._publish(builder.keep_only(store, np.asarray(keep)))
 
     def shards(self):
         return {file.name: file.stat().st_ino for file in self.last.glob("*.h5")}
@@ -55,3 +81,17 @@ class Versions:
     def pixels(self):
         store = PictureStore(self.last)
         return store.read(range(len(store)))
+
+    @contextmanager
+    def _builder(self, folder, workers=2, dask=None, carries=True, **others):
+        budget, cache = Budget.of(workers), Cache(folder)
+        executor = ClusterExecutor(dask, [cache.folder]) if dask else LocalExecutor(budget)
+        previous = PreviousStore(self.last, self._digest) if self.last and carries else None
+        with open_database(budget) as database:
+            yield StoreBuilder(cache, executor, database, previous, workers, **others)
+        cache.prune()
+
+    def _publish(self, files):
+        self.count += 1
+        self.last, self._digest = self.folder / f"v{self.count}", files.index.path.stem
+        link_store(files, self.last)

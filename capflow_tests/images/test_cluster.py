@@ -7,8 +7,10 @@ from contextlib import ExitStack
 import pytest
 
 from capflow.errors import UsageError
-from capflow.images import cluster
+from capflow.execution import cluster
 from capflow_tests.images.pictures import contents
+
+pytestmark = pytest.mark.slow
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -56,7 +58,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(start, many, versi
     assert killed_at[0] < len(paths)
     assert on_cluster == other.fill(paths)
     assert contents(versions.last) == contents(other.last)
-    assert contents(versions.cache).keys() == contents(other.cache).keys()
 
 
 def test_a_cluster_that_cannot_work_is_named(start, many, versions, tmp_path, monkeypatch):
@@ -77,4 +78,4 @@ def test_losing_the_scheduler_is_named(start, many, versions, tmp_path, monkeypa
     start("worker", address, "--no-nanny", "--nthreads", "1")
     with pytest.raises(UsageError, match="gave up"):
         versions.fill(many * 10, dask=address, progress=lambda done, total: done and scheduler.kill())
-    assert versions.fill(many[:256]).modes == {"RGB": 256}
+    assert versions.fill(many[:256]).faults == []

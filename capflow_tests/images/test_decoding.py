@@ -3,20 +3,22 @@ import io
 import os
 import struct
 import zlib
-from pathlib import Path
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from capflow.images import resizer
-from capflow.images.decoder import decode, quiet_pillow
+from capflow.images.decoder import decode, extension_of, quiet_pillow
+from capflow.images.picture_findings import size_findings
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import check_pictures, size_findings
-from capflow.sources.picture_files import PictureError, read_picture_file
+from capflow.sources import picture_refs
+from capflow.sources.picture_files import PictureError
+from capflow.sources.picture_refs import PictureRef
 from capflow_tests.images.pictures import blotches, by_pillow, decibels
 
 
@@ -43,8 +45,9 @@ def test_real_photographs_match_pillows_bilinear(real_data, versions):
 
 def test_real_files_of_every_mode_look_as_a_viewer_shows_them(real_data, versions):
     paths = sorted((real_data / "images").glob("*/*"))
-    filled = versions.fill(paths, size=64)
-    assert filled.modes == {"RGB": 5, "I;16": 2, "P": 2, "RGBA": 2, "1": 1, "L": 1, "CMYK": 1, "LA": 1}
+    versions.fill(paths, size=64)
+    modes = Counter(PictureStore(versions.last).index["mode"].to_pylist())
+    assert modes == {"RGB": 5, "I;16": 2, "P": 2, "RGBA": 2, "1": 1, "L": 1, "CMYK": 1, "LA": 1}
     for path, stored in zip(paths, versions.pixels(), strict=True):
         image = ImageOps.exif_transpose(Image.open(path))
         if image.mode == "I;16":
@@ -113,9 +116,7 @@ def test_a_large_jpeg_is_shrunk_while_decoding_without_aliasing():
 def test_both_resizers_agree_on_any_shape(width, height, side, fit):
     picture = decode(encoded(blotches(1, (width, height)), "BMP"))
     [quick] = resizer.squares(picture, [(side, fit)])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resizer, "_HAS_SIMD", False)
-        [plain] = resizer.squares(picture, [(side, fit)])
+    [plain] = resizer.squares(picture, [(side, fit)], "pillow")
     assert abs(quick.astype(int) - plain).max() <= 2
 
 
@@ -151,12 +152,41 @@ def test_all_faults_are_listed_in_one_run_and_the_rest_stays_aligned(tmp_path, v
 
     filled = versions.fill(paths)
 
-    assert {row: fault.code for row, fault in filled.faults.items()} == {r: c for r, c in enumerate(codes) if c}
-    assert all(fault.file == str(paths[row]) for row, fault in filled.faults.items())
+    assert {row: fault.code for row, fault in filled.faults} == {r: c for r, c in enumerate(codes) if c}
     store = PictureStore(versions.last)
     assert store.index["ok"].to_pylist() == [not code for code in codes]
     assert decibels(store.read([0, 10, 11]), by_pillow(Image.open(paths[0]), 8)) > 45
-    assert check_pictures([str(path) for path in paths]).faults == filled.faults
+    assert versions.fill(paths, size=0).faults == filled.faults
+
+
+HARMLESS_FLAWS = {
+    "stray bytes": lambda jpeg: jpeg.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+    "an unknown JFIF version": lambda jpeg: jpeg.replace(b"JFIF\0\1", b"JFIF\0\7", 1),
+    "Samsung's scan header": lambda jpeg: jpeg.replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x00\x00", 1),
+}
+
+
+@pytest.mark.parametrize("flaw", HARMLESS_FLAWS)
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 5}])
+def test_a_harmless_flaw_in_the_header_does_not_hide_a_cut(flaw, options):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8))
+    jpeg = encoded(noise, "JPEG", comment=b"\xff\xd9 as in a thumbnail", **options)
+    flawed = HARMLESS_FLAWS[flaw](jpeg)
+    assert np.array_equal(decode(flawed + b"trailing").pixels, decode(jpeg).pixels)
+    for share in (0.3, 0.6, 0.97):
+        with pytest.raises(PictureError, match="broken-image"):
+            decode(flawed[: int(len(flawed) * share)] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("note", ["icc", "text", "zipped text", "international text"])
+def test_long_notes_in_a_png_are_no_damage(note):
+    notes, long = PngImagePlugin.PngInfo(), "a" * 3_000_000
+    if note.endswith("text"):
+        (notes.add_itxt if note.startswith("inter") else notes.add_text)("note", long, zip=note != "text")
+    profile = long.encode() if note == "icc" else None
+    png = encoded(blotches(0), "PNG", pnginfo=notes, icc_profile=profile, exif=oriented(6))
+    assert np.array_equal(decode(png).pixels, blotches(0))
+    assert (decode(png).orientation, extension_of(png)) == (6, "png")
 
 
 @settings(max_examples=300)
@@ -180,17 +210,19 @@ def test_a_passing_read_error_is_retried_and_an_exhausted_machine_is_no_fault_of
             raise OSError(errors.pop(), "made up")
         return b"picture"
 
-    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    monkeypatch.setattr(picture_refs, "read_whole", read_bytes)
     with pytest.raises(OSError, match="made up"):
-        read_picture_file(__file__)
+        PictureRef(__file__).read()
     errors.append(errno.EIO)
-    assert read_picture_file(__file__) == b"picture"
+    assert PictureRef(__file__).read() == b"picture"
 
 
-def test_sizes_that_annotations_state_are_compared_with_the_picture_as_shown(tmp_path):
+def test_sizes_that_annotations_state_are_compared_with_the_picture_as_shown(tmp_path, versions):
     blotches(0, (4, 2)).save(tmp_path / "turned.jpg", exif=oriented(6))
     blotches(0, (4, 2)).save(tmp_path / "plain.jpg")
     paths = [str(tmp_path / f"{name}.jpg") for name in ("turned", "turned", "plain", "plain", "absent")]
     widths, heights = pa.chunked_array([[4, 2, 2, None, 9]]), pa.chunked_array([[2, 4, 4, None, 9]])
-    findings = size_findings(check_pictures(paths).table, widths, heights, paths)
+    versions.fill(paths)
+    stated = pa.table({"width": widths, "height": heights})
+    findings = size_findings(PictureStore(versions.last).index, stated, versions.pictures)
     assert [(f.code, f.file) for f in findings] == [("exif-swapped-size", paths[0]), ("size-mismatch", paths[2])]

@@ -1,19 +1,19 @@
 import shutil
 
 import numpy as np
+import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from capflow.images.duplicates import MAX_DIFFERENT_BITS, duplicate_groups
-from capflow.images.index import RECORD, Recipe, blank_records, index_table
+from capflow.images.index import INDEX_ROW, blank_rows, index_batch
 from capflow.images.perceptual import THUMBNAIL_BYTES
-from capflow.images.store_builder import check_pictures
-from capflow_tests.images.pictures import blotches
+from capflow_tests.images.pictures import blotches, index_of
 
 
 def groups_of(paths):
-    return duplicate_groups(check_pictures([str(path) for path in paths]).table).tolist()
+    return duplicate_groups(index_of(paths)).tolist()
 
 
 def saved(folder, images, suffix="png"):
@@ -24,11 +24,11 @@ def saved(folder, images, suffix="png"):
 
 
 def made_up(hashes, thumbnails):
-    records = blank_records(len(hashes))
+    records = blank_rows(len(hashes))
     records["ok"], records["perceptual_hash"] = True, hashes
     records["sha256"] = np.frombuffer(np.random.default_rng(0).bytes(32 * len(hashes)), "S32")
-    records["thumbnail"] = np.ascontiguousarray(thumbnails, np.uint8).view(RECORD["thumbnail"]).ravel()
-    return index_table(records, Recipe(0, "squeeze"), [])
+    records["thumbnail"] = np.ascontiguousarray(thumbnails, np.uint8).view(INDEX_ROW["thumbnail"]).ravel()
+    return pa.Table.from_batches(pa.table(index_batch(records)).to_batches(100))
 
 
 def test_copies_share_a_group_and_faulty_files_stand_alone(tmp_path):

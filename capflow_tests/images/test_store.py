@@ -34,11 +34,11 @@ def test_what_is_not_stored_is_refused(many, versions):
         PictureStore(versions.last).read([0])
 
 
-@pytest.mark.parametrize("lost", [1, 3 * 8 * 8, 4096 + 3 * 3 * 8 * 8])
-def test_a_shard_cut_short_is_named_on_opening(many, versions, lost):
+@pytest.mark.parametrize("left", [10, 4096, 4096 + 3 * 3 * 8 * 8 - 1])
+def test_a_shard_cut_short_is_named_on_opening(many, versions, left):
     versions.fill(many[:3])
     [shard] = versions.last.glob("*.h5")
-    os.truncate(shard, shard.stat().st_size - lost)
+    os.truncate(shard, left)
     with pytest.raises(DataError, match=shard.name):
         PictureStore(versions.last)
 
@@ -46,7 +46,7 @@ def test_a_shard_cut_short_is_named_on_opening(many, versions, lost):
 def test_a_newer_format_is_refused(many, versions):
     versions.fill(many[:1])
     index = versions.last / "index.arrow"
-    index.write_bytes(index.read_bytes().replace(b'"format":1', b'"format":9'))
+    index.write_bytes(index.read_bytes().replace(b'"format":2', b'"format":9'))
     with pytest.raises(DataError, match="upgrade capflow"):
         PictureStore(versions.last)
 

@@ -1,19 +1,27 @@
 """The stage `images`: every picture decoded once."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from capflow.errors import DataError
-from capflow.images.index import Fit
+from capflow.execution.database import Database
+from capflow.findings import Finding, capped
+from capflow.images.index import INDEX_NAME, RESIZER, Fit, Recipe, Resizer, column
+from capflow.images.picture_findings import fault_finding, size_findings
+from capflow.images.picture_list import PictureList
 from capflow.images.sheet import contact_sheet
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import fill_store, size_findings
+from capflow.images.store_builder import Filled, PreviousStore, StoreBuilder, link_store
 from capflow.pipeline.figures import spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
-from capflow.sources.picture_refs import picture_paths
+from capflow.records.sharded_records import Records
 
 CHECKS = (
     Check("pictures_decode", "Every picture is there and decodes in full.", severity="error", blocking=True),
@@ -22,10 +30,10 @@ CHECKS = (
 
 
 class ImagesParameters(msgspec.Struct, frozen=True):
-    images: list[str]
     image_size: int
     image_fit: Fit
     skip_bad: bool
+    resizer: Resizer
 
 
 class ColourMode(msgspec.Struct):
@@ -50,7 +58,7 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
         yield Stage(
             "images",
             "Every picture decoded once, as square RGB pixels in HDF5 shards, with its digest and perceptual hash.",
-            plan.parameters(ImagesParameters),
+            plan.parameters(ImagesParameters, resizer=RESIZER),
             run,
             needs=("captions", "raw_images"),
             checks=CHECKS,
@@ -60,36 +68,60 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
 
 
 def run(parameters: ImagesParameters, context: Context) -> StageOutput[ImagesResult]:
-    records = context.records()
-    images = records.images(["key", "root", "file_path", "width", "height"])
-    paths = picture_paths(images, context.sources(parameters.images))
-    filled = fill_store(
-        paths,
-        context.out / PICTURES,
-        context.cache.folder / PICTURES,
-        size=parameters.image_size,
-        fit=parameters.image_fit,
-        workers=context.budget.workers,
-        previous=context.latest.folder / PICTURES if context.latest else None,
-        progress=context.progress,
-    )
+    records, pictures = context.records(), listed_pictures(context)
+    recipe = Recipe(parameters.image_size, parameters.image_fit, resizer=parameters.resizer)
+    with context.database() as database:
+        filled = store_builder(context, database).fill(pictures, recipe)
+    link_store(filled.files, context.out / PICTURES)
     store = PictureStore(context.out / PICTURES)
-    faults = [msgspec.structs.replace(fault, where=images["key"][at].as_py()) for at, fault in filled.faults.items()]
-    good = np.flatnonzero(np.asarray(store.index["ok"]))
+    faults = _fault_findings(filled, pictures, records)
+    good = np.flatnonzero(column(store.index, "ok"))
     if not len(good):
         raise DataError(faults)
     if parameters.skip_bad:
         faults = [fault.skipped() for fault in faults]
-    widths, heights = (np.asarray(images[name].fill_null(0)) for name in ("width", "height"))
-    positions = good[spread_over(len(good), 12)]
-    shown = records.read(positions)
-    texts = [[text] for text in shown.captions["text"].take(shown.caption_offsets[:-1]).to_pylist()]
-    modes = [ColourMode(*pair) for pair in filled.modes.items()]
+    reused = len(good) - filled.decoded
     return StageOutput(
-        ImagesResult(len(good), parameters.image_size, len(faults), modes),
-        faults + size_findings(store.index, widths, heights, paths),
-        work=ImagesWork(filled.decoded, filled.reused),
-        notes=[f"pictures: {filled.decoded:,} decoded, {filled.reused:,} reused"],
+        ImagesResult(len(good), parameters.image_size, len(pictures) - len(good), _colour_modes(store)),
+        faults + capped(_size_findings(store, pictures, records)),
+        work=ImagesWork(filled.decoded, reused),
+        notes=[f"pictures: {filled.decoded:,} decoded, {reused:,} reused"],
         dropped=faults,
-        preview=contact_sheet(store.read(positions), texts) if parameters.image_size else None,
+        digests={f"{PICTURES}/{INDEX_NAME}": filled.files.index.path.stem},
+        preview=_preview(store, records, good[spread_over(len(good), 12)]) if store.size else None,
     )
+
+
+def store_builder(context: Context, database: Database) -> StoreBuilder:
+    """One that works in the stage's cache, and shares shards with the latest version."""
+    previous = None
+    if context.latest and (index := context.latest.manifest.files.get(f"{PICTURES}/{INDEX_NAME}")):
+        previous = PreviousStore(context.latest.folder / PICTURES, index.sha256)
+    return StoreBuilder(context.cache, context.executor, database, previous, context.budget.workers, context.progress)
+
+
+def _fault_findings(filled: Filled, pictures: PictureList, records: Records) -> list[Finding]:
+    """The last of each kind also counts for those past the limit."""
+    positions = np.array([position for position, _ in filled.faults], np.int64)
+    keys = records.images_at(positions, ["key"])["key"].to_pylist()
+    findings = list(map(fault_finding, (fault for _, fault in filled.faults), pictures.refs(positions), keys))
+    listed = Counter(finding.code for finding in findings)
+    for code, last in {finding.code: at for at, finding in enumerate(findings)}.items():
+        findings[last] = msgspec.structs.replace(findings[last], count=1 + filled.fault_counts[code] - listed[code])
+    return findings
+
+
+def _size_findings(store: PictureStore, pictures: PictureList, records: Records) -> Iterator[Finding]:
+    for shard, at in records.image_ranges():
+        yield from size_findings(store.index[at], shard.images(["width", "height"]), pictures, at.start)
+
+
+def _colour_modes(store: PictureStore) -> list[ColourMode]:
+    counts = store.index["mode"].filter(store.index["ok"]).value_counts().to_pylist()
+    return sorted((ColourMode(*count.values()) for count in counts), key=lambda mode: -mode.pictures)
+
+
+def _preview(store: PictureStore, records: Records, positions: NDArray[np.int64]) -> Image.Image:
+    shown = records.read(positions)
+    texts = shown.captions["text"].take(shown.caption_offsets[:-1]).to_pylist()
+    return contact_sheet(store.read(positions), [[text] for text in texts])

@@ -1,16 +1,23 @@
-"""The stage `raw_images`: the picture files that the captions name, observed where they lie."""
+"""The stage `raw_images`: the pictures that the captions name, observed where they lie."""
 
 from collections.abc import Iterator, Sequence
 
 import msgspec
-import pyarrow as pa
+import numpy as np
 
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.findings import error
-from capflow.pipeline.input_digests import state_of
+from capflow.execution.blobs import Blob, decode_json, digest_of, encode_json
+from capflow.findings import Finding, error
+from capflow.images.picture_list import PictureList, list_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
-from capflow.sources.picture_refs import picture_paths
+from capflow.records.arrays import is_given
+from capflow.records.sharded_records import Records
+from capflow.sources.archives import is_gzipped, open_archive
+from capflow.sources.picture_files import PictureError, patiently
+from capflow.sources.picture_refs import LOCATING_COLUMNS, PictureRef, picture_refs, stamps_of
+
+PICTURE_LIST = "pictures.json"
 
 
 class RawImagesParameters(msgspec.Struct, frozen=True):
@@ -43,26 +50,62 @@ def stages(plan: Plan) -> Iterator[Stage[RawImagesParameters]]:
 
 
 def observe(parameters: RawImagesParameters, inputs: Inputs) -> dict[str, str]:
-    images = inputs.records().images(["root", "file_path"], checked=False)
-    return {"a picture": state_of(picture_paths(images, inputs.sources(parameters.images)))[0]}
+    parts = _refs_by_shard(inputs.records(), inputs.sources(parameters.images), checked=False)
+    return _observed([stamps_of(refs).digest() for refs in parts])
 
 
 def run(parameters: RawImagesParameters, context: Context) -> StageOutput[RawImagesResult]:
     roots, records = context.sources(parameters.images), context.records()
-    _require_locations(records.images(["key", "file_path"]), roots)
-    folders = [PictureFolder(root.split or "all", str(root.path)) for root in roots]
-    return StageOutput(RawImagesResult(records.image_count, folders), observed=observe(parameters, context))
-
-
-def _require_locations(images: pa.Table, roots: Sequence[Source]) -> None:
-    faults = [
-        error("missing-folder", "there is no such folder of pictures", "correct --images", file=root.path)
-        for root in roots
-        if not root.path.is_dir()
-    ]
-    if nameless := images["file_path"].null_count:
-        first = images["key"].filter(images["file_path"].is_null())[0].as_py()
-        cause = f"{nameless:,} images, such as {first}, have no file name"
-        faults.append(error("no-file-name", cause, "add the names, or leave out --images", where=first))
-    if faults:
+    if faults := [fault for root in roots if (fault := _root_fault(root))]:
         raise DataError(faults)
+    parts = []
+    for refs in _refs_by_shard(records, roots, checked=True):
+        parts.append(list_pictures(refs, context.cache))
+        context.progress(len(parts), len(records.shards))
+    _require_names(records, PictureList([part.table for part in parts]))
+    tables = encode_json([part.table for part in parts], lambda blob: blob.link_into(context.out))
+    (context.out / PICTURE_LIST).write_bytes(tables)
+    folders = [PictureFolder(root.split or "all", str(root.path)) for root in roots]
+    observed = _observed([part.state for part in parts])
+    return StageOutput(RawImagesResult(records.image_count, folders), observed=observed)
+
+
+def listed_pictures(inputs: Inputs) -> PictureList:
+    """What the stage saw, for those that need it: a row for each image of `captions`."""
+    out = inputs.outputs["raw_images"]
+    return PictureList(decode_json((out / PICTURE_LIST).read_bytes(), list[Blob], out))
+
+
+def _refs_by_shard(records: Records, roots: Sequence[Source], *, checked: bool) -> Iterator[list[PictureRef]]:
+    return (picture_refs(shard.images(LOCATING_COLUMNS, checked=checked), roots) for shard in records.shards)
+
+
+def _observed(states: list[str]) -> dict[str, str]:
+    return {"a picture": digest_of(states)}
+
+
+def _require_names(records: Records, pictures: PictureList) -> None:
+    """Images without a file name are looked for by id. If that finds none of them, one message says it all."""
+    nameless = ~np.concatenate([is_given(shard.images(["file_path"])["file_path"]) for shard in records.shards])
+    is_found = is_given(pictures.table["stamp"]) | is_given(pictures.table["sha256"])
+    if nameless.any() and not is_found[nameless].any():
+        first = records.images_at(np.flatnonzero(nameless)[:1], ["key"])["key"][0].as_py()
+        cause = f"{nameless.sum():,} images, such as {first}, have no file name, and no picture is named by their id"
+        raise DataError(error("no-file-name", cause, "add the names, or leave out --images", where=first))
+
+
+def _root_fault(root: Source) -> Finding | None:
+    location = str(root.path)
+    if root.path.is_dir():
+        return None
+    if not root.path.exists():
+        return error("missing-folder", "there is no such folder of pictures", "correct --images", file=location)
+    if is_gzipped(location):
+        cause = "single pictures cannot be read from a compressed tar"
+        return error("missing-folder", cause, "run gunzip on it, and give the .tar as --images", file=location)
+    try:
+        patiently(lambda: open_archive(location), location)
+    except PictureError:
+        cause = "this is neither a folder of pictures nor a whole zip or tar file"
+        return error("missing-folder", cause, "correct --images, or download the file again", file=location)
+    return None
