@@ -28,28 +28,22 @@ class Cells:
         self._column = column
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         self._group_starts = [0, *accumulate(group.num_rows for group in groups)]
-        self._rewind()
+        self._group = -1
 
     def read(self, row: int) -> bytes | None:
         group = bisect_right(self._group_starts, row) - 1
         if group != self._group or row < self._start:
-            self._rewind()
-            self._group, self._start = group, self._group_starts[group]
+            self._group, self._start, self._cells = group, self._group_starts[group], pa.nulls(0)
             self._batches = self._file.iter_batches(_ROWS_AT_ONCE, [group], [self._column], use_threads=False)
         try:
             while row >= self._start + len(self._cells):
                 self._start += len(self._cells)
                 self._cells = _innermost(next(self._batches).column(0))
         except BaseException:
-            self._rewind()
+            self._group = -1
             raise
         cell: bytes | None = self._cells[row - self._start].as_py()
         return cell
-
-    def _rewind(self) -> None:
-        self._group, self._start = -1, 0
-        self._batches: Iterator[Any] = iter(())
-        self._cells = pa.nulls(0)
 
 
 def read_cell(location: str, column: str, row: int) -> bytes:

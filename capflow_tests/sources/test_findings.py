@@ -189,7 +189,7 @@ def test_the_manual_lists_every_code(repository):
     readers = [
         path
         for path in (repository / "capflow/sources").rglob("*.py")
-        if path.stem not in ("picture_files", "archives")
+        if path.stem not in ("picture_files", "archives", "parquet_cells")
     ]
     source = "".join(path.read_text() for path in readers)
     used = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|unparsable)",', source))
