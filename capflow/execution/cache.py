@@ -66,19 +66,23 @@ class Cache:
         tasks: Sequence[Task],
         kind: type[Result],
         *,
-        rows: int,
+        rows: int | Sequence[int],
         progress: Callable[[int, int], None] = lambda done, total: None,
+        vouch: Callable[[Task], None] = lambda task: None,
     ) -> list[Result]:
         """`function(task, folder)` for each task, which is its own key; `folder` is for the result's blobs.
 
-        `rows` is about how many records the tasks have in all.
+        `rows` is about how many records the tasks have, each or in all. `vouch` raises if a task's result must not be
+        kept, as when its file changed meanwhile.
         """
         keys = [(function.__name__, task) for task in tasks]
         results = [self.recall(key, kind) for key in keys]
         missing = [at for at, result in enumerate(results) if result is None]
         work = [(function, tasks[at], self.folder) for at in missing]
-        made = executor.map(_call, work, rows=rows * len(missing) // max(len(tasks), 1))
+        sizes = [rows / len(tasks) for _ in tasks] if isinstance(rows, int) else rows
+        made = executor.map(_call, work, rows=int(sum(sizes[at] for at in missing)))
         for done, (at, result) in enumerate(zip(missing, made, strict=True), 1):
+            vouch(tasks[at])
             self.remember(keys[at], result)
             results[at] = result
             progress(done, len(missing))

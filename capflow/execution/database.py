@@ -30,12 +30,12 @@ class Database:
 
     def table(self, query: str, **tables: pa.Table) -> pa.Table:
         with self._given(tables):
-            return self.connection.execute(query).to_arrow_table()
+            return self.connection.sql(query).to_arrow_table()
 
     def batches(self, query: str, **tables: pa.Table) -> Iterator[pa.RecordBatch]:
         """For a result that may not fit in memory. Finish it before the next query."""
         with self._given(tables):
-            yield from self.connection.execute(query).to_arrow_reader(_BATCH_ROWS)
+            yield from self.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
 
     def run(self, statement: str, **tables: pa.Table) -> None:
         with self._given(tables):

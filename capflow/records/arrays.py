@@ -69,6 +69,10 @@ def first_in_group(groups: NDArray[np.integer], count: int, among: NDArray[np.bo
     return first
 
 
+def with_small_strings(table: pa.Table) -> pa.Table:
+    return table.cast(pa.schema(f.with_type(pa.string()) if f.type == pa.large_string() else f for f in table.schema))
+
+
 def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     """The tables one after another, over the union of their columns. Numbers widen; other mixed types become text."""
     schema = common_schema([table.schema for table in tables])

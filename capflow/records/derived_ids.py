@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from capflow.records.arrays import Column, codes_of, text_scalar
 
 # JavaScript and Lua hold integers exactly only up to 2**53.
 _SPARE_BITS = np.uint64(11)
@@ -21,6 +26,12 @@ def key_hashes(keys: Iterable[bytes]) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 
+def hashes_of(keys: Column) -> NDArray[np.uint64]:
+    """`key_hashes` of a column of text without nulls."""
+    data = keys.cast(pa.large_binary())
+    return key_hashes(chain.from_iterable(np.asarray(data[at : at + 8192]) for at in range(0, len(data), 8192)))
+
+
 def ids_of_hashes(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
     return (hashes >> _SPARE_BITS).astype(np.int64)
 
@@ -30,12 +41,17 @@ def derived_ids(keys: Sequence[str]) -> NDArray[np.int64]:
     return ids_of_hashes(key_hashes(map(str.encode, keys)))
 
 
-def derived_caption_ids(image_keys: Sequence[str], texts: Sequence[str]) -> NDArray[np.int64]:
-    """From the image and the text; an image's repeats of one text are numbered apart."""
-    uses: dict[str, int] = {}
-    keys = []
-    for image_key, text in zip(image_keys, texts, strict=True):
-        key = f"{image_key}\0{text}"
-        uses[key] = use = uses.get(key, 0) + 1
-        keys.append(f"{key}\0{use}")
-    return derived_ids(keys)
+def derived_caption_ids(
+    image_keys: pa.Array, texts: pa.Array, owners: NDArray[np.integer], attempt: int = 0
+) -> NDArray[np.int64]:
+    """From the image and the text; an image's repeats of one text are numbered apart, from 1.
+
+    `owners` numbers each caption's image, in rising order. A later `attempt` gives other ids.
+    """
+    uses = np.ones(len(texts), np.int64)
+    if not np.diff(owners).all():
+        pairs = owners.astype(np.int64) * len(texts) + codes_of(texts)[0]
+        order = np.argsort(pairs, kind="stable")
+        uses[order] += np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
+    parts = [column.cast(pa.large_string()) for column in (image_keys, texts, pa.array(uses))]
+    return ids_of_hashes(hashes_of(pc.binary_join_element_wise(*parts, text_scalar("\0" * (attempt + 1)))))

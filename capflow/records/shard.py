@@ -6,11 +6,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from capflow.execution.blobs import Blob, is_blob_name, store_table
 from capflow.records.arrays import in_one_piece, text_array
 from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX, CaptionTable, read_table
-from capflow.records.tokens import Tokens
+from capflow.records.tokens import Tokens, offsets_of, run_positions
 
 # About how many captions a shard holds. It shapes the stored files, so it must not depend on the machine.
 SHARD_CAPTIONS = 250_000
@@ -42,9 +43,14 @@ class StoredTokens(msgspec.Struct, frozen=True):
         words = pa.table({"word": text_array(tokens.words)})
         return cls(ColumnGroup.stored(lists, folder), ColumnGroup.stored(words, folder))
 
-    def read(self) -> Tokens:
-        lists = in_one_piece(self.ids.read()["tokens"])
-        return Tokens(self.words.read()["word"].to_pylist(), np.asarray(lists.values), np.asarray(lists.offsets))
+    def read(self, captions: NDArray[np.integer] | None = None) -> Tokens:
+        """Those of all captions, or of some with just the words that they use."""
+        lists, words = in_one_piece(self.ids.read()["tokens"]), self.words.read()["word"]
+        if captions is None:
+            return Tokens(words.to_pylist(), np.asarray(lists.values), np.asarray(lists.offsets))
+        lists = lists.take(captions)
+        used = lists.values.dictionary_encode()
+        return Tokens(words.take(used.dictionary).to_pylist(), np.asarray(used.indices), np.asarray(lists.offsets))
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -74,8 +80,14 @@ class Shard(msgspec.Struct, frozen=True):
             table.caption_fields(),
         )
 
-    def read(self) -> CaptionTable:
-        return CaptionTable(self.images(), self.captions(), self.tokens.read())
+    def read(self, images: NDArray[np.integer] | None = None) -> CaptionTable:
+        """All its images with their captions, or some in the order asked."""
+        table = self.images()
+        if images is None:
+            return CaptionTable(table, self.captions(), self.tokens.read())
+        counts = np.asarray(table["caption_count"])
+        rows = run_positions(offsets_of(counts)[images], counts[images])
+        return CaptionTable(table.take(images), self.captions().take(rows), self.tokens.read(rows))
 
     def images(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
         """The named columns, or all. Only the files that hold them are opened; a name that none has is left out."""

@@ -94,8 +94,7 @@ class Records:
         if positions is None:
             return CaptionTable.concatenate([shard.read() for shard in self.shards])
         parts, order = self._by_shard(positions)
-        tables = [shard.read().take(rows) for shard, rows in parts]
-        table = CaptionTable.concatenate([CaptionTable(t.images, t.captions, t.tokens.compacted()) for t in tables])
+        table = CaptionTable.concatenate([shard.read(rows) for shard, rows in parts])
         return table if (np.diff(order) == 1).all() else table.take(order)
 
     def with_image_columns(self, columns: pa.Table, folder: Path) -> "Records":

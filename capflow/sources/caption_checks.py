@@ -15,6 +15,8 @@ from capflow.records.tokens import BATCH, Tokens, run_positions
 from capflow.sources.draft import Draft, name_of, shortened
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 
+Reasons = NDArray[np.object_]
+
 # Official COCO repeats a few captions in a hundred across images, and a few in ten thousand within one.
 _REPEATS_IN_IMAGE = 0.02
 _REPEATS_IN_SOURCE = 0.3
@@ -54,9 +56,10 @@ def _report(draft: Draft, captions: NDArray[np.bool_], severity: Severity, code:
         draft.findings.append((place.error if severity == "error" else place.warning)(code, cause, remedy))
 
 
-def check_limits(draft: Draft, tokens: Tokens) -> NDArray[np.bool_]:
-    """Report captions that cannot be used at all, and return the others."""
-    usable = draft.owners >= 0
+def check_limits(draft: Draft, tokens: Tokens) -> tuple[NDArray[np.bool_], Reasons]:
+    """Report captions that cannot be used at all. Returns the others, and a finding's code for each of these."""
+    usable, reasons = draft.owners >= 0, np.full(len(tokens), None, object)
+    reasons[~usable] = "unlisted-image"
     is_text = is_given(draft.texts) | (False if draft.has_tokens is None else draft.has_tokens)
     faults = [
         (~is_text, "non-text-caption", "has a caption that is missing or is not text", "write it as a string"),
@@ -75,13 +78,14 @@ def check_limits(draft: Draft, tokens: Tokens) -> NDArray[np.bool_]:
     ]
     for found, code, fault, remedy in faults:
         _report(draft, usable & found, "error", code, fault, remedy)
+        reasons[usable & found] = code
         usable &= ~found
-    return usable
+    return usable, reasons
 
 
-def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> NDArray[np.bool_]:
-    """Add what is wrong or odd to the draft's findings, and return which captions can be used."""
-    usable = check_limits(draft, tokens)
+def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> Reasons:
+    """Add what is wrong or odd to the draft's findings. Returns why each caption cannot be used, or None."""
+    usable, reasons = check_limits(draft, tokens)
     is_blank = np.array([not word.strip() for word in tokens.words], np.bool_)
     empty = usable & (tokens.count_of(is_blank) == tokens.lengths)
     if empty.any():
@@ -89,17 +93,17 @@ def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> NDArray[np.b
         remedy = "fill it in"
         _report(draft, empty & ~has_text, "error", "empty-caption", "has an empty caption", remedy)
         _report(draft, empty & has_text, "error", "empty-caption", "has a caption with no tokens, {text}", remedy)
-        usable &= ~empty
+        reasons[empty], usable[empty] = "empty-caption", False
     if pc.any(pc.starts_with(draft.texts, "#")).as_py():
         failed = usable & filled(pc.match_substring_regex(draft.texts, _FORMULA_ERROR))
         fault = "has a spreadsheet's error, {text}, for a caption"
         _report(draft, failed, "error", "non-text-caption", fault, "type the caption in")
-        usable &= ~failed
+        reasons[failed], usable[failed] = "non-text-caption", False
     if usable.any():
         _check_garbling(draft, usable)
         _check_lengths(draft, tokens, usable)
         _check_agreement(draft, tokens, usable, tokenizer)
-    return usable
+    return reasons
 
 
 def _check_garbling(draft: Draft, usable: NDArray[np.bool_]) -> None:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from capflow.config.values import Source
 from capflow.errors import UsageError
 from capflow.records.arrays import codes_of, first_in_group, is_given, take, text_array, text_scalar
-from capflow.records.caption_table import FIELD_PREFIX
-from capflow.records.derived_ids import derived_ids
+from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX
+from capflow.records.derived_ids import hashes_of, ids_of_hashes
 from capflow.sources.draft import shortened, with_derived_ids
 from capflow.sources.entries import Entries
+from capflow.sources.entry_names import names_of
 from capflow.sources.forms.column_roles import plain_name
 from capflow.sources.supplied_splits import Splits
 
@@ -29,9 +30,12 @@ class Images(NamedTuple):
     first_entry: NDArray[np.int64]  # -1 for an image that is left out
 
 
-def merge_entries(entries: Entries, splits: Splits, roots: Sequence[Source]) -> Images:
+def merge_entries(
+    entries: Entries, splits: Splits, roots: Sequence[Source], shares_id: NDArray[np.bool_] | None
+) -> Images:
     root_names = _root_names(entries, splits, roots)
-    of_entry, keys = codes_of(_keys(entries, root_names if len({root.path for root in roots}) > 1 else None))
+    entry_keys = _keys(entries, root_names if len({root.path for root in roots}) > 1 else None)
+    of_entry, keys, hashes = _distinct(entries, entry_keys)
 
     def first(among: NDArray[np.bool_]) -> NDArray[np.int64]:
         return first_in_group(of_entry, len(keys), among & entries.usable)
@@ -42,9 +46,12 @@ def merge_entries(entries: Entries, splits: Splits, roots: Sequence[Source]) -> 
     _check_pooled_folders(entries, of_entry, first(entries.is_own_file))
     _check_splits(entries, splits, of_entry, first(splits.codes != 0))
     _check_ids_within_sources(entries, of_entry)
+    if shares_id is not None:
+        _report_ids_shared_elsewhere(entries, of_entry, np.flatnonzero(shares_id & entries.usable))
     _check_repeated_listing(entries, of_entry)
     _check_folder_fields(entries, of_entry, len(keys))
-    ids, source_ids = _settle_ids(entries, keys, first(is_given(entries.ids)))
+    ids, source_ids = _settle_ids(entries, hashes, first(is_given(entries.ids)))
+    carried = [name for name in entries.table.column_names if name.startswith((FIELD_PREFIX, REF_PREFIX))]
     columns = {
         "key": keys,
         "id": ids,
@@ -53,7 +60,8 @@ def merge_entries(entries: Entries, splits: Splits, roots: Sequence[Source]) -> 
         "root": merged(root_names),
         "split": merged(take(text_array(splits.names), splits.codes)),
         **{name: merged(entries.table[name]) for name in ("width", "height")},
-        **{name: merged(entries.table[name]) for name in entries.table.column_names if name.startswith(FIELD_PREFIX)},
+        "key_hash": pa.array(hashes),
+        **{name: merged(entries.table[name]) for name in carried},
     }
     return Images(pa.table(columns), of_entry, first(entries.usable))
 
@@ -73,7 +81,7 @@ def _root_names(entries: Entries, splits: Splits, roots: Sequence[Source]) -> pa
 
 
 def _keys(entries: Entries, root_names: pa.Array | None) -> pa.Array:
-    keys = entries.paths
+    keys = names_of(entries.table)
     if root_names is not None:
         keys = pc.coalesce(pc.binary_join_element_wise(root_names, keys, text_scalar("/")), keys)
     if not keys.null_count:
@@ -87,10 +95,20 @@ def _keys(entries: Entries, root_names: pa.Array | None) -> pa.Array:
     return pc.coalesce(keys, take(keys, with_path), by_id)
 
 
-def _leave_out(entries: Entries, of_entry: NDArray[np.int32], faulty: NDArray[np.integer]) -> None:
+def _distinct(entries: Entries, keys: pa.Array) -> tuple[NDArray[np.int32], pa.Array, NDArray[np.uint64]]:
+    """Each entry's image, and the images' keys and their hashes."""
+    links, are_names = np.asarray(entries.table["link"]), not keys.null_count and keys.equals(names_of(entries.table))
+    if are_names and np.diff(np.sort(links)).all():
+        return np.arange(len(keys), dtype=np.int32), keys, links
+    of_entry, distinct = codes_of(keys)
+    hashes = links[first_in_group(of_entry, len(distinct), of_entry >= 0)] if are_names else hashes_of(distinct)
+    return of_entry, distinct, hashes
+
+
+def _leave_out(entries: Entries, of_entry: NDArray[np.int32], faulty: NDArray[np.integer], code: str) -> None:
     """Leave out every entry of the images that the `faulty` entries mention."""
     if len(faulty):
-        entries.usable &= ~np.isin(of_entry, of_entry[faulty])
+        entries.leave_out(np.isin(of_entry, of_entry[faulty]), code)
 
 
 def _one_per_image(of_entry: NDArray[np.int32], positions: NDArray[np.int64]) -> list[int]:
@@ -104,7 +122,7 @@ def _check_pooled_folders(entries: Entries, of_entry: NDArray[np.int32], first: 
         fault = f"has the name of {entries.place(first[of_entry[entry]]).file}, so neither can be used"
         remedy = "give the folder that holds both, give each its own split and --images folder"
         entries.report(entry, "error", "same-name", fault, remedy)
-    _leave_out(entries, of_entry, faulty)
+    _leave_out(entries, of_entry, faulty, "same-name")
 
 
 def _check_splits(entries: Entries, splits: Splits, of_entry: NDArray[np.int32], first: NDArray[np.int64]) -> None:
@@ -117,7 +135,7 @@ def _check_splits(entries: Entries, splits: Splits, of_entry: NDArray[np.int32],
         fault = f"is in {names[splits.codes[entry]]} here and in {names[splits.codes[other]]} at {entries.place(other)}"
         remedy = "keep it in one split, give each split its own --images folder if they are two pictures"
         entries.report(entry, "error", "image-in-two-splits", fault, remedy)
-    _leave_out(entries, of_entry, faulty)
+    _leave_out(entries, of_entry, faulty, "image-in-two-splits")
 
 
 def _earliest_alike(entries: Entries, codes: NDArray[np.int32], among: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -140,7 +158,14 @@ def _check_ids_within_sources(entries: Entries, of_entry: NDArray[np.int32]) -> 
             f"{entries.place(other)}, so neither can be used"
         )
         entries.report(entry, "error", "duplicate-image-id", fault, OWN_IDS)
-    _leave_out(entries, of_entry, np.concatenate([faulty, earliest[faulty]]))
+    _leave_out(entries, of_entry, np.concatenate([faulty, earliest[faulty]]), "duplicate-image-id")
+
+
+def _report_ids_shared_elsewhere(entries: Entries, of_entry: NDArray[np.int32], faulty: NDArray[np.int64]) -> None:
+    for entry in _one_per_image(of_entry, faulty):
+        fault = f"has the id {shortened(entries.ids[entry].as_py())}, as has another image of this file"
+        entries.report(entry, "error", "duplicate-image-id", f"{fault}, so neither can be used", OWN_IDS)
+    _leave_out(entries, of_entry, faulty, "duplicate-image-id")
 
 
 def _check_repeated_listing(entries: Entries, of_entry: NDArray[np.int32]) -> None:
@@ -167,7 +192,7 @@ def _check_folder_fields(entries: Entries, of_entry: NDArray[np.int32], image_co
             entries.report(entry, "warning", "repeated-image", fault, remedy)
 
 
-def _settle_ids(entries: Entries, keys: pa.Array, first: NDArray[np.int64]) -> tuple[pa.Array, pa.Array]:
+def _settle_ids(entries: Entries, hashes: NDArray[np.uint64], first: NDArray[np.int64]) -> tuple[pa.Array, pa.Array]:
     """Each image's id, and the given id wherever a derived one replaces it."""
     given = take(entries.ids, first)
     codes, distinct = codes_of(given)
@@ -180,5 +205,5 @@ def _settle_ids(entries: Entries, keys: pa.Array, first: NDArray[np.int64]) -> t
         )
         entries.report(other, "warning", "image-id-clash", fault, ONE_OF_EACH)
     replaced = clashes | (codes < 0)
-    ids = with_derived_ids(given, replaced, derived_ids(keys.filter(pa.array(replaced)).to_pylist()))
-    return ids, take(given.cast(pa.large_string()), np.where(clashes, np.arange(len(keys)), -1))
+    ids = with_derived_ids(given, replaced, ids_of_hashes(hashes[replaced]))
+    return ids, take(given.cast(pa.large_string()), np.where(clashes, np.arange(len(hashes)), -1))

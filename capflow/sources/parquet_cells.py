@@ -3,9 +3,7 @@
 import os
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any
 
 import pyarrow as pa
 

@@ -14,7 +14,8 @@ from capflow.errors import UsageError
 from capflow.files import read_text
 from capflow.records.arrays import codes_of, first_in_group, text_array
 from capflow.sources.draft import shortened
-from capflow.sources.entries import Entries, clean_paths
+from capflow.sources.entries import Entries
+from capflow.sources.entry_names import clean_paths
 from capflow.sources.forms.column_roles import PICTURE_NAME, is_image_name
 from capflow.sources.places import Place
 
@@ -70,14 +71,14 @@ class Splits:
                     f"{other_place}"
                 )
                 entries.findings.append(place.error("image-in-two-splits", cause, "keep it in one list"))
-                entries.usable[found] = False
+                entries.usable[found], entries.reasons[found] = False, "image-in-two-splits"
             self.impose(split_list, members)
         unlisted = entries.usable & (self.codes == 0)
         for entry in finder.one_per_image(unlisted):
             entries.report(
                 entry, "warning", "not-in-split-list", "is in no split list and is left out", "add it to one"
             )
-        entries.usable &= ~unlisted
+        entries.leave_out(unlisted, "not-in-split-list")
 
     def check_names(self) -> None:
         entries, names = self._entries, self.names

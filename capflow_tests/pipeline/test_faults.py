@@ -14,8 +14,8 @@ import pytest
 import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.runner import Listener, RunOptions, run_stage
-from capflow.pipeline.stages import captions
 from capflow.pipeline.workspace import Workspace
+from capflow.sources import shard_builder
 from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
 from capflow.versions.verifier import verify_version
@@ -107,10 +107,10 @@ def test_captions_that_change_while_they_are_read_are_not_kept(folder, source, m
         write_json(source, records(range(10)))
         return read(*arguments, **options)
 
-    read = captions.read_captions
+    read = shard_builder.read_piece
     write_json(source, records(range(50)))
     with monkeypatch.context() as patch, pytest.raises(capflow.DataError, match="not as this build first saw them"):
-        patch.setattr(captions, "read_captions", read_another_delivery)
+        patch.setattr(shard_builder, "read_piece", read_another_delivery)
         run_stages(folder)
     write_json(source, records(range(50)))
     assert_recovers(folder, 50)

@@ -1,6 +1,7 @@
 """The stage `captions`: from the user's caption files to records in shards."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,9 +10,11 @@ from capflow.config.values import Tokenizer
 from capflow.errors import DataError
 from capflow.pipeline.figures import LengthBar, length_histogram, spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.left_out import write_left_out
 from capflow.records.shard import Shard
-from capflow.records.sharded_records import Records
-from capflow.sources.caption_reader import read_captions
+from capflow.sources.caption_reader import nothing_left
+from capflow.sources.forms.column_roles import Choice
+from capflow.sources.shard_builder import ReadRules, ShardBuilder, SourceFile
 
 CHECKS = (
     Check("captions_valid", "Every record can be read and used.", severity="error", blocking=True),
@@ -41,11 +44,16 @@ class Example(msgspec.Struct):
 class CaptionsResult(msgspec.Struct):
     row_count: int
     images: int
+    shards: int
     forms: str
     images_left_out: int
     captions_left_out: int
     caption_lengths: list[LengthBar]
     examples: list[Example]
+
+
+class CaptionsWork(msgspec.Struct):
+    files_parsed: int
 
 
 def stages(plan: Plan) -> Iterator[Stage[CaptionsParameters]]:
@@ -61,32 +69,50 @@ def stages(plan: Plan) -> Iterator[Stage[CaptionsParameters]]:
 
 
 def run(parameters: CaptionsParameters, context: Context) -> StageOutput[CaptionsResult]:
-    reading = read_captions(
-        context.sources(parameters.captions),
-        roots=context.sources(parameters.images),
-        split_lists=context.sources(parameters.split_lists),
-        tokenizer=parameters.tokenizer,
-        image_column=parameters.image_column,
-        caption_columns=parameters.caption_columns,
-        encoding=parameters.encoding,
+    def require_unchanged(path: Path, digest: str) -> None:
+        if context.digests.of(path) != digest:
+            context.require_steady_inputs()
+
+    files, lists = (_source_files(texts, context) for texts in (parameters.captions, parameters.split_lists))
+    choice = Choice(parameters.image_column, parameters.caption_columns)
+    builder = ShardBuilder(context.executor, context.cache, context.database, require_unchanged, context.progress)
+    built = builder.build(
+        files, lists, context.sources(parameters.images), ReadRules(choice, parameters.encoding, parameters.tokenizer)
     )
-    table = reading.table
-    if table is None:
-        raise DataError(reading.findings)
-    Records([Shard.stored(table, context.scratch)]).save(context.out)
-    findings = [finding.skipped() for finding in reading.findings] if parameters.skip_bad else reading.findings
-    shown = table.take(np.array(spread_over(len(table.images))))
-    examples = [
+    records, findings = built.records, built.findings
+    if not records.shards:
+        raise DataError(nothing_left(findings, files[0].source))
+    records.save(context.out)
+    write_left_out(context.out, "captions", built.left_out)
+    if parameters.skip_bad:
+        findings = [finding.skipped() for finding in findings]
+    result = CaptionsResult(
+        records.caption_count,
+        records.image_count,
+        len(records.shards),
+        ", ".join(built.forms),
+        built.dropped_images,
+        built.dropped_captions,
+        length_histogram(built.lengths),
+        _examples(records.shards[0]),
+    )
+    return StageOutput(
+        result,
+        findings,
+        work=CaptionsWork(built.files_parsed),
+        notes=[f"captions: {built.files_parsed:,} of {len(files):,} files parsed"] if len(files) > 1 else [],
+        dropped=[finding for finding in findings if finding.skippable or finding.code in _LEFT_OUT],
+    )
+
+
+def _source_files(texts: list[str], context: Context) -> list[SourceFile]:
+    digests = context.stamps["raw_captions"].observed
+    return [SourceFile(source, digests[text]) for text, source in zip(texts, context.sources(texts), strict=True)]
+
+
+def _examples(shard: Shard) -> list[Example]:
+    shown = shard.read(np.array(spread_over(shard.image_count)))
+    return [
         Example(key, shown.captions["text"][row].as_py(), " | ".join(shown.tokens[row]))
         for key, row in zip(shown.images["key"].to_pylist(), shown.caption_offsets.tolist(), strict=False)
     ]
-    result = CaptionsResult(
-        len(table.captions),
-        len(table.images),
-        ", ".join(dict.fromkeys(reading.forms)),
-        reading.dropped_images,
-        reading.dropped_captions,
-        length_histogram(np.bincount(table.tokens.lengths)),
-        examples,
-    )
-    return StageOutput(result, findings, dropped=[f for f in findings if f.skippable or f.code in _LEFT_OUT])
