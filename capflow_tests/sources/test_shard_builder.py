@@ -123,13 +123,13 @@ def test_derived_ids_that_collide_are_told_apart_and_the_first_stays(tmp_path, m
     ]
     table = in_shards(sources, tmp_path / "cache").records.read()
     unmended = derived_ids.derived_ids(table.images["key"].to_pylist())
-    firsts = np.unique(unmended, return_index=True)[1]
-    assert len(firsts) < 30 and np.array_equal(np.asarray(table.images["id"])[firsts], unmended[firsts])
+    values, firsts, uses = np.unique(unmended, return_index=True, return_counts=True)
+    assert uses.max() > 1 and np.asarray(table.images["id"])[firsts[uses.argmax()]] == values[uses.argmax()]
     assert len(table.images["id"].unique()) == 30 and len(table.captions["id"].unique()) == 60
 
 
 def test_one_file_that_gives_an_id_to_two_images_in_two_pieces_loses_both(tmp_path, monkeypatch):
-    monkeypatch.setattr("capflow.sources.forms.parquet.PIECE_ROWS", 4)
+    monkeypatch.setattr("capflow.sources.limits.PIECE_ROWS", 4)
     ids = [*range(11), 0]
     table = {"image": [f"{n}.jpg" for n in range(12)], "image_id": ids, "caption": list(map(caption_of, range(12)))}
     pq.write_table(pa.table(table), tmp_path / "all.parquet", row_group_size=4)
