@@ -88,5 +88,5 @@ def run(data: Path, scratch: Path) -> list[Row]:
         Row(job, "torch loader decoding JPEGs, 2 workers", "ms", own_cost, decoding_cost, target=50),
         Row("The same from ds.dataloader", "ds.loader", "ms", dicts_cost, own_cost, target=0.8),
         Row("The same from ds.dataloader", peer, "ms", dicts_cost, hugging_face_cost, target=20),
-        Row("The same from ds.dataloader, 2 workers", peer, "ms", workers_cost, hugging_face_cost),
+        Row("The same from ds.dataloader, 2 workers", peer, "ms", workers_cost, hugging_face_cost, target=20),
     ]

@@ -34,6 +34,7 @@ class JpegDataset:
 
 def hugging_face_dataset(paths, tokens, size, folder):
     """The JPEGs' bytes and their label rows in a memory-mapped dataset, as `load_dataset` leaves them."""
+    datasets.disable_progress_bars()
     columns = {"image": [{"bytes": path.read_bytes()} for path in paths], "tokens": [rows.tolist() for rows in tokens]}
     features = datasets.Features(image=datasets.Image(), tokens=[[datasets.Value("int64")]])
     datasets.Dataset.from_dict(columns, features).save_to_disk(folder)

@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, default_convert
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
 from capflow.errors import UsageError
+from capflow.execution.threads import map_ahead, thread_pool
 from capflow.loading.arguments import whole_number
-from capflow.loading.batches import read_batch
+from capflow.loading.batches import Batch, read_batch
 from capflow.loading.contents import Contents
 from capflow.loading.epochs import Epochs
 from capflow.loading.loader_state import state_of, step_of
@@ -118,7 +119,7 @@ class PickedBatches:
         self, contents: Contents, split: str, sampler: EpochSampler, captions: int, transform: Transform | None
     ) -> None:
         self.contents, self.split, self.sampler = contents, split, sampler
-        self._captions, self._transform = whole_number("captions_per_image", captions, least=1), transform
+        self._captions, self.transform = whole_number("captions_per_image", captions, least=1), transform
         if transform is not None and contents.pictures(np.zeros(0, np.int64)) is None:
             raise UsageError("there are no pixels to transform; build with --images and an --image-size above 0")
 
@@ -135,16 +136,39 @@ class PickedBatches:
         positions, valid = np.array([pick.position for pick in picks]), np.array([pick.valid for pick in picks])
         seed, epoch = picks[0].seed, picks[0].epoch
         batch = read_batch(self.contents, positions, valid, self._captions, seed, epoch)
-        fields: dict[str, Any] = batch._asdict()
-        fields["mask"] = np.arange(batch.tokens.shape[2]) < batch.lengths[:, :, None]
-        fields["features"] = self.contents.features(positions)
-        if self._transform is not None and batch.images is not None:
-            fields["images"] = transformed(batch.images, self._transform, positions, seed, epoch)
-        if batch.ids.dtype.kind != "i":
-            fields["ids"] = batch.ids.tolist()
-        tensors: dict[str, Any] = default_convert(fields)
         texts, count = self.contents.texts(batch.caption_rows.ravel()), self._captions
-        return tensors | {"texts": [texts[at : at + count] for at in range(0, len(texts), count)]}
+        features = self.contents.features(batch.positions)
+        return {
+            "images": self._images(batch, seed, epoch),
+            "tokens": torch.from_numpy(batch.tokens),
+            "mask": torch.from_numpy(np.arange(batch.tokens.shape[2]) < batch.lengths[:, :, None]),
+            "lengths": torch.from_numpy(batch.lengths),
+            "texts": [texts[at : at + count] for at in range(0, len(texts), count)],
+            "features": features and {kind: torch.from_numpy(values) for kind, values in features.items()},
+            "ids": torch.from_numpy(batch.ids) if batch.ids.dtype.kind == "i" else batch.ids.tolist(),
+            "valid": torch.from_numpy(batch.valid),
+            "positions": torch.from_numpy(batch.positions),
+            "caption_rows": torch.from_numpy(batch.caption_rows),
+        }
+
+    def _images(self, batch: Batch, seed: int, epoch: int) -> Any:
+        if batch.images is None:
+            return None
+        if self.transform is None:
+            return torch.from_numpy(batch.images)
+        return transformed(batch.images, self.transform, batch.positions, seed, epoch)
+
+
+class _ThreadedBatches(IterableDataset):  # type: ignore[misc]
+    """Reads ahead in threads. Handing a batch over from a process costs ten times as much as reading it."""
+
+    def __init__(self, batches: PickedBatches, threads: int, ahead: int) -> None:
+        self._batches, self._threads, self._ahead = batches, threads, ahead
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        picks = BatchSampler(self._batches.sampler, self._batches.sampler.batch_size, drop_last=False)
+        with thread_pool(self._threads) as pool:
+            yield from map_ahead(pool, self._batches.__getitems__, picks, self._ahead)
 
 
 def _as_read(batch: dict[str, Any]) -> dict[str, Any]:
@@ -201,8 +225,10 @@ class EpochLoader(DataLoader):  # type: ignore[misc]
     @cached_property
     def _reader(self) -> DataLoader:
         """Reads this rank's batches, with the options as they stand after a trainer has added its own."""
+        runs_users_code = self.dataset.transform is not None or self.collate_fn is not _as_read
+        if self.num_workers and not runs_users_code and self.multiprocessing_context is None:
+            threaded = _ThreadedBatches(self.dataset, self.num_workers, self.num_workers * self.prefetch_factor)
+            return DataLoader(threaded, None, collate_fn=_as_read, pin_memory=self.pin_memory, generator=self.generator)
         names = inspect.signature(DataLoader).parameters.keys() - RESERVED_OPTIONS
-        sampler = self.dataset.sampler
-        return DataLoader(
-            **{name: getattr(self, name) for name in names}, batch_size=sampler.batch_size, sampler=sampler
-        )
+        options = {name: getattr(self, name) for name in names}
+        return DataLoader(**options, batch_size=self.dataset.sampler.batch_size, sampler=self.dataset.sampler)

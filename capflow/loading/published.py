@@ -145,8 +145,11 @@ class PublishedContents(Contents):
 
 
 def _values_at(column: pa.ChunkedArray, positions: NDArray[np.int64]) -> list[Any]:
-    """One by one, because Arrow's `take` first joins all the shards of a column into one copy."""
-    return [column[position].as_py() for position in positions.tolist()]
+    """Arrow's `take` is quicker, but would first join the shards of a column into one copy."""
+    if column.num_chunks > 1:
+        return [column[position].as_py() for position in positions.tolist()]
+    values: list[Any] = column.chunk(0).take(positions).to_pylist()
+    return values
 
 
 def _with_fields(columns: dict[str, Any], table: pa.Table) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 import json
+import os
 import pickle
 import random
+import threading
 from itertools import chain, islice, repeat
 
 import numpy as np
@@ -120,10 +122,12 @@ def test_a_transforms_randomness_follows_seed_epoch_and_image_alone(torch, album
     assert pictures(chain(*ranks)) == epochs[0]
 
 
-@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
-def test_workers_change_neither_batches_nor_state(album, start):
+@pytest.mark.parametrize(
+    ("start", "transform"), [(None, None), ("fork", noisy), pytest.param("spawn", noisy, marks=pytest.mark.slow)]
+)
+def test_workers_change_neither_batches_nor_state(album, start, transform):
     workers = {"num_workers": 2, "multiprocessing_context": start, "persistent_workers": True}
-    batches, reference = (album.dataloader("train", 3, transform=noisy, **options) for options in (workers, {}))
+    batches, reference = (album.dataloader("train", 3, transform=transform, **options) for options in (workers, {}))
     assert pictures(islice(batches, 2)) == pictures(islice(reference, 2))
     state = batches.state_dict()
     assert state == reference.state_dict()
@@ -131,6 +135,23 @@ def test_workers_change_neither_batches_nor_state(album, start):
         assert list(pictures(batches).items()) == list(pictures(reference).items())
         batches.load_state_dict(state)
         reference.load_state_dict(state)
+
+
+def process_id(picture):
+    return os.getpid()
+
+
+def test_a_transform_runs_in_the_workers(album):
+    (batch,) = album.dataloader("val", transform=process_id, num_workers=1)
+    assert os.getpid() not in batch["images"].tolist()
+
+
+def test_a_broken_off_loop_leaves_no_thread(album):
+    before = set(threading.enumerate())
+    for _ in album.dataloader("train", 2, num_workers=2):
+        assert set(threading.enumerate()) - before
+        break
+    assert not set(threading.enumerate()) - before
 
 
 def test_a_state_of_other_data_is_refused(album, tmp_path):
