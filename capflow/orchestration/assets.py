@@ -9,7 +9,7 @@ import dagster as dg
 from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import digest_of
 from capflow.findings import Finding, errors_in
-from capflow.orchestration.metadata import Metadata, figures_metadata, findings_metadata, picture
+from capflow.orchestration.metadata import findings_metadata, stage_metadata
 from capflow.pipeline.runner import Listener, RunOptions, StageRun, run_stage
 from capflow.pipeline.stage import Check, Stage
 from capflow.pipeline.workspace import Workspace
@@ -78,13 +78,11 @@ class DatasetGraph:
                 findings = fault.findings if isinstance(fault, DataError) else []
                 yield from (_check_result(key, check, findings) for check in stage.checks if check.failures(findings))
                 raise dg.Failure(str(fault), findings_metadata(findings), allow_retries=False) from None
-            for note in result.stamp.notes if not result.reused else ():
-                context.log.info(note)
             if partitioned:
                 self._describe_splits(context, key, result)
             yield dg.MaterializeResult(
                 asset_key=key,
-                metadata=_metadata(result),
+                metadata=stage_metadata(result),
                 data_version=dg.DataVersion(result.stamp.digest),
                 check_results=[_check_result(key, check, result.findings) for check in stage.checks],
             )
@@ -100,11 +98,6 @@ class DatasetGraph:
             elif row["split"] not in self._splits:
                 # A source's records named it after the graph was loaded; it is a partition from the next load on.
                 context.log_event(dg.AssetMaterialization(key, metadata=metadata, partition=row["split"]))
-
-
-def _metadata(result: StageRun) -> Metadata:
-    metadata = figures_metadata({**result.stamp.figures, "reused": result.reused})
-    return metadata | ({"contact sheet": picture(result.preview)} if result.preview else {})
 
 
 def _check_result(key: dg.AssetKey, check: Check, findings: Sequence[Finding]) -> dg.AssetCheckResult:

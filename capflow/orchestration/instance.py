@@ -3,9 +3,6 @@
 import json
 import os
 import re
-import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -16,21 +13,12 @@ from capflow.records.file_names import WORK_FOLDER
 
 _PRIVATE = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 # Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
-_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+# The module is spelt as Dagster's reference for dagster.yaml has it.
+_NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 
 
-@contextmanager
-def instance_for_run(folder: Path, run_id: str) -> Iterator[dg.DagsterInstance]:
-    home = instance_home(folder)
-    overrides = {"compute_logs": _NO_CAPTURE, **_PRIVATE}
-    with dg.DagsterInstance.local_temp(str(home), overrides) as instance, ExitStack() as held:
-        # Dagster connects anew for each event, and SQLite syncs to disk whenever its last connection closes.
-        # An idle one to each database saves a second a build.
-        if home.is_relative_to(folder.resolve()) and (home / "history/runs").is_dir():
-            for name in ("runs.db", "runs/index.db", f"runs/{run_id}.db"):
-                database = held.enter_context(closing(sqlite3.connect(home / "history" / name, timeout=60)))
-                database.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_master")
-        yield instance
+def instance_for_run(folder: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.local_temp(str(instance_home(folder)), {"compute_logs": _NO_CAPTURE, **_PRIVATE})
 
 
 def instance_home(folder: Path) -> Path:

@@ -1,7 +1,5 @@
 """A build from the command line: the dataset's job, run in this process and recorded like any other."""
 
-import sqlite3
-import uuid
 from pathlib import Path
 
 import dagster as dg
@@ -21,17 +19,16 @@ def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
     """Whether the run succeeded; `listener` hears why not. The caller holds the dataset's lock."""
     graph = DatasetGraph(Workspace(folder), options, listener)
     job = dg.Definitions(assets=graph.assets, jobs=[graph.job]).resolve_job_def(graph.job.name)
-    run_id, ours = str(uuid.uuid4()), {_FOLDER_TAG: str(graph.folder)}
+    ours = {_FOLDER_TAG: str(graph.folder)}
     try:
-        with instance_for_run(folder, run_id) as instance:
+        with instance_for_run(folder) as instance:
             _close_abandoned_runs(instance, ours)
             tags = graph.all_splits | ours
-            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
+            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, tags=tags)
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
-    except (OperationalError, sqlite3.OperationalError) as fault:
-        cause = getattr(fault, "orig", fault)
-        raise CapflowError(f"Dagster cannot record the run ({cause}); check its storage and free space") from None
+    except OperationalError as fault:
+        raise CapflowError(f"Dagster cannot record the run ({fault.orig}); check its storage and free space") from None
     if not result.success and any(map(_is_interruption, result.all_events)):
         raise KeyboardInterrupt
     return result.success

@@ -1,58 +1,126 @@
-"""Facts and findings as Dagster metadata.
+"""Results and findings as Dagster metadata.
 
 Users' text goes only into text and table values. In Markdown a caption could fetch a remote image.
 """
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
+import msgspec
 
-from capflow.findings import Finding, group_by_code
+from capflow.config.settings import Settings
+from capflow.findings import Finding, group_by_code, total
+from capflow.pipeline.figures import LengthBar
+from capflow.pipeline.runner import StageRun
 
 Metadata = dict[str, dg.MetadataValue[Any]]
 
-Fact = int | float | str | bool | list[dict[str, Any]]
-
 MOST_FINDINGS_OF_A_KIND = 200
+_MOST_ROWS = 1000
+_BAR_WIDTH = 30
+
+_ADDRESS = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^\s?#]*)(?P<query>\?\S+)?")
+_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z]")
 
 
-def figures_metadata(figures: Mapping[str, Fact | None]) -> Metadata:
-    """The fields of a stage's result under the labels that the UI shows."""
-    labels = {name: "dagster/row_count" if name == "row_count" else name.replace("_", " ") for name in figures}
-    return facts_metadata({labels[name]: figure for name, figure in figures.items() if figure is not None})
+def stage_metadata(result: StageRun) -> Metadata:
+    """The stamp tells what the run that made it did, which is not true of a run that reuses it."""
+    stamp = result.stamp
+    figures = dict(msgspec.json.decode(stamp.result)) | {"stage_reused": result.reused}
+    if not result.reused:
+        figures |= stamp.work | {"notes": [{"note": note} for note in stamp.notes]}
+    return figures_metadata(figures) | ({"contact sheet": picture(result.preview)} if result.preview else {})
 
 
-def facts_metadata(facts: Mapping[str, Fact]) -> Metadata:
-    return {name: _value(fact) for name, fact in facts.items() if fact != []}
+def figures_metadata(figures: Mapping[str, object]) -> Metadata:
+    """The fields of a result under the labels that the UI shows."""
+    return facts_metadata({_label(name): figure for name, figure in figures.items()})
 
 
-def findings_metadata(findings: Sequence[Finding], shown: int | None = MOST_FINDINGS_OF_A_KIND) -> Metadata:
-    groups = group_by_code(findings)
-    rows = [
-        {"code": f.code, "file": f.file, "line": f.line, "where": f.where, "message": f.message}
-        for group in groups
-        for f in group[:shown]
-    ]
-    kinds = [{"code": group[0].code, "severity": group[0].severity, "count": len(group)} for group in groups]
+def facts_metadata(facts: Mapping[str, object]) -> Metadata:
+    return {label: _value(fact) for label, fact in facts.items() if fact not in (None, [], {})}
+
+
+def findings_metadata(findings: Sequence[Finding]) -> Metadata:
+    kinds, rows = [], []
+    for group in group_by_code(findings):
+        listed = group[:MOST_FINDINGS_OF_A_KIND]
+        kinds.append(
+            {"code": group[0].code, "severity": group[0].severity, "count": total(group), "listed": len(listed)}
+        )
+        rows += map(finding_row, listed)
     return facts_metadata({"kinds": kinds, "findings": rows})
+
+
+def finding_row(finding: Finding) -> dict[str, object]:
+    place = {"code": finding.code, "file": finding.file, "line": finding.line, "where": finding.where}
+    return place | {"message": finding.message, "in capflow.toml": ", ".join(keys_for(finding.message)) or None}
+
+
+def keys_for(message: str) -> list[str]:
+    """How each flag that a message names is written in `capflow.toml`, as nobody types flags into the UI."""
+    defaults, keys = msgspec.structs.asdict(Settings()), []
+    for flag in dict.fromkeys(_FLAG.findall(message)):
+        name = flag[2:].replace("-", "_")
+        if key := name if name in defaults else f"{name}s" if f"{name}s" in defaults else None:
+            keys.append(f"{key} = true" if defaults[key] is False else key)
+    return keys
+
+
+def without_credentials(text: str) -> str:
+    """An address keeps its host and path. A password may stand before them, and a signature after them."""
+    return _ADDRESS.sub(
+        lambda address: f"{address['scheme']}{address['place']}{'?…' if address['query'] else ''}", text
+    )
 
 
 def picture(jpeg: bytes) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(f"![pictures](data:image/jpeg;base64,{base64.b64encode(jpeg).decode()})")
 
 
-def _value(fact: Fact) -> dg.MetadataValue[Any]:
-    if isinstance(fact, bool):
-        return dg.MetadataValue.bool(fact)
-    if isinstance(fact, int):
-        return dg.MetadataValue.int(fact)
-    if isinstance(fact, float):
-        return dg.MetadataValue.float(fact)
-    if isinstance(fact, str):
-        return dg.MetadataValue.text(fact)
-    names = [name for name in fact[0] if any(row[name] is not None for row in fact)]
-    columns = [dg.TableColumn(name, "int" if isinstance(fact[0][name], int) else "string") for name in names]
-    records = [dg.TableRecord({name: "" if row[name] is None else row[name] for name in names}) for row in fact]
+def _label(name: str) -> str:
+    return "dagster/row_count" if name == "row_count" else name.replace("_", " ")
+
+
+def _value(fact: object) -> dg.MetadataValue[Any]:
+    match fact:
+        case bool():
+            return dg.MetadataValue.bool(fact)
+        case int():
+            return dg.MetadataValue.int(fact)
+        case float():
+            return dg.MetadataValue.float(fact)
+        case [dict(), *_] if isinstance(fact, list):
+            return _table(_with_bars(fact) if fact[0].keys() == set(LengthBar.__struct_fields__) else fact)
+        case dict():
+            return _table([{"name": name, "value": value} for name, value in fact.items()])
+    return dg.MetadataValue.text(str(_cell(fact)))
+
+
+def _with_bars(histogram: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    tallest = max(row["captions"] for row in histogram)
+    return [row | {"share": "█" * round(row["captions"] / tallest * _BAR_WIDTH)} for row in histogram]
+
+
+def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
+    names = list(dict.fromkeys(name for row in rows for name, value in row.items() if value is not None))
+    if len(rows) > _MOST_ROWS:
+        rows = [*rows[:_MOST_ROWS], {names[0]: f"and {len(rows) - _MOST_ROWS:,} more"}]
+    columns = [dg.TableColumn(_heading(name), "int" if type(rows[0].get(name)) is int else "string") for name in names]
+    records = [dg.TableRecord({_heading(name): _cell(row.get(name)) for name in names}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema(columns))
+
+
+def _heading(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _cell(value: object) -> str | int | float:
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return ", ".join(str(_cell(item)) for item in value)
+    return "" if value is None else without_credentials(str(value))

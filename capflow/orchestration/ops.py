@@ -85,7 +85,7 @@ def validate_map_job() -> dg.JobDefinition:
             )
         counts = [{"class": label, "samples": count} for label, count in sorted(report.class_counts.items())]
         metadata = facts_metadata({"samples": report.samples, "samples per class": counts})
-        metadata |= findings_metadata(report.findings, shown=10_000)
+        metadata |= findings_metadata(report.findings)
         if errors_in(report.findings):
             raise dg.Failure(format_findings(report.findings), metadata, allow_retries=False)
         context.add_output_metadata(metadata)

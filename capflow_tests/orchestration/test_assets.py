@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from collections import Counter
 
 import dagster as dg
 import pytest
@@ -17,6 +18,8 @@ from capflow.versions.manifest import read_findings
 from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import copy_of_sample, records, splits_of, write_json, write_pictures
+
+pytestmark = pytest.mark.slow
 
 ALL_SPLITS = {"dagster/asset_partition_range_start": "train", "dagster/asset_partition_range_end": "test"}
 
@@ -78,7 +81,7 @@ def test_data_versions_follow_content_and_code_versions_follow_settings(folder, 
     assert {name for name, _ in versions("data_version").items() - data.items()} == {"labels", "release", "report"}
     assert {name for name, _ in versions("code_version").items() - code.items()} == {"labels", "release"}
     assert events["vocab", None].metadata["reused"].value is True
-    assert "max_length: 16 -> 4" in str(events["release", None].metadata["changes since v1"].records)
+    assert "max_length: 16 -> 4" in str(events["release", None].metadata["changes"].records)
     warning = failed_checks(result)["cut_captions"]
     assert result.success and warning.severity == dg.AssetCheckSeverity.WARN
     assert "--max-length 7" in warning.metadata["findings"].records[0].data["message"]
@@ -86,7 +89,7 @@ def test_data_versions_follow_content_and_code_versions_follow_settings(folder, 
 
 @pytest.mark.parametrize("check", ["ranges_tile_rows", "rows_decode", "disjoint_and_complete"])
 def test_a_blocking_check_catches_a_faulty_writer_and_stops_the_release(folder, instance, monkeypatch, check):
-    label_file_bytes, save = labels.label_file_bytes, splits.np.save
+    label_file_bytes = labels.label_file_bytes
 
     def write_wrongly(parts, fingerprint):
         [(rows, counts)] = parts()
@@ -95,7 +98,7 @@ def test_a_blocking_check_catches_a_faulty_writer_and_stops_the_release(folder, 
         return label_file_bytes(lambda: [labels.LabelPart(rows, counts + (check == "ranges_tile_rows"))], fingerprint)
 
     monkeypatch.setattr(labels, "label_file_bytes", write_wrongly)
-    monkeypatch.setattr(splits.np, "save", lambda path, positions: save(path, positions // 2))
+    monkeypatch.setattr(splits, "_split_sizes", lambda records: Counter(train=1))
     result = materialise(folder, instance)
     assert not result.success and failed_checks(result)[check].severity == dg.AssetCheckSeverity.ERROR
     assert not materialise(folder, instance, {}, asset_selection=[dg.AssetKey(["data", "release"])]).success

@@ -4,6 +4,7 @@ import socket
 import sys
 
 import dagster as dg
+import pytest
 from playwright.sync_api import expect
 
 import capflow
@@ -22,6 +23,8 @@ from capflow_tests.scenes import (
     write_slow_pictures,
 )
 from capflow_tests.serving import ask, served
+
+pytestmark = pytest.mark.slow
 
 
 def launch(address, job):

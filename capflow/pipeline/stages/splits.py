@@ -1,6 +1,8 @@
 """The stage `splits`: the positions and ids of each split's images."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -8,9 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.config.values import STANDARD_SPLITS
+from capflow.execution.blobs import Blob
+from capflow.files import link_or_copy, sha256_of
 from capflow.findings import Finding, error
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
 from capflow.records.file_names import SPLITS
+from capflow.records.sharded_records import Records
 
 CHECKS = (Check("disjoint_and_complete", "Every image is in exactly one split.", blocking=True),)
 
@@ -22,13 +27,22 @@ class SplitsParameters(msgspec.Struct, frozen=True):
 
 
 class SplitCounts(msgspec.Struct):
+    """`digest` follows the split's positions and ids."""
+
     split: str
     images: int
     captions: int
+    digest: str
 
 
 class SplitsResult(msgspec.Struct):
     splits: list[SplitCounts]
+
+
+class _SplitFiles(msgspec.Struct):
+    positions: Blob
+    ids: Blob
+    counts: SplitCounts
 
 
 def stages(plan: Plan) -> Iterator[Stage[SplitsParameters]]:
@@ -43,31 +57,78 @@ def stages(plan: Plan) -> Iterator[Stage[SplitsParameters]]:
         needs=("coco_index",),
         checks=CHECKS,
         publishes=(SPLITS,),
+        version=2,
     )
 
 
 def run(parameters: SplitsParameters, context: Context) -> StageOutput[SplitsResult]:
-    images = context.records().images(["id", "partition", "caption_count"])
-    folder, caption_counts = context.out / SPLITS, np.asarray(images["caption_count"])
+    folder, digests = context.out / SPLITS, {}
     folder.mkdir()
-    sizes = []
-    for name in dict.fromkeys([*parameters.names, *sorted(images["partition"].unique().to_pylist())]):
-        positions = np.flatnonzero(np.asarray(pc.equal(images["partition"], name))).astype("<i8")
-        np.save(folder / f"{name}.npy", positions)
-        ids = images["id"].take(positions).to_pylist()
-        (folder / f"{name}.ids").write_bytes("".join([f"{image_id}\n" for image_id in ids]).encode())
-        sizes.append(SplitCounts(name, len(positions), int(caption_counts[positions].sum())))
-    return StageOutput(SplitsResult(sizes), cover_faults([np.load(path) for path in folder.glob("*.npy")], images))
+    records = context.records()
+    sizes = _split_sizes(records)
+    splits = [_files_of(name, sizes[name], context) for name in dict.fromkeys([*parameters.names, *sorted(sizes)])]
+    for split in splits:
+        for blob in (split.positions, split.ids):
+            name = f"{split.counts.split}{blob.path.suffix}"
+            link_or_copy(blob.checked(), folder / name)
+            digests[f"{SPLITS}/{name}"] = blob.path.stem
+    faults = cover_faults([split.positions.path for split in splits], records.image_count)
+    return StageOutput(SplitsResult([split.counts for split in splits]), faults, digests=digests)
 
 
-def cover_faults(splits: list[np.ndarray], images: pa.Table) -> list[Finding]:
+def prepare_splits(names: Sequence[str], context: Context) -> list[SplitCounts]:
+    """Do the work of these splits alone. It is kept, and the whole stage does not repeat it."""
+    sizes = _split_sizes(context.records())
+    return [_files_of(name, sizes[name], context).counts for name in names]
+
+
+def cover_faults(position_files: Sequence[Path], image_count: int) -> list[Finding]:
     """Whether the splits, as written, hold every image exactly once."""
-    uses = np.bincount(np.concatenate(splits), minlength=len(images))
-    faults = [
-        f"{int(wrong.sum()):,} images {what}"
-        for wrong, what in [(uses == 0, "are in no split"), (uses > 1, "are in several splits")]
-        if wrong.any()
-    ]
-    if repeated := len(images) - len(images["id"].unique()):
-        faults.append(f"{repeated:,} images have the id of another")
-    return [error("splits-overlap", fault, "this is a fault in capflow, please report it") for fault in faults]
+    is_placed, places = np.zeros(image_count, bool), 0
+    for path in position_files:
+        positions = np.load(path, mmap_mode="r")
+        is_placed[positions] = True
+        places += len(positions)
+    placed = np.count_nonzero(is_placed)
+    faults = [(image_count - placed, "images are in no split"), (places - placed, "images are listed again")]
+    remedy = "this is a fault in capflow, please report it"
+    return [error("splits-overlap", f"{count:,} {what}", remedy) for count, what in faults if count]
+
+
+def _split_sizes(records: Records) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for shard in records.shards:
+        for row in shard.images(["partition"])["partition"].value_counts().to_pylist():
+            sizes[row["values"]] += row["counts"]
+    return sizes
+
+
+def _files_of(name: str, size: int, context: Context) -> _SplitFiles:
+    records = context.records()
+    key = name, [shard.image_groups for shard in records.shards]
+    if context.cache.recall(key, _SplitFiles) is None:
+        context.cache.remember(key, _write_split(records, name, size, context.scratch))
+    files = context.cache.recall(key, _SplitFiles)
+    assert files
+    return files
+
+
+def _write_split(records: Records, name: str, size: int, folder: Path) -> _SplitFiles:
+    paths, captions = (folder / "split.npy", folder / "split.ids"), 0
+    with paths[0].open("wb") as positions, paths[1].open("wb") as ids:
+        np.lib.format.write_array_header_1_0(positions, {"descr": "<i8", "fortran_order": False, "shape": (size,)})
+        for shard, at in records.image_ranges():
+            images = shard.images(["id", "partition", "caption_count"])
+            rows = np.flatnonzero(np.asarray(pc.equal(images["partition"], name)))
+            if len(rows):
+                positions.write((at.start + rows).astype("<i8").data)
+                ids.write(_lines(images["id"].take(rows).combine_chunks()))
+                captions += int(np.asarray(images["caption_count"])[rows].sum())
+    blobs = [Blob(path.replace(path.with_stem(sha256_of(path)))) for path in paths]
+    digest = "".join(blob.path.stem[:32] for blob in blobs)
+    return _SplitFiles(blobs[0], blobs[1], SplitCounts(name, size, captions, digest))
+
+
+def _lines(values: pa.Array) -> bytes:
+    one_list = pa.LargeListArray.from_arrays([0, len(values)], values.cast(pa.large_string()))
+    return bytes(pc.binary_join(one_list, pa.scalar("\n", pa.large_string()))[0].as_buffer()) + b"\n"

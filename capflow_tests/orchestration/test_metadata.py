@@ -1,0 +1,44 @@
+"""Results and findings as the UI gets them."""
+
+import dagster as dg
+
+from capflow.findings import error, warning
+from capflow.orchestration.metadata import figures_metadata, findings_metadata
+
+
+def rows_of(table):
+    return [record.data for record in table.records]
+
+
+def test_every_kind_of_figure_gets_a_label_and_a_value():
+    metadata = figures_metadata(
+        {
+            "row_count": 3,
+            "unknown_rate": 0.5,
+            "forms": ["csv", "json"],
+            "nothing": None,
+            "by_reason": {"leak": 2},
+            "examples": [{"file_path": None, "ids": [1, 2]}, {"file_path": "a.png", "ids": []}],
+            "caption_lengths": [{"tokens": "1", "captions": 10}, {"tokens": "2", "captions": 5}],
+        }
+    )
+    assert metadata["dagster/row_count"] == dg.MetadataValue.int(3) and metadata["unknown rate"].value == 0.5
+    assert metadata["forms"].value == "csv, json" and "nothing" not in metadata
+    assert rows_of(metadata["by reason"]) == [{"name": "leak", "value": 2}]
+    assert rows_of(metadata["examples"]) == [{"ids": "1, 2", "file path": ""}, {"ids": "", "file path": "a.png"}]
+    assert [row["share"] for row in rows_of(metadata["caption lengths"])] == ["█" * 30, "█" * 15]
+
+
+def test_a_finding_names_the_key_to_set_and_a_cut_list_says_so():
+    empty = [error("empty-caption", "it is empty", "write one", skippable=True, line=n) for n in range(250)]
+    metadata = findings_metadata([*empty, warning("odd", "it is odd", "try --caption-column or --max-length 7")])
+    assert [(row["count"], row["listed"]) for row in rows_of(metadata["kinds"])] == [(250, 200), (1, 1)]
+    keys = [row["in capflow.toml"] for row in rows_of(metadata["findings"])]
+    assert (keys[0], keys[-1]) == ("skip_bad = true", "caption_columns, max_length")
+
+
+def test_addresses_lose_their_credentials():
+    address = "https://user:hunter@2@example.org/a.jpg?Signature=hunter2"
+    metadata = figures_metadata({"file": address, "files": [{"file": address}]})
+    metadata |= findings_metadata([error("dead-link", f"{address} gave 404", file=address)])
+    assert "hunter" not in str(metadata) and metadata["file"].value == "https://example.org/a.jpg?…"
