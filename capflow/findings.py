@@ -11,6 +11,8 @@ Severity = Literal["error", "warning"]
 
 # A build keeps this many findings of one kind, and counts the others.
 MOST_OF_A_KIND = 100_000
+# Not printable for Python, but part of Persian and Indic words and of emoji.
+_JOINERS = "\u200c\u200d"
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -100,7 +102,7 @@ def printable(text: str) -> str:
     """Spell out control characters, so that users' text cannot drive a terminal or forge a line."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
 
 
 def group_by_code(findings: Iterable[Finding]) -> list[list[Finding]]:

@@ -1,5 +1,6 @@
 """The records that are in the sources but not in a version, each with the reason."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -47,3 +48,10 @@ def left_out_files(version: Path) -> list[Path]:
 
 def read_left_out(version: Path) -> pa.Table:
     return pa.concat_tables([SCHEMA.empty_table(), *map(read_table, left_out_files(version))])
+
+
+def captions_by_reason(version: Path) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for table in map(read_table, left_out_files(version)):
+        counts.update({each["values"]: each["counts"] for each in table["reason"].value_counts().to_pylist()})
+    return dict(counts)

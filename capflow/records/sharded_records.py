@@ -18,7 +18,7 @@ from capflow.records.arrays import stacked
 from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.file_names import RECORDS, SHARD_LIST
 from capflow.records.shard import ColumnGroup, Shard, StoredTokens
-from capflow.records.tokens import offsets_of
+from capflow.records.tokens import offsets_of, run_positions
 
 
 class _Listing(msgspec.Struct):
@@ -89,6 +89,22 @@ class Records:
         parts, order = self._by_shard(positions)
         return stacked([shard.images(names, checked=False).take(rows) for shard, rows in parts]).take(order)
 
+    def caption_rows(self, positions: NDArray[np.integer]) -> NDArray[np.int64]:
+        """Where the captions of some images stand among all, in the order asked."""
+        parts, order = self._by_shard(positions)
+        first_rows = dict(zip(map(id, self.shards), self.caption_offsets, strict=False))
+        starts, counts = [], []
+        for shard, rows in parts:
+            offsets = offsets_of(np.asarray(shard.images(["caption_count"], checked=False)["caption_count"]))
+            starts.append(first_rows[id(shard)] + offsets[rows])
+            counts.append(offsets[rows + 1] - offsets[rows])
+        return run_positions(np.concatenate(starts)[order], np.concatenate(counts)[order])
+
+    def captions_at(self, rows: NDArray[np.integer], names: Sequence[str] | None = None) -> pa.Table:
+        """As `images_at`, for captions."""
+        parts, order = self._by_shard(rows, self.caption_offsets)
+        return stacked([shard.captions(names, checked=False).take(own) for shard, own in parts]).take(order)
+
     def read(self, positions: NDArray[np.integer] | None = None) -> CaptionTable:
         """Some images with their captions, in the order asked; or all, where they are known to fit in memory."""
         if positions is None:
@@ -128,15 +144,15 @@ class Records:
             yield Excerpt(tuple(sources.shards), rows.astype(np.int64).tobytes())
 
     def _by_shard(
-        self, positions: NDArray[np.integer]
+        self, positions: NDArray[np.integer], offsets: NDArray[np.int64] | None = None
     ) -> tuple[list[tuple[Shard, NDArray[np.int64]]], NDArray[np.int64]]:
         """The rows wanted of each shard, and the order that turns them, one after another, into `positions`."""
-        positions = np.asarray(positions, np.int64)
-        owners = np.searchsorted(self.image_offsets, positions, "right") - 1
+        positions, offsets = np.asarray(positions, np.int64), self.image_offsets if offsets is None else offsets
+        owners = np.searchsorted(offsets, positions, "right") - 1
         by_owner = np.argsort(owners, kind="stable")
         runs = np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1)
         numbers = [int(owners[run[0]]) if len(run) else 0 for run in runs]
-        parts = [(self.shards[n], positions[run] - self.image_offsets[n]) for n, run in zip(numbers, runs, strict=True)]
+        parts = [(self.shards[n], positions[run] - offsets[n]) for n, run in zip(numbers, runs, strict=True)]
         return parts, np.argsort(by_owner)
 
 

@@ -7,8 +7,9 @@ import capflow
 from capflow.exports.report.page import write_report
 from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.workspace import Workspace
-from capflow.versions.diff import Change, compare_versions
+from capflow.versions.diff import compare_versions
 from capflow.versions.folder import version_folders
+from capflow.versions.record_comparison import Change
 from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import caption_of, records, splits_of, write_json, write_pictures

@@ -15,7 +15,7 @@ from capflow.pipeline.stages.splits import SplitsResult
 from capflow.pipeline.stages.vocab import VocabResult
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.records.file_names import FINDINGS, LEFT_OUT
-from capflow.versions.diff import compare_with_earlier
+from capflow.versions.diff import record_changes
 from capflow.versions.folder import LATEST
 from capflow.versions.manifest import MANIFEST_NAME, Counts, FileRecord, Manifest, Pins, read_manifest
 from capflow.versions.publisher import publish
@@ -93,7 +93,7 @@ def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseR
     version = publish(context.folder, manifest, paths, context.scratch)
     published, is_new = read_manifest(version), not context.latest or version != context.latest.folder
     (context.out / MANIFEST_NAME).write_bytes((version / MANIFEST_NAME).read_bytes())
-    changes = compare_with_earlier(version)
+    changes = record_changes(version, context.out, context.budget, context.scratch)
     size = sum(record.size for record in published.files.values())
     return StageOutput(
         ReleaseResult(published.version, str(version), published.counts.images, published.counts.captions, size),

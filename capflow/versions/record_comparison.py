@@ -1,0 +1,252 @@
+"""The images and captions that differ between two versions.
+
+A shard whose files are in both versions is not opened. The others go into the database as hashes, a shard at a time,
+and only the changes that get listed are read as text.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise, product, zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.execution.blobs import is_blob_name
+from capflow.execution.database import Database
+from capflow.images.store import PictureStore
+from capflow.records.caption_table import read_table
+from capflow.records.derived_ids import key_hashes
+from capflow.records.file_names import PICTURES
+from capflow.records.left_out import left_out_files
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+
+MOST_LISTED = 1000
+# Pairing by likeness compares every caption that went with every one that came, up to this many of each.
+_MOST_COMPARED = 10
+
+Caption = tuple[object, str]  # its id and its text
+
+
+class Change(msgspec.Struct, gc=False, omit_defaults=True):
+    """`item` is an image, a token or a setting; `old` or `new` is None where it was added or removed.
+
+    `reason` says why a removed record is left out, where it is still in the sources.
+    """
+
+    item: str
+    old: Any
+    new: Any
+    reason: str | None = None
+
+
+class Changes(NamedTuple):
+    total: int
+    listed: list[Change]
+
+
+class RecordComparison:
+    def __init__(self, old: Path, new: Path, database: Database) -> None:
+        self._old, self._new, self._database = _Side(old), _Side(new), database
+
+    def image_changes(self) -> dict[str, Changes]:
+        self._match_images()
+        old, new = self._old, self._new
+        total, _, positions = self._first("unlike_images", "old IS NULL", "new")
+        added = Changes(total, [Change(key, None, split) for key, split in new.rows(positions, "key", "partition")])
+        total, positions, _ = self._first("unlike_images", "new IS NULL", "old")
+        gone = old.rows(positions, "key", "partition", "id")
+        reasons = new.reasons([str(image_id) for _, _, image_id in gone])
+        removed = [Change(key, split, None, reasons.get((str(image_id), None))) for key, split, image_id in gone]
+        return {
+            "images_added": added,
+            "images_removed": Changes(total, removed),
+            "images_renumbered": self._value_changes("id"),
+            "pictures_replaced": self._value_changes("sha256"),
+            "split_moves": self._value_changes("partition"),
+        }
+
+    def caption_changes(self) -> tuple[dict[str, Changes], dict[str, int]]:
+        """Also how many came or went with their image.
+
+        A caption that goes while another comes counts as edited. Their order within an image does not count.
+        """
+        self._match_captions()
+        changes, with_their_image = {}, {}
+        for kind in ("added", "removed", "edited"):
+            sums = f"SELECT sum({kind}), sum({kind}) FILTER (old IS NULL OR new IS NULL) FROM unlike_captions"
+            total, with_image = (int(column[0].as_py() or 0) for column in self._database.table(sums).columns)
+            _, old, new = self._first("unlike_captions", f"{kind} > 0 AND old IS NOT NULL AND new IS NOT NULL", "new")
+            changes[f"captions_{kind}"] = Changes(total, self._listed_captions(old, new, kind)[:MOST_LISTED])
+            with_their_image[f"captions_{kind}"] = with_image
+        return changes, with_their_image
+
+    def _match_images(self) -> None:
+        columns = "key_hash UBIGINT, position BIGINT, id UBIGINT, partition UBIGINT, sha256 UBIGINT"
+        for name, side, other in [("old_images", self._old, self._new), ("new_images", self._new, self._old)]:
+            self._database.run(f"CREATE TABLE {name} ({columns})")
+            for shard, positions in side.unshared(other, "key", "file_path", "id", "partition", "sha256"):
+                self._database.run(
+                    f"INSERT INTO {name} SELECT key_hash, position, hash(id::VARCHAR), hash(partition::VARCHAR), "
+                    "CASE WHEN sha256 IS NOT NULL THEN hash(sha256) END FROM shard",
+                    shard=side.compared_images(shard).append_column("position", [positions]),
+                )
+        self._database.run(
+            """CREATE TABLE unlike_images AS FROM (
+                SELECT o.position AS old, n.position AS new,
+                    o.id <> n.id AS id, o.partition <> n.partition AS partition, o.sha256 <> n.sha256 AS sha256
+                FROM old_images o FULL JOIN new_images n USING (key_hash)
+            ) WHERE old IS NULL OR new IS NULL OR id OR partition OR sha256;
+            DROP TABLE old_images; DROP TABLE new_images"""
+        )
+
+    def _match_captions(self) -> None:
+        self._database.run("CREATE TABLE captions (key_hash UBIGINT, text UBIGINT, position BIGINT, sign TINYINT)")
+        for sign, side, other in [(-1, self._old, self._new), (1, self._new, self._old)]:
+            for shard, positions in side.unshared(other, "key", "file_path", "caption_count", "text"):
+                counts = np.asarray(shard.images(["caption_count"], checked=False)["caption_count"])
+                owners = {"key_hash": np.repeat(_key_hashes(shard), counts), "position": np.repeat(positions, counts)}
+                self._database.run(
+                    f"INSERT INTO captions SELECT key_hash, hash(text), position, {sign} FROM shard",
+                    shard=pa.table({**owners, "text": shard.captions(["text"], checked=False)["text"]}),
+                )
+        self._database.run(
+            """CREATE TABLE unlike_captions AS
+            WITH texts AS (
+                SELECT key_hash, sum(sign)::INTEGER AS gain,
+                    max(position) FILTER (sign < 0) AS old, max(position) FILTER (sign > 0) AS new
+                FROM captions GROUP BY key_hash, text
+            ), images AS (
+                SELECT max(old) AS old, max(new) AS new,
+                    sum(greatest(gain, 0))::INTEGER AS came, sum(greatest(-gain, 0))::INTEGER AS went
+                FROM texts GROUP BY key_hash
+            )
+            SELECT old, new, least(came, went) AS edited, came - edited AS added, went - edited AS removed
+            FROM images WHERE came + went > 0;
+            DROP TABLE captions"""
+        )
+
+    def _first(self, table: str, condition: str, order: str) -> tuple[int, list[int], list[int]]:
+        """How many rows meet the condition, and the old and new positions of those to list."""
+        total = self._database.table(f"SELECT count(*) FROM {table} WHERE {condition}")[0][0].as_py()
+        query = f"SELECT old, new FROM {table} WHERE {condition} ORDER BY {order} LIMIT {MOST_LISTED}"
+        first = self._database.table(query)
+        return total, first["old"].to_pylist(), first["new"].to_pylist()
+
+    def _value_changes(self, column: str) -> Changes:
+        total, old, new = self._first("unlike_images", column, "new")
+        values = self._new.values(new, "key"), self._old.values(old, column), self._new.values(new, column)
+        return Changes(total, list(map(Change, *values)))
+
+    def _listed_captions(self, old: list[int], new: list[int], kind: str) -> list[Change]:
+        images = self._new.rows(new, "key", "id")
+        reasons = self._new.reasons([str(image_id) for _, image_id in images]) if kind == "removed" else {}
+        return [
+            Change(key, went, came, reasons.get((str(image_id), went)))
+            for (key, image_id), before, after in zip(
+                images, self._old.captions(old), self._new.captions(new), strict=True
+            )
+            for went, came in _paired(_lacking(before, after), _lacking(after, before))
+            if kind == ("added" if went is None else "removed" if came is None else "edited")
+        ]
+
+
+class _Side:
+    """One of the two versions."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._records = folder, Records.open(folder)
+
+    def unshared(self, other: "_Side", *columns: str) -> Iterator[tuple[Shard, NDArray[np.int64]]]:
+        """The shards whose files for these columns the other version lacks, each with its images' positions."""
+        theirs = {_files(shard, columns) for shard in other._records.shards}
+        for shard, at in self._records.image_ranges():
+            files = _files(shard, columns)
+            # The files of format 1 have the same names whatever they hold.
+            if files not in theirs or not all(map(is_blob_name, files)):
+                yield shard, np.arange(at.start, at.stop)
+
+    def compared_images(self, shard: Shard) -> pa.Table:
+        images = shard.images(["id", "partition", "sha256", "picture"], checked=False)
+        columns = {"id": images["id"], "partition": images["partition"], "sha256": self._digests(images)}
+        return pa.table({"key_hash": _key_hashes(shard), **columns})
+
+    def rows(self, positions: list[int], *columns: str) -> list[tuple[Any, ...]]:
+        table = self._records.images_at(np.array(positions, np.int64), columns)
+        return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
+
+    def values(self, positions: list[int], column: str) -> list[str]:
+        """As text. Of a digest, the start is enough."""
+        if column != "sha256":
+            return [str(value) for (value,) in self.rows(positions, column)]
+        images = self._records.images_at(np.array(positions, np.int64), ["id", "sha256", "picture"])
+        return [digest.hex()[:12] for digest in self._digests(images).to_pylist()]
+
+    def captions(self, positions: list[int]) -> list[list[Caption]]:
+        captions = self._records.captions_at(self._records.caption_rows(np.array(positions, np.int64)), ["id", "text"])
+        pairs = zip(captions["id"].to_pylist(), captions["text"].to_pylist(), strict=True)
+        return [[next(pairs) for _ in range(count)] for (count,) in self.rows(positions, "caption_count")]
+
+    def reasons(self, ids: list[str]) -> dict[tuple[str, str | None], str]:
+        """Why records of these images are left out: under (id, caption), and the image's last under (id, None)."""
+        reasons = {}
+        for table in map(read_table, left_out_files(self._folder) if ids else []):
+            for row in table.filter(pc.is_in(table["id"], pa.array(ids, pa.large_string()))).to_pylist():
+                reasons[row["id"], row["caption"]] = reasons[row["id"], None] = row["reason"]
+        return reasons
+
+    def _digests(self, images: pa.Table) -> pa.ChunkedArray:
+        if "sha256" in images.column_names:
+            return images["sha256"]
+        # Format 1 has them only in the index of its pictures.
+        if "picture" in images.column_names:
+            return PictureStore(self._folder / PICTURES).index["sha256"].take(images["picture"])
+        return pa.nulls(len(images), pa.binary())
+
+
+def _files(shard: Shard, columns: tuple[str, ...]) -> tuple[str, ...]:
+    groups = (*shard.image_groups, *(group for group in shard.caption_groups if "text" in columns))
+    return tuple(group.blob.path.name for group in groups if set(columns) & set(group.names))
+
+
+def _key_hashes(shard: Shard) -> NDArray[np.uint64]:
+    stored = shard.images(["key_hash"], checked=False)
+    if stored.num_columns:
+        return np.asarray(stored["key_hash"])
+    return key_hashes(shard.images(["key"], checked=False)["key"].cast(pa.large_binary()).to_pylist())
+
+
+def _lacking(captions: list[Caption], others: list[Caption]) -> list[Caption]:
+    """The captions whose text `others` lack, or have less often. Of equal texts, one that kept its id stays."""
+    spare, kept = Counter(text for _, text in others), set(others)
+    lacking = []
+    for caption in sorted(captions, key=lambda caption: caption not in kept):
+        spare[caption[1]] -= 1
+        if spare[caption[1]] < 0:
+            lacking.append(caption)
+    return lacking
+
+
+def _paired(went: list[Caption], came: list[Caption]) -> list[tuple[str | None, str | None]]:
+    """Which caption became which: the one with its id, else the most alike. None stands for no partner."""
+    old, new = dict(enumerate(went)), dict(enumerate(came))
+    by_id = {caption_id: at for at, (caption_id, _) in new.items()}
+    candidates = [(at, by_id[caption_id]) for at, (caption_id, _) in old.items() if caption_id in by_id]
+    if len(went) + len(came) > 2 and max(len(went), len(came)) <= _MOST_COMPARED:
+        candidates += sorted(product(old, new), key=lambda pair: -_likeness(went[pair[0]][1], came[pair[1]][1]))
+    pairs: list[tuple[str | None, str | None]] = []
+    for before, after in candidates:
+        if before in old and after in new:
+            pairs.append((old.pop(before)[1], new.pop(after)[1]))
+    return pairs + list(zip_longest((text for _, text in old.values()), (text for _, text in new.values())))
+
+
+def _likeness(one: str, other: str) -> float:
+    """The share of their pairs of neighbouring letters that both texts have."""
+    first, second = set(pairwise(one.lower())), set(pairwise(other.lower()))
+    return len(first & second) / (len(first | second) or 1)
