@@ -85,16 +85,15 @@ class Contents(ABC):
 
     def caption_ranges(self, positions: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each image's first label row, and how many it has."""
-        starts = self.labels.starts[positions]
-        return starts, self.labels.ends[positions] - starts
+        return self.labels.ranges(positions)
 
     def _check_pair(self, vocab_path: Path, images: int) -> None:
         """Refuse labels that were made with another vocabulary, or for other images."""
         stamped, own = self.labels.fingerprint, self.vocab.fingerprint
         if stamped not in (None, own):
             raise self._mismatch(f"was made with vocabulary {stamped!s:.12}, but {vocab_path} holds {own:.12}")
-        if len(self.labels.starts) != images:
-            raise self._mismatch(f"has captions for {len(self.labels.starts):,} images, not {images:,}")
+        if self.labels.image_count != images:
+            raise self._mismatch(f"has captions for {self.labels.image_count:,} images, not {images:,}")
 
     def _mismatch(self, fault: str) -> DataError:
         remedy = "use files that were written together"

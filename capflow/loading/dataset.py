@@ -103,7 +103,7 @@ class Dataset:
 
     def features(self, positions: ArrayLike) -> dict[str, NDArray[Any]]:
         """A backbone's `pooled` (B, C) and `spatial` (B, A, A, C) features for these rows of `images`."""
-        found = self._contents.features(image_positions(positions, len(self._contents.labels.starts)))
+        found = self._contents.features(image_positions(positions, self._contents.labels.image_count))
         if found is None:
             raise UsageError("this dataset has no features; build it with --features MODEL")
         return found

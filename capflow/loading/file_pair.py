@@ -13,12 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.config.values import STANDARD_SPLITS, canonical_split
-from capflow.errors import DataError
+from capflow.errors import DataError, UsageError
 from capflow.execution.blobs import digest_of
 from capflow.files import read_text
 from capflow.findings import error
 from capflow.loading.contents import Contents
 from capflow.loading.published import PublishedContents
+from capflow.records.file_names import LABELS
 from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import MANIFEST_NAME
 from capflow.vocab.label_file import LabelFile
@@ -52,6 +53,7 @@ class PairContents(Contents):
     def __init__(self, json_path: Path, h5_path: Path) -> None:
         self._json_path = json_path
         self.paths = json_path, h5_path
+        self._published = _version_of(h5_path)
         self.vocab = load_vocabulary(json_path)
         self.labels = LabelFile(h5_path)
         images = _read_images(json_path)
@@ -61,9 +63,6 @@ class PairContents(Contents):
         self._columns["id"] = _column([at if image.id is None else image.id for at, image in enumerate(images)])
         self.ids = self._columns["id"]
 
-        real = h5_path.resolve()
-        published = self.labels.fingerprint and real.name == "labels.h5" and real.with_name(MANIFEST_NAME).is_file()
-        self._published = PublishedContents(real.parent) if published else None
         self._pixels = None if self._published else _Pixels.of(h5_path, len(images))
         self.keeps_texts = bool(self._published)
         if self._published:
@@ -184,6 +183,20 @@ class _Pixels:
             for place, position in enumerate(positions):
                 pictures[place] = dataset[position]
         return pictures
+
+
+def _version_of(h5_path: Path) -> PublishedContents | None:
+    """The version whose own label file this is."""
+    real = h5_path.resolve()
+    if real.name != LABELS or not real.with_name(MANIFEST_NAME).is_file() or not LabelFile(real).fingerprint:
+        return None
+    version = PublishedContents(real.parent)
+    if version.vocab.first_id != 1:
+        raise UsageError(
+            f"{h5_path} has the ids of {version.vocab.tokenizer}, where 0 does not end a caption as the old loaders "
+            "need; read it with capflow.open()"
+        )
+    return version
 
 
 def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:

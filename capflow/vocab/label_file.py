@@ -114,16 +114,30 @@ class LabelFile:
                     raise self._fault("was written by a newer capflow", "upgrade it")
                 self.fingerprint: str | None = file.attrs.get("vocab_fingerprint")
                 self.rows = self._array(file, "labels", 2)
-                self.starts: NDArray[np.int64] = self._array(file, "label_start_ix", 1).astype(np.int64) - 1
-                self.ends: NDArray[np.int64] = self._array(file, "label_end_ix", 1).astype(np.int64)
+                self._first_rows = self._array(file, "label_start_ix", 1)
+                self._last_rows = self._array(file, "label_end_ix", 1)
                 self._lengths = self._array(file, "label_length", 1) if "label_length" in file else None
         except (OSError, KeyError, RuntimeError) as fault:
             raise self._fault(f"is not a whole HDF5 file ({fault})", "copy or build it again") from None
-        if len(self.starts) != len(self.ends):
+        self.image_count = len(self._first_rows)
+        if self.image_count != len(self._last_rows):
             raise self._fault("has label_start_ix and label_end_ix of different lengths", "build it again")
 
     def __reduce__(self) -> tuple[type["LabelFile"], tuple[Path]]:
         return LabelFile, (self.path,)
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        return self._first_rows.astype(np.int64) - 1
+
+    @cached_property
+    def ends(self) -> NDArray[np.int64]:
+        return self._last_rows.astype(np.int64)
+
+    def ranges(self, positions: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each image's first row, and how many it has. Unlike `starts` and `ends`, it copies nothing whole."""
+        starts = self._first_rows[positions].astype(np.int64) - 1
+        return starts, self._last_rows[positions].astype(np.int64) - starts
 
     @cached_property
     def lengths(self) -> NDArray[Any]:

@@ -199,3 +199,21 @@ def test_a_pickled_dataset_refuses_other_data_in_its_place(album, tmp_path, lega
     for pickled in pickles:
         with pytest.raises(DataError, match="other data than when this dataset was pickled"):
             pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("prefix", ["", "x-"])
+def test_ids_texts_and_fields_are_gathered_across_shards(tmp_path, monkeypatch, prefix):
+    monkeypatch.setattr("capflow.records.shard.SHARD_CAPTIONS", 4)
+    for part in range(3):
+        numbers = range(3 * part + 8, 3 * part + 11)
+        rows = [f"{prefix}{n},{n}.jpg,N{n} v{view},train,{view}.5" for n in numbers for view in range(2)]
+        (tmp_path / f"{part}.csv").write_text("\n".join(["image_id,image,caption,split,score", *rows]))
+    dataset = capflow.open(build(tmp_path, captions=["0.csv", "1.csv", "2.csv"], vocab="word:0"))
+    assert len(dataset._contents.records.shards) == 3
+
+    expected = {f"{prefix}{n}" if prefix else n: [f"N{n} v0", f"N{n} v1"] for n in range(8, 17)}
+    assert dataset.references("train") == expected
+    assert dataset.captions.score.tolist() == [0.5, 1.5] * 9
+    (batch,) = dataset.loader("train", captions_per_image=2)
+    decoded = [[dataset.vocab.decode(row).capitalize() for row in rows] for rows in batch.tokens]
+    assert dict(zip(batch.ids.tolist(), decoded, strict=True)) == expected
