@@ -15,6 +15,8 @@ MAX_MAP_BYTES = 2**31
 
 _PICTURE = r"\.(?:jpe?g|png|gif|bmp|p[bgp]m|webp|tiff?|avif|jp2)"
 _ENDS_AS_PICTURE = re.compile(rf"{_PICTURE}$", re.IGNORECASE)
+_COULD_BE_A_PATH = re.compile(r"[/\\]|\.\w|^\S*\d\S*$")
+_MOST_STRAY_ROWS = 3
 _IN_ARCHIVE = re.compile(r"(.*?\.zip)@/?(.*)", re.IGNORECASE)
 _MORE_THAN_A_PATH = re.compile(rf"[,;]$|(^| )\|\w+ |{_PICTURE}( +[-\d.]+)+$", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(\.0+)?")
@@ -75,7 +77,27 @@ def read_map(
             samples.append(Sample(len(samples), number, key, written, class_id, *_locate(written, start, own_folder)))
     if len(samples) < len(findings):
         _refuse_other_forms(path, lines)
+    if strays := _stray_rows(samples):
+        remedy = "delete the line if it is a total or a note, or correct the path"
+        for stray in strays:
+            cause = f"{_shortened(stray.path)!r} is no picture's path, unlike the rest"
+            findings.append(
+                error("bad-map-line", cause, remedy, file=path, line=stray.line, where=_shortened(stray.path))
+            )
+        findings.sort(key=lambda finding: finding.line or 0)
+        kept = (sample for sample in samples if sample not in strays)
+        samples = [sample._replace(id=number) for number, sample in enumerate(kept)]
     return samples, findings
+
+
+def _stray_rows(samples: list[Sample]) -> list[Sample]:
+    """A few plain words, such as `Total`, among paths of pictures. Many of them are a way of naming."""
+    strays = [sample for sample in samples if not _COULD_BE_A_PATH.search(sample.path)]
+    if not 0 < len(strays) <= _MOST_STRAY_ROWS:
+        return []
+    pictures = sum(bool(_ENDS_AS_PICTURE.search(sample.path)) for sample in samples)
+    is_usual = 3 * pictures >= 2 * len(samples)
+    return [stray for stray in strays if is_usual and not os.path.lexists(stray.file)]
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:

@@ -48,6 +48,11 @@ def shortened(text: object, length: int = 120) -> str:
     return whole if len(whole) <= length else whole[: length - 3] + "..."
 
 
+def and_more(first: str, count: int) -> str:
+    """`this file (and 2 more)` for a count of 3."""
+    return f"{first} (and {count - 1:,} more)" if count > 1 else first
+
+
 def name_of(entries: pa.Table, entry: int) -> str:
     """How a message speaks of an image."""
     path, given_id = entries["file_path"][entry].as_py(), entries["id"][entry].as_py()

@@ -49,7 +49,8 @@ def read_piece(piece: Piece, choice: Choice, encoding: str | None) -> Draft:
         return read_source(piece.path, choice, encoding)
     with reading(piece.path):
         if piece.span and _is_karpathy(piece):
-            return read_karpathy_lines(piece.path, read_span(piece.path, piece.span, encoding), piece.span.first_line)
+            data = read_span(piece.path, piece.span, encoding)
+            return read_karpathy_lines(piece.path, data, piece.span.first_line, choice)
         return read_rows(_rows_of(piece, choice, encoding), choice, piece.layout)
 
 

@@ -204,3 +204,8 @@ def test_imagenet_and_caffe_lists(real_data):
     folder = real_data / "maps/datumaro_imagenet_txt"
     report = check_map(folder / "train.txt", root=folder / "images")
     assert (places(report), report.class_counts) == ([(3, "missing-image"), (4, "missing-image")], {0: 1, 3: 1, 5: 2})
+
+
+def test_a_spreadsheets_total_is_no_sample(write):
+    report = check_map(write(CLEAN + "Total\t2\n"), images=False)
+    assert places(report) == [(3, "bad-map-line")]

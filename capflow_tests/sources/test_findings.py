@@ -66,7 +66,7 @@ def test_faulty_tokens_are_named_by_position(read, tokens, code):
     ("text", "line", "column"),
     [
         ('{"images": [\n  {"é": 1,}\n]}', 2, 11),
-        ('[{"image": "a.jpg",\n "caption": NaN}]', 2, 13),
+        ('[{"image": "a.jpg",\n "caption": None}]', 2, 13),
         ('{"images": [\n{"id": 1', 2, 9),
         ('// exported today\n{"images": []}', 1, 1),
         ('{"image": "a.jpg", "text": "A cat"}\n{"image": b}\n{"image": "c.jpg", "text": "A dog"}', 2, 11),

@@ -209,7 +209,7 @@ def test_a_folder_of_pictures_with_text_beside_them(save, tmp_path):
     for name in ("a.jpg", "b.jpg", "sub/c.png", "bare.jpg", "._a.jpg", "._a.txt"):
         save(b"", f"photos/{name}")
     for name, note in zip(CAPTIONS, ("a.txt", "b.jpg.txt", "sub/c.TXT"), strict=True):
-        save("\r\n\r\n".join(CAPTIONS[name]).encode("utf-8-sig"), f"photos/{note}")
+        save("\r\n".join(["", *CAPTIONS[name], "", ""]).encode("utf-8-sig"), f"photos/{note}")
     save("Lost", "photos/gone.txt")
     (tmp_path / "photos/sub/loop").symlink_to(tmp_path / "photos")
     reading = read_captions([Source(tmp_path / "photos")])

@@ -1,12 +1,15 @@
 """COCO captions: a list of images, and a list of annotations that point to them by id."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from capflow.records.arrays import filled, in_one_piece, is_given, text_array
+from capflow.findings import warning
+from capflow.records.arrays import codes_of, filled, in_one_piece, is_given, take
 from capflow.records.tokens import BATCH
 from capflow.sources.cells import id_array
 from capflow.sources.draft import (
@@ -19,22 +22,36 @@ from capflow.sources.draft import (
     joined_ids,
     shortened,
 )
-from capflow.sources.forms.json_text import Records, batches, decode_columns
+from capflow.sources.forms.caption_cells import captions_in
+from capflow.sources.forms.chosen_fields import use_chosen_fields
+from capflow.sources.forms.column_roles import Choice, is_caption_name
+from capflow.sources.forms.json_records import fields_of, names_chosen, spread_of
+from capflow.sources.forms.json_text import Records, batches, decode_as, decode_columns
+from capflow.sources.forms.rejected_captions import warn_of_rejected
+from capflow.sources.forms.rows import Layout, Rows, arranged, layout_of
 from capflow.sources.places import Places
 
 _PATH_FIELDS = ("file_name", "filename", "file_path")
 
 
-def read_coco(path: Path, images: Records, annotations: Records, caption_field: str) -> Draft:
+def read_coco(path: Path, images: Records, annotations: Records, choice: Choice) -> Draft:
     known: set[str] = set()
     entries = joined_entries([_entries(path, batch, known) for batch in batches(images, BATCH // 4)])
-    image_ids, caption_ids, texts, fields = [], [], [], []
+    listings = _without_copies(entries, images)
+    entries = entries if len(listings) == len(entries) else entries.take(listings)
+    layout = _annotation_layout(path, annotations, choice)
+    image_ids, caption_ids, texts, fields, counts = [], [], [], [], []
     for batch in batches(annotations, BATCH):
-        columns, absent = decode_columns(path, batch, known), [None] * len(batch)
-        image_ids.append(id_array(columns.pop("image_id", absent)))
-        caption_ids.append(id_array(columns.pop("id", absent)))
-        texts.append(text_array(columns.pop(caption_field, absent)))
-        fields.append(field_columns(columns))
+        rows = arranged(_annotation_rows(path, batch, known), layout)
+        captions, per_row = captions_in([rows.columns[at] for at in layout.roles.captions])
+        of_caption = np.repeat(np.arange(len(batch)), per_row)
+        columns = {name: rows.columns[at] for at, name in enumerate(rows.names) if at not in layout.roles.captions}
+        ids = id_array(columns.pop("id", rows.column(None)))
+        image_ids.append(take(id_array(columns.pop("image_id", rows.column(None))), of_caption))
+        caption_ids.append(take(ids, np.where(per_row[of_caption] == 1, of_caption, -1)))
+        texts.append(captions)
+        fields.append({name: take(column, of_caption) for name, column in field_columns(columns).items()})
+        counts.append(per_row)
 
     wanted, listed = alike_ids([joined_ids(image_ids), in_one_piece(entries["id"])])
     owners = filled(pc.index_in(wanted, listed, skip_nulls=True), null=-1)
@@ -46,13 +63,16 @@ def read_coco(path: Path, images: Records, annotations: Records, caption_field: 
     draft = Draft(
         form="COCO captions",
         entries=entries,
-        entry_places=Places.of(path, ("images[", "]"), np.arange(len(entries))),
+        entry_places=Places.of(path, ("images[", "]"), listings),
         owners=owners,
         texts=pa.chunked_array(texts, pa.large_string()),
         caption_ids=joined_ids(caption_ids),
-        caption_places=Places.of(path, ("annotations[", "]"), np.arange(len(owners))),
+        caption_places=Places.of(
+            path, ("annotations[", "]"), np.repeat(np.arange(len(annotations)), np.concatenate(counts))
+        ),
         caption_fields=joined_fields(fields, list(map(len, texts))),
         lists_images_once=True,
+        findings=list(layout.warnings),
     )
     has_image_id = is_given(wanted)
     for caption in np.flatnonzero(owners < 0).tolist():
@@ -62,7 +82,45 @@ def read_coco(path: Path, images: Records, annotations: Records, caption_field: 
         else:
             cause, remedy = "a caption has no usable `image_id`", "give it the id of its image"
         draft.findings.append(draft.caption_places[caption].error("unlisted-image", cause, remedy))
-    return draft
+    if copies := len(images) - len(listings):
+        cause = f"{copies:,} records in `images` are exact copies of earlier ones, and each image is read once"
+        draft.findings.append(warning("repeated-image", cause, "list each image once", file=path))
+    # Captions point to images by id, so an id that two images share stays, for the merger to refuse.
+    is_shared = len(codes_of(listed)[1]) < len(listed) - listed.null_count
+    return warn_of_rejected(use_chosen_fields(draft, choice._replace(image_id=None) if is_shared else choice))
+
+
+def _without_copies(entries: pa.Table, images: Records) -> NDArray[np.int64]:
+    """The positions of the image records, but for those that repeat the first with their id in every field."""
+    codes, distinct = codes_of(entries["id"])
+    is_kept = np.ones(len(codes), np.bool_)
+    if len(distinct) < len(codes) - entries["id"].null_count:
+        first: dict[int, int] = {}
+        for at, code in enumerate(codes.tolist()):
+            if code >= 0 and (earlier := first.setdefault(code, at)) != at:
+                is_kept[at] = decode_as(images[at], Any) != decode_as(images[earlier], Any)
+    return np.flatnonzero(is_kept)
+
+
+def _annotation_rows(path: Path, batch: Records, known: set[str]) -> Rows:
+    columns = {"image_id": [None] * len(batch), **decode_columns(path, batch, known)}
+    return Rows(
+        path, "COCO captions", list(columns), list(columns.values()), Places.of(path, (), np.arange(len(batch)))
+    )
+
+
+def _annotation_layout(path: Path, annotations: Records, choice: Choice) -> Layout:
+    """Which fields hold the captions. One flag serves all sources, so `caption` is read if the chosen one is absent."""
+    fields, warnings = fields_of(annotations), []
+    chosen = [name for name in choice.captions if names_chosen(fields, name)]
+    if choice.captions and not chosen and any(map(is_caption_name, fields)):
+        cause = f"its annotations have no field {shortened(choice.captions[0])!r}, so the standard one is read"
+        warnings.append(warning("unused-choice", cause, "check the name", file=path))
+    else:
+        chosen = chosen or list(choice.captions)
+    layout = layout_of(_annotation_rows(path, spread_of(annotations), set()), Choice("image_id", chosen))
+    layout.warnings.extend(warnings)
+    return layout
 
 
 def _entries(path: Path, batch: Records, known: set[str]) -> pa.Table:

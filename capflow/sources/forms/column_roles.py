@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from capflow.config.values import STANDARD_SPLITS, canonical_split
-from capflow.errors import DataError
-from capflow.findings import error
 from capflow.records.tokenizers import HAN_OR_KANA
 from capflow.sources.cells import Cells, is_filled, sample_of
-from capflow.sources.draft import not_captions, shortened
+from capflow.sources.draft import not_captions
+from capflow.sources.forms.structures import captions_of, is_conversation, structure_in
 
 PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?\s*$", re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
@@ -39,11 +38,20 @@ _CAPTION_NAME = re.compile(rf"({'|'.join(_CAPTION_NAMES)})s?\d*")
 
 
 class Choice(NamedTuple):
-    """The columns that the user named, by name or by number from 1."""
+    """The columns that the user named, by name, by number from 1 or by a JMESPath expression."""
 
     image: str | None = None
     captions: Sequence[str] = ()
     image_id: str | None = None  # or NO_ID
+    sidecar: str | None = None  # `lines` or `whole`
+
+    def names(self) -> list[str]:
+        image_id = None if self.image_id == NO_ID else self.image_id
+        return [name for name in (self.image, *self.captions, image_id) if name is not None]
+
+
+class UnclearColumnsError(Exception):
+    """What cannot be told. The adviser adds the flags that settle it."""
 
 
 class Roles(NamedTuple):
@@ -72,11 +80,26 @@ def is_image_name(name: str) -> bool:
     return plain_name(name) in (*_PATH_NAMES, *_ID_NAMES, "id")
 
 
+def is_path_name(name: str) -> bool:
+    return plain_name(name) in _PATH_NAMES
+
+
+def names_pictures(cell: Any) -> bool:
+    """A picture's name, a list of them, or Hugging Face's object with a `path`."""
+    cell = structure_in(cell)
+    return is_picture(cell.get("path") if type(cell) is dict else cell[0] if type(cell) is list and cell else cell)
+
+
+def gives_text(cell: Any) -> bool:
+    return any(type(caption) is str for caption in captions_of(structure_in(cell)))
+
+
 def is_picture(cell: Any) -> bool:
     return type(cell) is str and bool(PICTURE_NAME.search(cell[-40:]) or _ADDRESS.match(cell))
 
 
 def is_prose(cell: Any) -> bool:
+    cell = structure_in(cell)
     if type(cell) is list and cell:
         cell = cell[0]
     if type(cell) is not str or is_picture(cell):
@@ -108,22 +131,19 @@ class _Table:
     def holding(self, test: Callable[[Any], bool], *, besides: Sequence[int | None] = ()) -> list[int]:
         return [at for at, sample in enumerate(self.samples) if at not in besides and mostly(test, sample)]
 
-    def chosen(self, name: str, flag: str) -> list[int]:
+    def chosen(self, name: str) -> list[int]:
         if found := columns_called(name, self.names):
             return found
-        raise self.unclear(f"there is no column {name!r}", flag)
-
-    def unclear(self, fault: str, flag: str) -> DataError:
-        pairs = zip(self.names[:20], self.samples, strict=False)
-        shown = ", ".join(f"{name} ({shortened(sample[0], 30)!r})" for name, sample in pairs)
-        cause = f"{fault}; its columns are {shortened(shown, 900)}"
-        return DataError(error("unclear-columns", cause, f"name the right one with {flag}", file=self.path))
+        raise UnclearColumnsError(f"there is no column {name!r}")
 
 
 def columns_called(name: str, names: Sequence[str]) -> list[int]:
     """By exact name, else without case and punctuation, else by number from 1."""
+    is_expression = "[" in name
     found = [at for at, other in enumerate(names) if other == name]
-    found = found or [at for at, other in enumerate(names) if plain_name(other) == plain_name(name)]
+    found = found or [
+        at for at, other in enumerate(names) if plain_name(other) == plain_name(name) != "" and not is_expression
+    ]
     return found or [at for at in range(len(names)) if str(at + 1) == name]
 
 
@@ -131,8 +151,9 @@ def find_roles(
     path: Path, names: Sequence[str], columns: Sequence[Cells], choice: Choice, *, has_header: bool
 ) -> Roles:
     table = _Table(path, names, columns, has_header)
-    captions = _named_captions(table, choice)
-    pictures = table.holding(is_picture, besides=captions)
+    captions = _named_captions(table, choice) or table.holding(lambda cell: is_conversation(structure_in(cell)))[:1]
+    _refuse_structure(table, captions)
+    pictures = table.holding(names_pictures, besides=captions)
     image, ids, bare_ids = _image_columns(table, choice, captions, pictures)
     splits, guessed = table.named(_SPLIT_NAMES), False
     if not captions:
@@ -140,7 +161,7 @@ def find_roles(
         captions = _captions_by_content(table, taken, pictures)
         guessed = has_header or _is_ragged(table, captions[0], taken)
     if not has_header:
-        splits = table.holding(_is_split, besides=captions)
+        splits = table.holding(is_split, besides=captions)
 
     def first(candidates: Sequence[int]) -> int | None:
         return next((at for at in candidates if at != image and at not in captions), None)
@@ -176,10 +197,19 @@ def _family(plain: str) -> str | None:
 def _named_captions(table: _Table, choice: Choice) -> list[int]:
     """The user's, else the best family: `caption_1` and `caption_2`, but not a `comment` beside them."""
     if choice.captions:
-        return list(dict.fromkeys(at for name in choice.captions for at in table.chosen(name, "--caption-column")))
+        return list(dict.fromkeys(at for name in choice.captions for at in table.chosen(name)))
     families = list(map(_family, table.plain))
     best = next((name for name in _CAPTION_NAMES if name in families), "")
     return [at for at, family in enumerate(families) if family == best]
+
+
+def _refuse_structure(table: _Table, captions: Sequence[int]) -> None:
+    def is_bare_structure(cell: Any) -> bool:
+        return type(value := structure_in(cell)) in (list, dict) and bool(captions_of(value)) and not gives_text(value)
+
+    for at in captions:
+        if mostly(is_bare_structure, table.samples[at]):
+            raise UnclearColumnsError(f"column {table.names[at]} holds lists or objects, with no plain caption in them")
 
 
 def _image_columns(
@@ -190,13 +220,13 @@ def _image_columns(
     if choice.image is None:
         image = _usual_image(table, captions, pictures)
     else:
-        image = table.chosen(choice.image, "--image-column")[0]
+        image = table.chosen(choice.image)[0]
         if image in ids + bare_ids and image not in pictures:
             ids, image = [image], None
     if choice.image_id == NO_ID:
         return (next(iter(ids + bare_ids), None) if image is None else image), [], []
     if choice.image_id is not None:
-        return image, table.chosen(choice.image_id, "--id-column")[:1], []
+        return image, table.chosen(choice.image_id)[:1], []
     return image, ids, bare_ids
 
 
@@ -205,12 +235,13 @@ def _usual_image(table: _Table, captions: Sequence[int], pictures: list[int]) ->
     ids, bare_ids = table.named(_ID_NAMES), table.named(["id"])
     addresses = table.holding(lambda cell: bool(_ADDRESS.match(str(cell))))
     files = [at for at in pictures if at not in addresses]
-    usual = [at for at in table.named(_PATH_NAMES) if at not in captions]
+    objects = table.holding(lambda cell: type(cell) is dict and "path" not in cell)
+    usual = [at for at in table.named(_PATH_NAMES) if at not in (*captions, *objects)]
     candidates = [at for at in usual + ids + bare_ids if at in files] or (files if len(files) == 1 else usual)
     if not candidates and not ids:
         candidates = files or pictures or ([] if table.has_header else _plain_column(table, captions))
         if len(candidates) > 1 or not (candidates or bare_ids):
-            raise table.unclear("cannot tell which column names the images", "--image-column")
+            raise UnclearColumnsError("cannot tell which column names the images")
     return candidates[0] if candidates else None
 
 
@@ -219,8 +250,8 @@ def _plain_column(table: _Table, captions: Sequence[int]) -> list[int]:
     others = [
         at
         for at, sample in enumerate(table.samples)
-        if at not in captions and not any(" " in cell or is_prose(cell) for cell in sample)
-        if any(sample) and not mostly(_is_split, sample)
+        if at not in captions and not any(" " in str(cell) or is_prose(cell) for cell in sample)
+        if any(sample) and not mostly(is_split, sample)
     ]
     return others if len(others) == 1 else []
 
@@ -235,7 +266,7 @@ def _captions_by_content(table: _Table, taken: Sequence[int | None], pictures: S
             raise not_captions(table.path, "a list of pictures with numbers", "for a map file, use `capflow check-map`")
         captions = captions if len(captions) == 1 else []
     if not captions or (table.has_header and len(captions) > 1):
-        raise table.unclear("cannot tell which column holds the captions", "--caption-column")
+        raise UnclearColumnsError("cannot tell which column holds the captions")
     return captions
 
 
@@ -245,5 +276,5 @@ def _is_ragged(table: _Table, caption: int, taken: Sequence[int | None]) -> bool
     return any(given.any() and not given.all() for given in later)
 
 
-def _is_split(cell: Any) -> bool:
+def is_split(cell: Any) -> bool:
     return canonical_split(str(cell)) in (*STANDARD_SPLITS, "restval")

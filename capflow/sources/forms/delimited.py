@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -189,7 +190,7 @@ def records_in(
             continue
         # Between tabs and pipes, quotes that never close are ordinary text.
         broken += reader.line_num > _SAMPLE and separator in ",;"
-        cells = _loosely_quoted(line, separator)
+        cells = _with_escaped_quotes(line, separator) or _loosely_quoted(line, separator)
         if cells is not None:
             yield number, 1, cells
         else:
@@ -206,6 +207,16 @@ def _holds_rows(cell: str, separator: str) -> bool:
     if "\n" not in cell or separator not in cell:
         return False
     return separator in "\t|" or any(is_picture(part.strip('" ')) for part in re.split(f"[\n{separator}]", cell))
+
+
+def _with_escaped_quotes(line: str, separator: str) -> list[str] | None:
+    r"""Cells of a line that has `\"` where CSV has two quotes."""
+    with suppress(csv.Error):
+        if '\\"' in line:
+            return next(
+                csv.reader([line.replace('\\"', '""')], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+    return None
 
 
 def _loosely_quoted(line: str, separator: str) -> list[str] | None:

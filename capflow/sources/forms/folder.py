@@ -1,8 +1,9 @@
-"""A folder of pictures with a `.txt` beside each. Every line of it that is not empty is a caption."""
+"""A folder of sidecars: text files, such as `a.txt` beside `a.jpg`, that hold one picture's captions."""
 
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,56 +13,140 @@ from capflow.errors import DataError
 from capflow.files import read_text
 from capflow.findings import Finding, error, warning
 from capflow.records.arrays import text_array
-from capflow.sources.draft import Draft, entry_table, not_captions
-from capflow.sources.forms.column_roles import PICTURE_NAME
+from capflow.sources.draft import Draft, and_more, entry_table, not_captions
+from capflow.sources.forms.column_roles import PICTURE_NAME, Choice, is_picture, mostly
 from capflow.sources.places import Place, Places
 
 _TABLE_NAME = re.compile(r"\.(?:jsonl?|[ct]sv|xlsx|parquet|txt)(?:\.gz)?$", re.IGNORECASE)
+_SUFFIXES = (".txt", ".caption")
+# An empty line between two others, or a sentence that goes on in the next line.
+_PARAGRAPHS = re.compile(r"\S[^\S\n]*\n\s*\n\s*\S|^[A-Z].*[a-z,]\n[a-z]", re.MULTILINE)
+_PEEK = 20
 
 
-def read_folder(folder: Path, encoding: str | None) -> Draft:
+def read_folder(folder: Path, choice: Choice, encoding: str | None) -> Draft:
     findings: list[Finding] = []
     names = sorted(_files(folder, findings))
-    notes = {name[:-4]: name for name in names if name.lower().endswith(".txt")}
     pictures = [name for name in names if PICTURE_NAME.search(name)]
-    note_of = [notes.get(name) or notes.get(PICTURE_NAME.sub("", name)) for name in pictures]
-    if not any(note_of):
-        tables = [name for name in names if _TABLE_NAME.search(name)]
-        remedy = f"give the captions file itself, such as {folder / tables[0]}" if tables else "add the .txt files"
-        raise not_captions(folder, "a folder in which no picture has a .txt beside it", remedy)
-    for stray in sorted(set(notes.values()) - set(note_of)):
-        message = f"{stray} has no picture beside it and is not read; add the picture, or correct the name"
-        findings.append(warning("stray-text-file", message, file=folder / stray))
+    suffixes = [name for name in choice.captions if name in _SUFFIXES]
+    sidecars = [name for name in names if name.lower().endswith(tuple(suffixes or _SUFFIXES))]
+    images = pictures or _names_of_absent_pictures(folder, names, sidecars, encoding)
+    found = _sidecars_of(images, sidecars, suffixes or _SUFFIXES)
+    if not any(found):
+        raise _refusal(folder, names, pictures, sidecars)
+    read = found if suffixes else [each[:1] for each in found]
+    findings += _unread_files(folder, names, images, sidecars, found, read)
 
     texts, owners, files, numbers, unread = [], [], [], [], 0
-    for owner, note in enumerate(note_of):
-        if note is None:
-            continue
+    paragraphs = []
+    for owner, sidecar in ((owner, sidecar) for owner, each in enumerate(read) for sidecar in each):
         try:
-            lines = re.split("\r\n?|\n", read_text(folder / note, encoding))
+            text = re.sub("\r\n?", "\n", read_text(folder / sidecar, encoding))
         except DataError as fault:
-            findings += [Place(folder / note, f.line, None).error(f.code, f.cause, f.remedy) for f in fault.findings]
+            findings += [Place(folder / sidecar, f.line, None).error(f.code, f.cause, f.remedy) for f in fault.findings]
             unread += 1
             continue
-        filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
-        for number, line in filled or [(1, "")]:
-            texts.append(line)
+        if choice.sidecar is None and _PARAGRAPHS.search(text):
+            paragraphs.append(sidecar)
+        for number, caption in _captions(text, choice):
+            texts.append(caption)
             owners.append(owner)
-            files.append(note)
+            files.append(sidecar)
             numbers.append(number)
-    absent = [None] * len(pictures)
+    if paragraphs:
+        cause = f"{and_more('this file', len(paragraphs))} looks like one text, but every line is read as a caption"
+        remedy = "pass --sidecar whole for one caption a file, or --sidecar lines to confirm"
+        findings.append(warning("paragraphs-in-sidecar", cause, remedy, file=folder / paragraphs[0]))
+    absent = [None] * len(images)
     return Draft(
         form="folder",
-        entries=entry_table(pictures, absent, absent, {}),
-        entry_places=Places.of(folder, members=pictures),
+        entries=entry_table(images, absent, absent, {}),
+        entry_places=Places.of(folder, members=pictures or [each[0] for each in found]),
         owners=np.array(owners, np.int64),
         texts=pa.chunked_array([text_array(texts)]),
         caption_ids=pa.nulls(len(texts), pa.int64()),
         caption_places=Places.of(folder, members=files, lines=numbers),
-        holds_pictures=True,
+        holds_pictures=bool(pictures),
         unread_captions=unread,
         findings=findings,
     )
+
+
+def _captions(text: str, choice: Choice) -> list[tuple[int, str]]:
+    """Each with its line. An empty file has one empty caption, for the checks to name."""
+    parts = [text] if choice.sidecar == "whole" else text.split("\n")
+    return [(number, part.strip()) for number, part in enumerate(parts, 1) if part.strip()] or [(1, "")]
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _sidecars_of(images: Sequence[str], sidecars: Sequence[str], suffixes: Sequence[str]) -> list[list[str]]:
+    """For each image, its `a.jpg.txt` or else `a.txt`, and so on for each of `suffixes`."""
+    kinds = [{_stem(name): name for name in sidecars if name.lower().endswith(suffix)} for suffix in suffixes]
+    return [
+        [name for kind in kinds if (name := kind.get(image) or kind.get(PICTURE_NAME.sub("", image)))]
+        for image in images
+    ]
+
+
+def _names_of_absent_pictures(
+    folder: Path, names: Sequence[str], sidecars: Sequence[str], encoding: str | None
+) -> list[str]:
+    """In a folder of text alone, `birds/a.txt` is for the picture `birds/a` of `--images`. Tables are no sidecars."""
+
+    def lists_pictures(name: str) -> bool:
+        try:
+            return any(map(is_picture, re.split(r"[\s,;|]+", read_text(folder / name, encoding)[:2000])))
+        except DataError:
+            return False
+
+    tables = [name for name in names if _TABLE_NAME.search(name) and not name.lower().endswith(".txt")]
+    if len(sidecars) <= max(1, len(tables)) or mostly(lists_pictures, sidecars[:: len(sidecars) // _PEEK + 1]):
+        return []
+    return list(dict.fromkeys(map(_stem, sidecars)))
+
+
+def _refusal(folder: Path, names: Sequence[str], pictures: Sequence[str], sidecars: Sequence[str]) -> DataError:
+    """With advice for a table in the folder, or for sidecars that are in a folder beside that of the pictures."""
+    stems = {_stem(name).rpartition("/")[2]: name for name in pictures}
+    pairs = [(name, stems[key]) for name in sidecars if (key := _stem(name).rpartition("/")[2]) in stems]
+    tables = [name for name in names if _TABLE_NAME.search(name)]
+    if pairs:
+        texts, images = Path(pairs[0][0]).parent, Path(pairs[0][1]).parent
+        while texts.name and texts.name == images.name:
+            texts, images = texts.parent, images.parent
+        remedy = f"give {shlex.quote(str(folder / texts))} --images {shlex.quote(str(folder / images))}"
+    else:
+        remedy = f"give the captions file itself, such as {folder / tables[0]}" if tables else "add the .txt files"
+    return not_captions(folder, "a folder in which no picture has a .txt beside it", remedy)
+
+
+def _unread_files(
+    folder: Path,
+    names: Sequence[str],
+    images: Sequence[str],
+    sidecars: Sequence[str],
+    found: Sequence[list[str]],
+    read: Sequence[list[str]],
+) -> Iterator[Finding]:
+    """Every file that may hold captions and is not read."""
+    stems = {*images, *(PICTURE_NAME.sub("", image) for image in images)}
+    for name in sorted(set(sidecars).difference(*found)):
+        if _stem(name) in stems:
+            cause, remedy = f"{name} is not read, as its picture has another such file", "put the captions in one"
+        else:
+            cause, remedy = f"{name} has no picture beside it and is not read", "add the picture, or correct the name"
+        yield warning("stray-text-file", cause, remedy, file=folder / name)
+    if seconds := [name for each, used in zip(found, read, strict=True) for name in each if name not in used]:
+        cause = f"{and_more('this .caption file', len(seconds))} is not read, as its picture has a .txt too"
+        remedy = "pass --caption-column .caption to read them instead"
+        yield warning("unread-file", cause, remedy, file=folder / seconds[0])
+    tables = [name for name in names if _TABLE_NAME.search(name) and not name.lower().endswith(".txt")]
+    if tables := [name for name in tables if _stem(name) not in stems]:
+        cause = f"{and_more('this file', len(tables))} is not read, as the pictures have sidecars"
+        yield warning("unread-file", cause, "if it holds captions, give it as a source too", file=folder / tables[0])
 
 
 def _files(folder: Path, findings: list[Finding]) -> Iterator[str]:

@@ -38,7 +38,7 @@ def read_source(path: Path, choice: Choice, encoding: str | None, *, tokens_only
     """Raises DataError if nothing can be read from `path`."""
     with reading(path):
         if path.is_dir():
-            return read_folder(path, encoding)
+            return read_folder(path, choice, encoding)
         if is_parquet(path):
             rows = sum(run.rows for run in row_runs(path))
             return read_rows(parquet_rows(path, RowRun(0, 0, 0, rows)), choice)

@@ -17,6 +17,9 @@ from capflow.sources.limits import MAX_COLUMNS
 
 Records = Sequence[msgspec.Raw]
 
+_UP_TO_NAN = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(?:NaN|-?Infinity)')
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
 
 class _Key:
     """Equal only to itself, so that a dict keeps every use of a key."""
@@ -99,6 +102,15 @@ def _count_fields(path: Path, names: Iterable[str], known: set[str]) -> None:
         raise not_captions(path, f"a list of records with over {MAX_COLUMNS:,} different fields")
 
 
+def as_standard(data: bytes) -> bytes:
+    """What Python's `json` writes and JSON forbids: NaN becomes null, and half an emoji the replacement character."""
+    parts, at = [], 0
+    while match := _UP_TO_NAN.match(data, at):
+        parts += [match[1], b"null"]
+        at = match.end()
+    return _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], b"".join([*parts, data[at:]]))
+
+
 def syntax_finding(
     path: Path, data: bytes, fault: msgspec.DecodeError, first_line: int = 1, *, skippable: bool = False
 ) -> Finding:
@@ -107,7 +119,7 @@ def syntax_finding(
     line_start = data.rfind(b"\n", 0, at) + 1
     column = len(data[line_start:at].decode(errors="ignore")) + 1
     reason = str(fault)[: position.start()].removeprefix("JSON is malformed: ") if position else "it ends too soon"
-    remedy = "write null in place of NaN" if data.startswith(b"NaN", at) else "mend it there, or export the file again"
+    remedy = "mend it there, or export the file again"
     cause = f"not valid JSON at column {column} ({reason})"
     line = first_line + data.count(b"\n", 0, at)
     return error("unparsable", cause, remedy, skippable=skippable, file=path, line=line, where=f"column {column}")

@@ -16,8 +16,10 @@ from capflow.records.column_tokenizer import decode_token_lists
 from capflow.records.tokens import Tokens, run_positions
 from capflow.sources.cells import id_array
 from capflow.sources.draft import Draft, entry_table, field_columns, joined_entries, joined_fields, joined_ids
-from capflow.sources.forms.column_roles import is_picture
+from capflow.sources.forms.chosen_fields import use_chosen_fields
+from capflow.sources.forms.column_roles import Choice, is_picture
 from capflow.sources.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
+from capflow.sources.forms.rejected_captions import warn_of_rejected
 from capflow.sources.places import Places
 
 FORM = "Karpathy JSON"
@@ -69,17 +71,17 @@ class _Batch(NamedTuple):
     caption_fields: dict[str, pa.Array]
 
 
-def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> Draft:
+def read_karpathy(path: Path, images: Records, choice: Choice, *, tokens_only: bool = False) -> Draft:
     """With `tokens_only`, text and sentence ids are skipped wherever every sentence has tokens."""
     known: set[str] = set()
     parts = map_batches(
-        lambda batch: (_bare_batch(batch) if tokens_only else None) or _full_batch(path, batch, known),
+        lambda batch: (_bare_batch(batch) if tokens_only else None) or _full_batch(path, batch, known, choice),
         batches(images, _IMAGES_PER_BATCH),
     )
     counts = np.concatenate([part.counts for part in parts])
     sentences = run_positions(np.zeros_like(counts), counts).astype(np.int32)
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    return Draft(
+    draft = Draft(
         form=FORM,
         entries=joined_entries([part.entries for part in parts]),
         entry_places=Places.of(path, ("images[", "]"), np.arange(len(counts))),
@@ -92,6 +94,7 @@ def read_karpathy(path: Path, images: Records, *, tokens_only: bool = False) -> 
         tokens=Tokens.concatenate([part.tokens for part in parts]),
         has_tokens=np.concatenate([part.has_tokens for part in parts]),
     )
+    return warn_of_rejected(use_chosen_fields(draft, choice))
 
 
 def _bare_batch(records: Records) -> _Batch | None:
@@ -105,7 +108,7 @@ def _bare_batch(records: Records) -> _Batch | None:
     return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens, {})
 
 
-def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
+def _full_batch(path: Path, records: Records, known: set[str], choice: Choice) -> _Batch:
     images, others = decode_all(records, _UsualImage), {}
     if is_unusual := images is None:
         fields = decode_each(records, dict[str, msgspec.Raw], {})
@@ -115,6 +118,8 @@ def _full_batch(path: Path, records: Records, known: set[str]) -> _Batch:
             for name, values in columns_of(path, fields, known).items()
             if name not in _UsualImage.__struct_fields__
         }
+    if choice.image_id in NAMING_FIELDS:
+        others[choice.image_id] = [getattr(image, choice.image_id) for image in images]
     sentences = [sentence for image in images for sentence in image.sentences]
     tokens, has_tokens, malformed = _tokens([sentence.tokens for sentence in sentences])
     raw = [sentence.raw for sentence in sentences]

@@ -9,22 +9,36 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capflow.findings import Finding, warning
-from capflow.records.arrays import filled, in_one_piece, take, text_scalar
+from capflow.findings import Finding
+from capflow.records.arrays import filled, in_one_piece, lengths_of, take, text_array, text_scalar
 from capflow.records.caption_table import FIELD_PREFIX
-from capflow.sources.cells import Cells, holds_text, id_array, name_array, values_of, written_ids, written_values
-from capflow.sources.draft import Draft, entry_table, shortened
+from capflow.sources.cells import (
+    Cells,
+    at_rows,
+    holds_text,
+    id_array,
+    name_array,
+    values_of,
+    written_ids,
+    written_values,
+)
+from capflow.sources.draft import Draft, entry_table
 from capflow.sources.forms.caption_cells import captions_in
+from capflow.sources.forms.column_advice import Adviser
 from capflow.sources.forms.column_roles import (
     PICTURE_NAME,
     Choice,
     Roles,
+    UnclearColumnsError,
+    columns_called,
     find_roles,
-    is_prose,
     mostly,
     plain_name,
     with_late_columns,
 )
+from capflow.sources.forms.expressions import evaluated, fields_in
+from capflow.sources.forms.rejected_captions import warn_of_rejected
+from capflow.sources.forms.structures import with_structures
 from capflow.sources.places import Places
 
 _CAPTION_NUMBER = r"#[0-9]+$"
@@ -48,11 +62,18 @@ class Rows:
     def column(self, at: int | None) -> Cells:
         return pa.nulls(len(self)) if at is None else self.columns[at]
 
+    def add_expressions(self, expressions: Iterable[str]) -> None:
+        """A column for each expression that gives values, under its text."""
+        for expression in expressions:
+            if expression not in self.names and (values := evaluated(expression, self.names, self.columns)):
+                self.names, self.columns = [*self.names, expression], [*self.columns, values]
+
 
 class Layout(msgspec.Struct, frozen=True):
     """What a file's columns mean. It is settled once, so that all pieces of the file agree."""
 
-    names: list[str]
+    names: list[str]  # with the expressions
+    expressions: list[str]
     roles: Roles
     numbers_captions: bool  # paths end in Flickr's `#n`
     warnings: list[Finding]
@@ -60,9 +81,16 @@ class Layout(msgspec.Struct, frozen=True):
 
 def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> Layout:
     """`rows` may be only the start of a file. `whole_file` is read if they leave open what an `id` column means."""
-    roles = find_roles(rows.path, rows.names, rows.columns, choice, has_header=rows.has_header)
-    warnings = [] if choice.captions else _column_warnings(rows, roles)
-    layout = Layout(rows.names, roles, _has_caption_numbers(rows.column(roles.path)), warnings)
+    adviser, given = Adviser(rows.path, rows.names, rows.columns, rows.has_header), choice
+    choice = adviser.completed(given)
+    expressions = [name for name in dict.fromkeys(choice.names()) if not columns_called(name, rows.names)]
+    rows.add_expressions(expressions)
+    try:
+        roles = find_roles(rows.path, rows.names, rows.columns, choice, has_header=rows.has_header)
+    except UnclearColumnsError as fault:
+        raise adviser.refusal(str(fault), choice, given) from None
+    warnings = list(adviser.warnings(rows.names, roles, choice, given))
+    layout = Layout(rows.names, expressions, roles, _has_caption_numbers(rows.column(roles.path)), warnings)
     if roles.bare_id is None:
         return layout
     if roles.image_id is None and not _has_several_ids(rows, layout, whole_file):
@@ -74,17 +102,19 @@ def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> La
 
 def read_rows(rows: Rows, choice: Choice, layout: Layout | None = None) -> Draft:
     layout = layout or layout_of(rows, choice)
-    rows = _arranged(rows, layout)
+    rows = _one_image_a_row(arranged(rows, layout), layout.roles)
     roles = with_late_columns(layout.roles, rows.names, len(layout.names), choice)
 
     def ids(at: int | None) -> Cells:
-        return written_ids(rows.columns[at]) if rows.is_untyped and at is not None else rows.column(at)
+        return written_ids(rows.column(at)) if rows.is_untyped and holds_text(rows.column(at)) else rows.column(at)
 
     entries = entry_table(_paths(rows, layout), ids(roles.image_id), rows.column(roles.split), _others(rows, roles))
-    texts, counts = captions_in([rows.columns[at] for at in roles.captions], rows.is_untyped)
+    texts, counts = captions_in([rows.columns[at] for at in roles.captions])
     owners = np.repeat(np.arange(len(counts)), counts)
-    fields = [name for name in entries.column_names if name.startswith(FIELD_PREFIX)]
-    return Draft(
+    # A column that holds all of an image's captions is not copied to each of them.
+    sources = {FIELD_PREFIX + name for expression in layout.expressions for name in fields_in(expression)[:1]}
+    fields = [name for name in entries.column_names if name.startswith(FIELD_PREFIX) and name not in sources]
+    draft = Draft(
         form=rows.form,
         entries=entries,
         entry_places=rows.places,
@@ -96,14 +126,38 @@ def read_rows(rows: Rows, choice: Choice, layout: Layout | None = None) -> Draft
         unread_captions=len(rows.unread),
         findings=rows.unread + layout.warnings + rows.warnings,
     )
+    return warn_of_rejected(draft)
 
 
-def _arranged(rows: Rows, layout: Layout) -> Rows:
+def arranged(rows: Rows, layout: Layout) -> Rows:
     """With the layout's columns first. JSON records need not all have the same fields, nor in one order."""
+    rows.add_expressions(layout.expressions)
     if rows.names[: len(layout.names)] == layout.names:
         return rows
     columns = dict.fromkeys(layout.names, rows.column(None)) | dict(zip(rows.names, rows.columns, strict=True))
     return replace(rows, names=list(columns), columns=list(columns.values()))
+
+
+def _one_image_a_row(rows: Rows, roles: Roles) -> Rows:
+    """A row with a list of paths becomes a row for each. Its ids cannot be theirs, and stay as `record_id`."""
+    cells = rows.column(roles.path)
+    if roles.path is None or isinstance(cells, pa.StructArray) or holds_text(cells := with_structures(cells)):
+        return rows
+    if list not in set(map(type, cells)):
+        return replace(rows, columns=[cells if at == roles.path else old for at, old in enumerate(rows.columns)])
+    lists = [(cell or [None]) if type(cell) is list else [cell] for cell in cells]
+    counts = lengths_of(lists)
+    source = np.repeat(np.arange(len(rows)), counts)
+    names, columns = list(rows.names), [at_rows(column, source) for column in rows.columns]
+    columns[roles.path] = [name for names in lists for name in names]
+    for at in {roles.image_id, roles.caption_id} if counts.max() > 1 else ():
+        if at is not None and at != roles.path:
+            if at == roles.image_id:
+                names, columns = [*names, "record_id"], [*columns, columns[at]]
+            pairs = zip(values_of(columns[at]), counts[source], strict=True)
+            ids = [value if count == 1 else None for value, count in pairs]
+            columns[at] = text_array(ids) if holds_text(columns[at]) else ids
+    return replace(rows, names=names, columns=columns, places=rows.places.take(source))
 
 
 def _others(rows: Rows, roles: Roles) -> dict[str, Cells]:
@@ -113,22 +167,9 @@ def _others(rows: Rows, roles: Roles) -> dict[str, Cells]:
     for at, (name, cells) in enumerate(zip(rows.names, rows.columns, strict=True)):
         if at not in used:
             key = plain_name(name) if plain_name(name) in ("width", "height") else name
-            others[f"{name}_{at + 1}" if key in others else key] = written_values(cells) if rows.is_untyped else cells
+            is_written = rows.is_untyped and holds_text(cells)
+            others[f"{name}_{at + 1}" if key in others else key] = written_values(cells) if is_written else cells
     return others
-
-
-def _column_warnings(rows: Rows, roles: Roles) -> list[Finding]:
-    taken = shortened(", ".join(rows.names[at] for at in roles.captions))
-    if roles.guessed:
-        cause = f"took column {taken} for the captions"
-        return [warning("guessed-column", cause, "confirm or change that with --caption-column", file=rows.path)]
-    passed_over = [
-        name
-        for at, name in enumerate(rows.names)
-        if at not in roles.captions and "caption" in plain_name(name) and mostly(is_prose, rows.columns[at])
-    ]
-    cause = f"captions come from {taken}, not {shortened(', '.join(passed_over))}"
-    return [warning("unread-column", cause, "choose with --caption-column", file=rows.path)] if passed_over else []
 
 
 def _paths(rows: Rows, layout: Layout) -> Cells:
@@ -157,7 +198,7 @@ def _has_several_ids(rows: Rows, layout: Layout, whole_file: Iterable[Rows]) -> 
     """Whether an image of `rows` has two values of the bare `id`, which then numbers the captions."""
 
     def pairs(part: Rows) -> pa.Table:
-        part = _arranged(part, layout)
+        part = _one_image_a_row(arranged(part, layout), layout.roles)
         columns = {"path": _paths(part, layout), "id": part.column(layout.roles.bare_id)}
         return pa.table({name: name_array(cells) for name, cells in columns.items()}).drop_null()
 

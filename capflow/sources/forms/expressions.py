@@ -1,0 +1,84 @@
+"""JMESPath expressions, such as `regions[].phrase`, that make a column of values nested in other columns."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+
+from capflow.sources.cells import Cells, sample_of, values_of
+from capflow.sources.forms.structures import structure_in, with_structures
+
+_DEEPEST = 8
+_MOST_PATHS = 500
+
+
+def fields_in(expression: str) -> list[str]:
+    """Every key that `expression` names, at any depth, from left to right. Nothing if it is not JMESPath."""
+
+    def walk(node: Any) -> Iterator[str]:
+        if type(node) is dict:
+            if node["type"] == "field":
+                yield node["value"]
+            for child in node["children"]:
+                yield from walk(child)
+
+    try:
+        return list(walk(jmespath.compile(expression).parsed))
+    except (JMESPathError, RecursionError):
+        return []
+
+
+def evaluated(expression: str, names: Sequence[str], columns: Sequence[Cells]) -> list[Any] | None:
+    """A value for each row, with lists of lists made flat. None if no row has one."""
+    used = fields_in(expression)
+    cells = {
+        name: values_of(with_structures(cells)) for name, cells in zip(names, columns, strict=True) if name in used
+    }
+    if not cells:
+        return None
+    search = jmespath.compile(expression).search
+
+    def value_in(row: Sequence[Any]) -> Any:
+        try:
+            value = search(dict(zip(cells, row, strict=True)))
+        except (JMESPathError, TypeError):
+            # A function or comparison met another type than it takes.
+            return None
+        return list(_flat(value)) if type(value) is list else value
+
+    values = list(map(value_in, zip(*cells.values(), strict=True)))
+    return values if any(value not in (None, []) for value in values) else None
+
+
+def _flat(values: list[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _flat(value) if type(value) is list else [value]
+
+
+def nested_values(names: Sequence[str], columns: Sequence[Cells]) -> dict[str, list[Any]]:
+    """An expression for each place inside the columns' objects, with a sample of the plain values there."""
+    found: dict[str, list[Any]] = defaultdict(list)
+
+    def walk(value: Any, path: str, depth: int) -> None:
+        if type(value) is dict and depth < _DEEPEST:
+            for key, item in value.items():
+                walk(item, f"{path}.{_quoted(key)}", depth + 1)
+        elif type(value) is list and depth < _DEEPEST:
+            for item in value[:20]:
+                walk(item, f"{path}[]", depth + 1)
+        elif value is not None and (path in found or len(found) < _MOST_PATHS):
+            found[path].append(value)
+
+    for name, column in zip(names, columns, strict=True):
+        for cell in map(structure_in, sample_of(column)):
+            if type(cell) is dict or (type(cell) is list and any(type(item) in (dict, list) for item in cell)):
+                walk(cell, _quoted(name), 0)
+    # A list at the end needs no brackets: each of its items counts.
+    return {path.removesuffix("[]"): values for path, values in found.items()}
+
+
+def _quoted(key: str) -> str:
+    return key if key.isascii() and key.isidentifier() else json.dumps(key, ensure_ascii=False)
