@@ -15,7 +15,7 @@ MAX_MAP_BYTES = 2**31
 
 _PICTURE = r"\.(?:jpe?g|png|gif|bmp|p[bgp]m|webp|tiff?|avif|jp2)"
 _ENDS_AS_PICTURE = re.compile(rf"{_PICTURE}$", re.IGNORECASE)
-_COULD_BE_A_PATH = re.compile(r"[/\\]|\.\w|^\S*\d\S*$")
+_COULD_BE_A_PATH = re.compile(r"[/\\]|\.\w|^\S*\d\S*$|.{60}")
 _MOST_STRAY_ROWS = 3
 _IN_ARCHIVE = re.compile(r"(.*?\.zip)@/?(.*)", re.IGNORECASE)
 _MORE_THAN_A_PATH = re.compile(rf"[,;]$|(^| )\|\w+ |{_PICTURE}( +[-\d.]+)+$", re.IGNORECASE)
