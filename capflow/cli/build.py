@@ -31,6 +31,8 @@ def build(
     ] = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
+    id_column: options.IdColumn = None,
+    sidecar: options.Sidecar = None,
     encoding: options.Encoding = None,
     tokenizer: options.Tokenizer = None,
     skip_bad: Annotated[bool | None, Option(help="Leave faulty records out, and list them.")] = None,

@@ -19,6 +19,8 @@ def check(
     images: options.Images = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
+    id_column: options.IdColumn = None,
+    sidecar: options.Sidecar = None,
     encoding: options.Encoding = None,
     tokenizer: options.Tokenizer = None,
     split: options.Split = None,

@@ -17,9 +17,16 @@ Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Cores
 Memory = Annotated[str | None, Option(metavar="SIZE", help="For this run, all local workers together. [default: 4GB]")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files with no byte-order mark. [default: utf-8]")]
 Images = Annotated[list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="Where the pictures are. Repeatable.")]
-ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key that names the image.")]
+ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column or JMESPath that names the image.")]
 CaptionColumns = Annotated[
-    list[str] | None, Option("--caption-column", metavar="NAME", help="A column or key with captions. Repeatable.")
+    list[str] | None, Option("--caption-column", metavar="NAME", help="A column or JMESPath with captions. Repeatable.")
+]
+IdColumn = Annotated[
+    str | None, Option(metavar="NAME|none|auto", help="The column that is the image's id, if any. [default: auto]")
+]
+Sidecar = Annotated[
+    str | None,
+    Option(metavar="lines|whole", help="A caption on each line of a picture's .txt, or one in all. [default: lines]"),
 ]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="words, neuraltalk2, whitespace or chars. [default: words]")
@@ -46,7 +53,10 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         key: value for key, value in flags.items() if key in Settings.__struct_fields__ and value not in (None, [])
     }
     for key, value in changes.items():
-        if value in ("none", ["none"], "", [""]) or (key, value) == ("split", "supplied"):
+        if key == "id_column":
+            # Here `none` is a choice of its own.
+            changes[key] = None if value in ("auto", "") else value
+        elif value in ("none", ["none"], "", [""]) or (key, value) == ("split", "supplied"):
             changes[key] = None
         elif key in _SOURCES:
             changes[key] = [_seen_from(folder, Source.parse(text)) for text in value]

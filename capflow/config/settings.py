@@ -47,6 +47,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     image_column: str | None = None
     caption_columns: list[str] = []
+    id_column: str | None = None
+    sidecar: Literal["lines", "whole"] | None = None
     encoding: str | None = None
     tokenizer: Tokenizer = "words"
     skip_bad: bool = False

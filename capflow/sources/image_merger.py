@@ -20,7 +20,6 @@ from capflow.sources.forms.column_roles import plain_name
 from capflow.sources.supplied_splits import Splits
 
 ONE_OF_EACH = "if they are the same pictures under two names, remove one of each, as they may leak between splits"
-OWN_IDS = "give each image its own id"
 _FOLDER_NAMES = ("folder", "subfolder", "directory", "dir", "filepath")
 
 
@@ -144,6 +143,12 @@ def _earliest_alike(entries: Entries, codes: NDArray[np.int32], among: NDArray[n
     return np.where(among, first_in_group(groups, len(distinct), among)[groups], np.arange(len(entries)))
 
 
+def _own_ids(entries: Entries, entry: int) -> str:
+    """In COCO, captions point to images by id, so its ids cannot be set aside."""
+    other_meaning = "" if entries.is_listed_once[entry] else "pass --id-column none if that is no image's id, or "
+    return f"{other_meaning}give each image its own id"
+
+
 def _check_ids_within_sources(entries: Entries, of_entry: NDArray[np.int32]) -> None:
     codes, distinct = codes_of(entries.ids)
     if len(distinct) == len(entries) - entries.ids.null_count:
@@ -157,14 +162,16 @@ def _check_ids_within_sources(entries: Entries, of_entry: NDArray[np.int32]) -> 
             f"has the id {shortened(entries.ids[entry].as_py())}, as has {entries.name(other)} at "
             f"{entries.place(other)}, so neither can be used"
         )
-        entries.report(entry, "error", "duplicate-image-id", fault, OWN_IDS)
+        entries.report(entry, "error", "duplicate-image-id", fault, _own_ids(entries, entry))
     _leave_out(entries, of_entry, np.concatenate([faulty, earliest[faulty]]), "duplicate-image-id")
 
 
 def _report_ids_shared_elsewhere(entries: Entries, of_entry: NDArray[np.int32], faulty: NDArray[np.int64]) -> None:
     for entry in _one_per_image(of_entry, faulty):
         fault = f"has the id {shortened(entries.ids[entry].as_py())}, as has another image of this file"
-        entries.report(entry, "error", "duplicate-image-id", f"{fault}, so neither can be used", OWN_IDS)
+        entries.report(
+            entry, "error", "duplicate-image-id", f"{fault}, so neither can be used", _own_ids(entries, entry)
+        )
     _leave_out(entries, of_entry, faulty, "duplicate-image-id")
 
 

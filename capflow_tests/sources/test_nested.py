@@ -130,8 +130,8 @@ def test_expressions_may_filter(read):
 
 def advised(finding, choice):
     """Each alternative in a remedy, as the choice that its flags make."""
-    for option in finding.remedy.split(", or "):
-        words = shlex.split(option[option.index("--") :])
+    for option in (option for option in finding.remedy.split(", or ") if "--" in option):
+        words = shlex.split(option[option.index("--") :].partition(" if ")[0])
         flags = [(flag, words[at + 1]) for at, flag in enumerate(words) if flag.startswith("--")]
         captions = [value for flag, value in flags if flag == "--caption-column"]
         named = dict(flags)
@@ -271,3 +271,10 @@ def test_half_an_emoji_spoils_only_its_caption(read, write):
 def test_quotes_escaped_with_a_backslash(read):
     reading = read('a.png, "OPEN"\nb.png, "PIPE (8\\") WIDE"\nc.png, "NO \\"FREE\\" RIDES, SORRY"\n')
     assert captions_in(reading) == {"a.png": ["OPEN"], "b.png": ['PIPE (8") WIDE'], "c.png": ['NO "FREE" RIDES, SORRY']}
+
+
+def test_an_id_that_numbers_people_is_set_aside_as_the_error_advises(read):
+    records = [{"id": 1, "file_path": name, "captions": texts} for name, texts in TEXTS.items()]
+    (choice,) = advised(read(records).findings[0], Choice())
+    reading = read(records, image_id=choice.image_id)
+    assert (captions_in(reading), reading.findings, column(reading, "field:id")) == (TEXTS, [], [1, 1])

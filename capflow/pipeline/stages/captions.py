@@ -31,6 +31,8 @@ class CaptionsParameters(msgspec.Struct, frozen=True):
     tokenizer: Tokenizer
     image_column: str | None
     caption_columns: list[str]
+    id_column: str | None
+    sidecar: str | None
     encoding: str | None
     skip_bad: bool
 
@@ -74,7 +76,7 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
             context.require_steady_inputs()
 
     files, lists = (_source_files(texts, context) for texts in (parameters.captions, parameters.split_lists))
-    choice = Choice(parameters.image_column, parameters.caption_columns)
+    choice = Choice(parameters.image_column, parameters.caption_columns, parameters.id_column, parameters.sidecar)
     builder = ShardBuilder(context.executor, context.cache, context.database, require_unchanged, context.progress)
     built = builder.build(
         files, lists, context.sources(parameters.images), ReadRules(choice, parameters.encoding, parameters.tokenizer)
