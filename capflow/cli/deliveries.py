@@ -55,13 +55,21 @@ def report(
     folder: options.Folder,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path("report.html"),
     version: Version = None,
+    thumbnails: Annotated[
+        int | None, Option(min=0, metavar="N", help="How many images of the gallery get one. [default: 300]")
+    ] = None,
 ) -> None:
     """Write one HTML page on a version, which opens offline."""
+    from capflow.exports.report.gallery import THUMBNAILS
     from capflow.exports.report.page import write_report
+    from capflow.pipeline.build_report import build_facts
+    from capflow.pipeline.workspace import Workspace
 
     found = find_version(folder, version)
     _prepare(output, ".html", ".htm")
-    write_report(found, output)
+    workspace = Workspace(found.parent) if (found.parent / CONFIG_NAME).is_file() else None
+    facts = build_facts(workspace) if workspace and workspace.latest == found else None
+    write_report(found, output, facts, THUMBNAILS if thumbnails is None else thumbnails)
     say(str(output))
 
 

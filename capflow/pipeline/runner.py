@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -72,12 +72,25 @@ def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener |
     try:
         with locked(folder):
             workspace = Workspace(folder, fresh=options.fresh)
-            result = update_stage(workspace, name, options, partial(listener.progressed, name))
+            with _reporting_refusal(workspace):
+                result = update_stage(workspace, name, options, partial(listener.progressed, name))
     except BaseException as fault:
         listener.failed(name, fault)
         raise
     listener.finished(name, result)
     return result
+
+
+@contextmanager
+def _reporting_refusal(workspace: Workspace) -> Iterator[None]:
+    try:
+        yield
+    except DataError as fault:
+        if fault.findings:
+            from capflow.pipeline.build_report import report_refusal
+
+            report_refusal(workspace, fault.findings)
+        raise
 
 
 def update_stage(workspace: Workspace, name: str, options: RunOptions, progress: Progress) -> StageRun:

@@ -1,170 +1,130 @@
-"""What the report shows. Every list has a cap, so that the page stays under 10 MB whatever the dataset's size."""
+"""What the report shows. Every list has a cap, so that the page and the time to make it stay small at any size."""
 
-import base64
-import io
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-import pyarrow as pa
-from PIL import Image
+import pyarrow.compute as pc
 
-from capflow.findings import group_by_code
-from capflow.images.store import PictureStore
-from capflow.records.caption_table import CaptionTable, read_table
+from capflow.execution.budget import Budget
+from capflow.execution.database import open_database
+from capflow.exports.report import statistics, suspects
+from capflow.exports.report.cards import CardSource, fitting
+from capflow.exports.report.gallery import THUMBNAILS, gallery
+from capflow.findings import Finding, group_by_code, total
+from capflow.records.caption_table import read_table
+from capflow.records.file_names import LENGTHS, PICTURES, VOCAB
+from capflow.records.left_out import captions_by_reason, left_out_files
 from capflow.records.sharded_records import Records
-from capflow.records.tokens import Tokens, offsets_of, run_positions
-from capflow.splits.leaks import spanning_groups
-from capflow.versions.diff import compare_with_earlier
+from capflow.versions.diff import Diff
 from capflow.versions.manifest import read_findings, read_manifest
 from capflow.vocab.label_file import LabelFile
-from capflow.vocab.labels import encode_whole
 from capflow.vocab.storage import load_vocabulary
 
-GALLERY_BYTES = 6_500_000
-LEAK_BYTES = 1_500_000
-MOST_IMAGES = 2000
-MOST_CAPTIONS = 10
-MOST_CHARACTERS = 400
-MOST_TOKENS = 100
-MOST_FINDINGS = 20
-THUMBNAIL_SIDE = 128
+MOST_FINDINGS = 100
+MOST_LEFT_OUT = 500
+LIST_BYTES = 200_000
 
 Content = dict[str, Any]
 
 
-def report_content(version: Path) -> Content:
-    manifest, table = read_manifest(version), Records.open(version).read()
-    lengths = read_table(version / "lengths.arrow")
-    cards = _Cards(version, table)
-    changes = compare_with_earlier(version)
+@dataclass(frozen=True)
+class BuildFacts:
+    """What a build knows and its version does not hold.
+
+    `findings` are those of the stages outside the version, `refusal` those that stopped the build, and `candidates`
+    the records and the folder of pictures from before any leak was dropped.
+    """
+
+    changes: Diff | None = None
+    findings: Sequence[Finding] = ()
+    refusal: Sequence[Finding] = ()
+    candidates: tuple[Records, Path] | None = None
+    budget: Budget | None = None
+    spill: Path | None = None
+
+    @property
+    def workers(self) -> int | None:
+        return self.budget.workers if self.budget else None
+
+
+def report_content(version: Path | None, facts: BuildFacts, thumbnails: int = THUMBNAILS) -> Content:
+    """Without a version there is only the refusal to show."""
+    refusal = {"findings": _findings(facts.refusal), "leaks": _named_groups(facts.refusal, "leak", facts)}
+    return {
+        "refusal": refusal if facts.refusal else None,
+        "version": version and _version_content(version, facts, thumbnails),
+    }
+
+
+def _version_content(version: Path, facts: BuildFacts, thumbnails: int) -> Content:
+    manifest, records, findings = read_manifest(version), Records.open(version), read_findings(version)
+    vocabulary, labels = load_vocabulary(version / VOCAB), LabelFile(version / "labels.h5")
+    lengths, source = read_table(version / LENGTHS), CardSource(records, version / PICTURES, facts.workers)
+    with open_database(facts.budget, facts.spill) as database:
+        leaks, duplicates = suspects.copy_groups(source, database) or (None, None)
     return {
         "name": manifest.name,
-        "version": manifest.version,
+        "number": manifest.version,
         "created": manifest.created,
         "counts": manifest.counts,
-        "maxLength": manifest.max_length,
-        "splits": [_split(version, name, table, lengths) for name in manifest.counts.splits],
-        "lengths": np.bincount(np.asarray(lengths["tokens"])).tolist()[:20_000],
-        "vocabulary": _vocabulary(cards),
-        "findings": [
-            {"code": group[0].code, "count": len(group), "first": [_short(str(f)) for f in group[:MOST_FINDINGS]]}
-            for group in group_by_code(read_findings(version))
-        ],
-        "leaks": _leaks(table, cards),
-        "diff": changes and {"since": f"v{changes.old}", "lines": [*map(_short, changes.lines())]},
-        "gallery": _gallery(table, cards),
+        "maxLength": labels.rows.shape[1],
+        "splits": statistics.split_figures(records, lengths, manifest.counts.splits),
+        "lengths": statistics.length_counts(lengths),
+        "vocabulary": statistics.vocabulary_figures(vocabulary, labels),
+        "findings": _findings([*findings, *facts.findings]),
+        "leftOut": _left_out(version),
+        "leaks": leaks,
+        "droppedLeaks": _named_groups(findings, "leak-dropped", facts),
+        "duplicates": duplicates,
+        "matches": suspects.worst_matches(source),
+        "changes": facts.changes and _changes(facts.changes),
+        "gallery": gallery(source, vocabulary, labels, lengths, thumbnails),
     }
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"
+def _findings(findings: Sequence[Finding]) -> list[Content]:
+    return [
+        {
+            "code": group[0].code,
+            "severity": group[0].severity,
+            "count": total(group),
+            "first": fitting(map(str, group[:MOST_FINDINGS]), LIST_BYTES),
+        }
+        for group in group_by_code(findings)
+    ]
 
 
-def _size(content: object) -> int:
-    encoded = msgspec.json.encode(content)
-    return len(encoded) + 5 * encoded.count(b"<")
-
-
-def _split(version: Path, name: str, table: CaptionTable, lengths: pa.Table) -> Content:
-    positions = np.load(version / "splits" / f"{name}.npy")
-    rows = run_positions(table.caption_offsets[positions], table.caption_counts[positions])
-    sums = {column: int(np.asarray(lengths[column])[rows].sum()) for column in ("tokens", "unknown", "cut")}
-    return {"name": name, "images": len(positions), "captions": len(rows), **sums}
-
-
-def _vocabulary(cards: "_Cards") -> Content:
-    vocabulary, rows = cards.vocabulary, cards.rows
-    uses = np.zeros(len(vocabulary) + 1, np.int64)
-    for start in range(0, len(rows), 1 << 16):
-        uses += np.bincount(rows[start : start + (1 << 16)].ravel(), minlength=len(uses))
-    order = np.argsort(-uses[1:], kind="stable")
-    covered = np.cumsum(uses[1:][order]) / max(uses[1:].sum(), 1)
-    steps = [10**power for power in range(1, 7) if 10**power < len(order)] + [len(order)]
-    return {
-        "size": len(vocabulary),
-        "kind": "words" if vocabulary.codes is None else "BPE pieces",
-        "fingerprint": vocabulary.fingerprint,
-        "rare": int((uses[1:] < 5).sum()),
-        "coverage": [(step, float(covered[step - 1])) for step in steps],
-        "commonest": [(_short(vocabulary.tokens[at]), int(uses[at + 1])) for at in order[:30]],
-    }
-
-
-def _leaks(table: CaptionTable, cards: "_Cards") -> Content | None:
-    if "duplicate_group" not in table.images.column_names:
+def _named_groups(findings: Sequence[Finding], code: str, facts: BuildFacts) -> Content | None:
+    if not (named := [finding for finding in findings if finding.code == code]):
         return None
-    partitions = table.images["partition"]
-    groups, shown, size = spanning_groups(table.images["duplicate_group"], partitions), [], 0
-    for positions in groups[:100]:
-        one_of_each = {partitions[position].as_py(): position for position in reversed(positions)}
-        copies = cards.of(np.array(list(dict.fromkeys([*sorted(one_of_each.values()), *positions]))[:4]))
-        if (size := size + _size(copies)) > LEAK_BYTES:
-            break
-        shown.append(copies)
-    return {"count": len(groups), "shown": shown}
+    if not facts.candidates:
+        return {"count": total(named), "shown": []}
+    with open_database(facts.budget, facts.spill) as database:
+        return suspects.named_groups(CardSource(*facts.candidates, facts.workers), database, named)
 
 
-def _gallery(table: CaptionTable, cards: "_Cards") -> list[Content]:
-    """As many images as fit, from all over the dataset, in its order."""
-    count = len(table.images)
-    candidates = np.random.default_rng(0).permutation(
-        np.linspace(0, count - 1, min(count, MOST_IMAGES), dtype=np.int64)
-    )
-    gallery: dict[int, Content] = {}
-    size = 0
-    for batch in np.array_split(candidates, -(-len(candidates) // 500)):
-        for position, card in zip(batch.tolist(), cards.of(batch), strict=True):
-            if (size := size + _size(card)) > GALLERY_BYTES:
-                return [gallery[position] for position in sorted(gallery)]
-            gallery[position] = card
-    return [gallery[position] for position in sorted(gallery)]
+def _left_out(version: Path) -> list[Content]:
+    counts = captions_by_reason(version)
+    rows: dict[str, list[Content]] = {reason: [] for reason in counts}
+    for table in map(read_table, left_out_files(version)):
+        for reason, listed in rows.items():
+            if wanted := min(MOST_LEFT_OUT, counts[reason]) - len(listed):
+                first = pc.indices_nonzero(pc.equal(table["reason"], reason))[:wanted]
+                listed += table.select(["file_path", "id", "caption"]).take(first).to_pylist()
+    return [{"reason": reason, "count": counts[reason], "first": fitting(rows[reason], LIST_BYTES)} for reason in rows]
 
 
-class _Cards:
-    """An image with its picture, its captions and their tokens."""
-
-    def __init__(self, version: Path, table: CaptionTable) -> None:
-        self.vocabulary = load_vocabulary(version / "vocab.json")
-        self.rows = LabelFile(version / "labels.h5").rows
-        self._table = table
-        store = PictureStore(version / "pictures") if "picture" in table.images.column_names else None
-        self._store = store if store is not None and store.size else None
-
-    def of(self, positions: np.ndarray) -> list[Content]:
-        table = self._table
-        counts = np.minimum(table.caption_counts[positions], MOST_CAPTIONS)
-        rows = run_positions(table.caption_offsets[positions], counts)
-        texts = table.captions["text"].take(rows).to_pylist()
-        captions = [(_short(text), tokens) for text, tokens in zip(texts, self._tokens(rows), strict=True)]
-        starts = offsets_of(counts).tolist()
-        return [
-            {
-                "name": _short(image["key"]),
-                "id": _short(str(image["id"])),
-                "split": image["partition"],
-                "picture": self._thumbnail(image),
-                "captions": captions[starts[number] : starts[number + 1]],
-                "more": image["caption_count"] - int(counts[number]),
-            }
-            for number, image in enumerate(table.images.take(positions).to_pylist())
-        ]
-
-    def _tokens(self, rows: np.ndarray) -> list[list[str]]:
-        """As the label file has them. Only a full row may have lost a tail, which is then spelled again."""
-        names, stored = ["", *self.vocabulary.tokens], self.rows[rows, :MOST_TOKENS]
-        tokens = [[names[number] for number in row if number] for row in stored.tolist()]
-        full = np.flatnonzero(stored[:, -1])
-        whole = encode_whole(self.vocabulary, Tokens.from_lists(self._table.tokens[row] for row in rows[full]))
-        for number, position in enumerate(full):
-            tokens[position] = whole[number][:MOST_TOKENS]
-        return tokens
-
-    def _thumbnail(self, image: dict[str, Any]) -> str | None:
-        if self._store is None:
-            return None
-        picture = Image.fromarray(self._store.read([image["picture"]])[0].transpose(1, 2, 0))
-        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        picture.save(encoded := io.BytesIO(), "JPEG", quality=70, optimize=True)
-        return base64.b64encode(encoded.getvalue()).decode()
+def _changes(diff: Diff) -> Content:
+    kinds = [
+        {
+            "kind": kind.replace("_", " "),
+            "count": count,
+            "withTheirImage": diff.captions_with_their_image.get(kind, 0),
+            "first": fitting(diff.changes[kind], LIST_BYTES),
+        }
+        for kind, count in diff.counts.items()
+        if count
+    ]
+    return {"since": diff.old, "kinds": kinds}

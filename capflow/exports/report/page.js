@@ -1,23 +1,4 @@
-"use strict";
-const report = JSON.parse(document.getElementById("content").textContent);
-const PAGE = 24;
-
-// Children that are strings become text nodes, so nothing from the dataset is ever parsed as HTML.
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.flat().filter((child) => child));
-  return node;
-}
-const number = (value) => value.toLocaleString("en");
-const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(2)}%` : "–");
-const remark = (text) => element("p", { className: "dim" }, text);
-const section = (id, title, ...children) => element("section", { id }, element("h2", {}, title), ...children);
-
-function table(header, rows) {
-  const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
-  return element("table", {}, row("th", header), rows.map((cells) => row("td", cells)));
-}
-
+// The sections of the page, and their order.
 function overview({ counts, vocabulary }) {
   const figures = [
     [number(counts.images), "images"],
@@ -26,16 +7,17 @@ function overview({ counts, vocabulary }) {
     [percent(counts.unknown_tokens, counts.tokens), "of tokens are UNK"],
     [percent(counts.cut_captions, counts.captions), "of captions are cut"],
     [number(counts.dropped_images), "images left out"],
+    [number(counts.dropped_captions), "captions left out"],
   ];
   const boxes = figures.map(([value, label]) => element("div", {}, element("b", {}, value), label));
   return element("div", { className: "figures" }, boxes);
 }
 
 function splits() {
-  const rows = report.splits.map((split) => [
+  const rows = version.splits.map((split) => [
     split.name,
     number(split.images),
-    percent(split.images, report.counts.images),
+    percent(split.images, version.counts.images),
     number(split.captions),
     percent(split.unknown, split.tokens),
     percent(split.cut, split.captions),
@@ -52,108 +34,145 @@ function lengths({ lengths, maxLength, counts }) {
   const bars = Array(barOf(reach) + 1).fill(0);
   lengths.forEach((count, length) => (bars[barOf(length)] += count));
   const tallest = Math.max(...bars);
+  // About eight labels fit on a phone. One of them stands at the cut.
+  const labelStep = Math.ceil(bars.length / 8);
   const nodes = bars.map((count, at) => {
     const longest = (at + 1) * step - shift;
     const label = `${longest}${at === bars.length - 1 && lengths.length - 1 > longest ? "+" : ""}`;
     const properties = { className: longest > maxLength ? "cut" : "", title: `${label} tokens: ${number(count)}` };
-    const labelled = bars.length <= 25 || (bars.length - 1 - at) % 2 === 0;
-    const bar = element("div", properties, labelled && element("span", {}, label));
+    const bar = element("div", properties, (at - barOf(maxLength)) % labelStep === 0 && element("span", {}, label));
     bar.style.height = count ? `max(1px, ${(100 * count) / tallest}%)` : "0";
     return bar;
   });
-  const cut = `Label rows hold ${maxLength} tokens; ${number(counts.cut_captions)} captions are longer (orange).`;
+  const cut = `Label rows hold ${maxLength} tokens. Longer captions are cut (orange): ${number(counts.cut_captions)}.`;
   return section("lengths", "Caption lengths", remark(cut), element("div", { className: "histogram" }, nodes));
 }
 
-function vocabulary({ size, kind, fingerprint, rare, coverage, commonest }) {
+function vocabulary({ size, kind, fingerprint, isSampled, rare, coverage, commonest }) {
   const rows = coverage.map(([count, share]) => [number(count), percent(share, 1)]);
-  const tokens = commonest.map(([token, uses]) => element("span", {}, `${token} ×${number(uses)}`));
+  const tokens = commonest.map(([token, uses]) => element("span", {}, isolated(token), ` ×${number(uses)}`));
+  const use = isSampled ? ". Uses are counted in a sample of the labels." : `, ${number(rare)} used under five times.`;
   return section(
     "vocabulary",
     "Vocabulary",
-    remark(`${number(size)} ${kind}, ${number(rare)} of them used under five times. Fingerprint ${fingerprint}`),
-    table(["Commonest tokens", "Share of the labels"], rows),
+    remark(`${number(size)} ${kind}${use} Fingerprint ${fingerprint}`),
+    table(["Commonest, without UNK", "Labels covered"], rows),
     remark("Most used"),
     element("div", { className: "tokens" }, tokens),
   );
 }
 
-function findings(groups) {
-  const nodes = groups.map(({ code, count, first }) => {
-    const more = count > first.length ? [`… ${number(count - first.length)} more are in findings.json`] : [];
-    const lines = element("pre", {}, [...first, ...more].join("\n"));
-    return element("details", { open: count <= 3 }, element("summary", {}, `${code}: ${number(count)}`), lines);
-  });
-  return section("findings", "Findings", nodes.length ? nodes : remark("None."));
-}
-
-function card({ name, id, split, picture, captions, more }) {
-  const token = (text, at) =>
-    element("span", { className: at >= report.maxLength ? "cut" : text === "UNK" ? "unknown" : "" }, text);
-  const lines = captions.flatMap(([text, tokens]) => [
-    element("p", { dir: "auto" }, text),
-    element("div", { className: "tokens" }, tokens.map(token)),
-  ]);
-  return element(
-    "article",
-    {},
-    picture && element("img", { src: `data:image/jpeg;base64,${picture}`, alt: name }),
-    element("div", {}, element("p", {}, element("b", {}, name)), remark(`${split} · id ${id}`), lines,
-      more && remark(`and ${number(more)} more captions`)),
+function findingGroups(groups, open) {
+  const line = (text) => element("p", {}, text);
+  return groups.map(({ code, severity, count, first }) =>
+    folded(`${severity} ${code}: ${number(count)}`, count, first, line, { open, className: severity }),
   );
 }
 
-function leaks(found) {
-  let summary = "Not looked for: the dataset was built without --images.";
-  if (found) summary = `Pictures that stand in two splits: ${number(found.count)}.`;
-  if (found && found.shown.length < found.count) summary += ` The first ${found.shown.length} are shown.`;
-  const brief = (copy) => card({ ...copy, captions: copy.captions.slice(0, 1), more: 0 });
-  const rows = (found?.shown ?? []).map((copies) => element("div", { className: "cards" }, copies.map(brief)));
-  return section("leaks", "Suspected leaks", remark(summary), rows);
+function leftOut(reasons) {
+  const line = ({ file_path, id, caption }) =>
+    element("div", {}, element("b", {}, isolated(file_path ?? `id ${id}`)), element("p", { dir: "auto" }, caption));
+  const rest = "; ds.left_out has them all";
+  const nodes = reasons.map(({ reason, count, first }) =>
+    folded([isolated(reason), `: ${counted(count, "caption")}`], count, first, line, { rest }),
+  );
+  return section("left-out", "Left out", nodes.length ? nodes : remark("Nothing is listed as left out."));
+}
+
+function copyGroups(summary, { count, shown }, advice) {
+  const group = ({ size, cards, note }) =>
+    element(
+      "div",
+      { className: "group" },
+      note && element("p", {}, note),
+      size > cards.length && remark(`${number(size)} copies, of which ${cards.length} are shown.`),
+      element("div", { className: "cards" }, cards.map((image) => card(image))),
+    );
+  const first = shown.length > 0 && shown.length < count && ` ${number(shown.length)} are shown.`;
+  return [remark(`${summary}: ${number(count)}.`, first, count > 0 && advice), paged("groups", shown, group, 5)];
+}
+
+const EXCLUDES_ALL_COPIES = " Excluding a picture also excludes every identical file.";
+
+function leaks({ leaks, droppedLeaks }) {
+  if (!leaks) return section("leaks", "Leaks", remark("Not looked for: the dataset was built without --images."));
+  const advice = [" Build with ", code("--leaks drop"), " to leave the training copies out.", EXCLUDES_ALL_COPIES];
+  return section(
+    "leaks",
+    "Leaks",
+    copyGroups("Pictures that stand in two splits", leaks, advice),
+    droppedLeaks && copyGroups("Training copies of held-out pictures that were left out", droppedLeaks),
+  );
+}
+
+function duplicates(groups) {
+  const advice = [" Build with ", code("--duplicates merge"), " to keep the largest of each.", EXCLUDES_ALL_COPIES];
+  return section("duplicates", "Duplicates", copyGroups("Pictures with several copies in one split", groups, advice));
+}
+
+function matches(cards) {
+  const advice = ["The captions that fit their picture least, worst first. Correct them here, or build with "];
+  const list = paged("cards", cards, card, 12);
+  return section("matches", "Worst matches", remark(advice, code('--where "match > NUMBER"'), "."), list);
 }
 
 function changes(diff) {
   if (!diff) return section("changes", "Changes", remark("There is no earlier version to compare with."));
-  return section("changes", `Changes since ${diff.since}`, element("pre", {}, diff.lines.join("\n")));
+  const value = (tag, label, given) => {
+    const text = typeof given === "string" ? given : JSON.stringify(given);
+    const shown = element("p", { dir: "auto" }, element(tag, {}, text));
+    return given !== null && element("div", { className: "value" }, element("span", { className: "dim" }, label), shown);
+  };
+  const line = ({ item, old, new: now, reason }) =>
+    element(
+      "div",
+      {},
+      element("b", {}, isolated(item)),
+      reason && element("span", { className: "dim" }, " left out: ", isolated(reason)),
+      value("del", "was", old),
+      value("ins", "now", now),
+    );
+  const nodes = diff.kinds.map(({ kind, count, withTheirImage, first }) => {
+    const title = `${kind}: ${number(count)}${withTheirImage ? ` (${number(withTheirImage)} with their image)` : ""}`;
+    return count > withTheirImage ? folded(title, count - withTheirImage, first, line) : element("p", {}, title);
+  });
+  return section("changes", `Changes since v${diff.since}`, nodes.length ? nodes : remark("The data is the same."));
 }
 
-function gallery(images) {
-  const search = element("input", { type: "search", placeholder: "Search captions, tokens, names and ids" });
-  const names = report.splits.map(({ name }) => element("option", { value: name }, name));
-  const split = element("select", { ariaLabel: "Split" }, element("option", { value: "" }, "All splits"), names);
-  const [status, cards, more] = [remark(""), element("div", { className: "cards" }), element("button", {}, "Show more")];
-  const texts = images.map(({ name, id, captions }) => [name, id, ...captions.flat(2)].join(" ").toLowerCase());
-  const among = images.length < report.counts.images ? `a sample of ${number(images.length)}` : number(images.length);
-  let matches = [];
-
-  function showMore() {
-    cards.append(...matches.slice(cards.children.length, cards.children.length + PAGE).map(card));
-    more.hidden = cards.children.length === matches.length;
-  }
-  function filter() {
-    const terms = search.value.toLowerCase().split(/\s+/);
-    const wanted = (image, at) => [image.split, ""].includes(split.value) && terms.every((t) => texts[at].includes(t));
-    matches = images.filter(wanted);
-    status.textContent = `${number(matches.length)} of ${among} images`;
-    cards.replaceChildren();
-    showMore();
-  }
-  search.oninput = split.onchange = filter;
-  more.onclick = showMore;
-  filter();
-  return section("gallery", "Gallery", element("div", { className: "controls" }, search, split), status, cards, more);
+function refused({ findings, leaks }) {
+  const state = version ? `The rest of this page is about v${version.number}, still the latest.` : "There is no version yet.";
+  return section(
+    "refusal",
+    "The last build was refused",
+    element("p", {}, `It published nothing. ${state}`),
+    findingGroups(findings, true),
+    leaks && copyGroups("Pictures that would stand in two splits", leaks),
+  );
 }
 
-document.title = `${report.name} v${report.version}`;
+function versionSections() {
+  return [
+    overview(version),
+    section("findings", "Findings", version.findings.length ? findingGroups(version.findings) : remark("None.")),
+    changes(version.changes),
+    leftOut(version.leftOut),
+    leaks(version),
+    version.duplicates && duplicates(version.duplicates),
+    version.matches && matches(version.matches),
+    splits(),
+    lengths(version),
+    vocabulary(version.vocabulary),
+    gallery(version.gallery),
+  ];
+}
+
+const parts = [refusal && refused(refusal), ...(version ? versionSections() : [])].filter((part) => part);
+const links = parts.filter(({ id }) => id).map(({ id, firstChild }) => element("a", { href: `#${id}` }, firstChild.textContent));
+document.title = version ? `${version.name} v${version.number}` : "capflow report";
 document.querySelector("main").append(
   element("h1", {}, document.title),
-  remark(`Published ${report.created.replace("T", " ").replace("+00:00", " UTC")}`),
-  overview(report),
-  splits(),
-  lengths(report),
-  vocabulary(report.vocabulary),
-  findings(report.findings),
-  leaks(report.leaks),
-  changes(report.diff),
-  gallery(report.gallery),
+  ...(version ? [remark(`Published ${version.created.replace("T", " ").replace("+00:00", " UTC")}`)] : []),
+  ...(version ? [element("nav", { ariaLabel: "Sections" }, links)] : []),
+  ...parts,
+  reviewBar(),
 );

@@ -5,19 +5,25 @@ import hashlib
 from importlib.resources import files
 from pathlib import Path
 
-import msgspec
-
-from capflow.exports.report.content import report_content
+from capflow.exports.report.cards import page_json
+from capflow.exports.report.content import BuildFacts, report_content
+from capflow.exports.report.gallery import THUMBNAILS
 from capflow.files import replacing
+from capflow.versions.diff import compare_with_earlier
 from capflow.versions.verifier import naming_damage
 
+# One script, in this order.
+_SCRIPTS = ("elements.js", "review.js", "gallery.js", "page.js")
 
-def write_report(version: Path, path: Path) -> None:
-    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
-    with naming_damage(version):
-        shown = report_content(version)
-    # With no `<` in it, the JSON can neither end its element nor open a comment.
-    content = msgspec.json.encode(shown).decode().replace("<", "\\u003c")
+
+def write_report(
+    version: Path | None, path: Path, facts: BuildFacts | None = None, thumbnails: int = THUMBNAILS
+) -> None:
+    facts = facts or BuildFacts(changes=compare_with_earlier(version) if version else None)
+    style, *scripts = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", *_SCRIPTS))
+    script = "\n".join(['"use strict";', *scripts])
+    with naming_damage(*[version] if version else []):
+        content = page_json(report_content(version, facts, thumbnails)).decode()
     policy = f"default-src 'none'; img-src data:; style-src {_allowed(style)}; script-src {_allowed(script)}"
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

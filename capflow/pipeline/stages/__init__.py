@@ -38,9 +38,9 @@ _MODULES = (
     coco_index,
     splits,
     release,
+    map_file,
     report,
     export,
-    map_file,
 )
 
 

@@ -1,0 +1,47 @@
+// The page's data, and the small parts that its sections are made of.
+const { refusal, version } = JSON.parse(document.getElementById("content").textContent);
+
+// Children that are strings become text nodes, so nothing from the dataset is ever parsed as HTML.
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat(Infinity).filter((child) => child));
+  return node;
+}
+const number = (value) => value.toLocaleString("en");
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(2)}%` : "–");
+const remark = (...children) => element("p", { className: "dim" }, children);
+const code = (text) => element("code", {}, text);
+const button = (text, onclick, properties = {}) => element("button", { type: "button", onclick, ...properties }, text);
+// Users' text runs in its own direction, and does not reorder what stands around it.
+const isolated = (...children) => element("bdi", {}, children);
+
+function section(id, title, ...children) {
+  return element("section", { id }, element("h2", {}, title), children);
+}
+
+function table(header, rows) {
+  const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
+  const whole = element("table", {}, row("th", header), rows.map((cells) => row("td", cells)));
+  return element("div", { className: "scrolls" }, whole);
+}
+
+// Draws `step` items at a time. Focus goes to the first new one, since the button moves out of view.
+function paged(className, items, draw, step) {
+  const list = element("div", { className });
+  const more = button("Show more", () => Object.assign(showMore(), { tabIndex: -1 }).focus());
+  function showMore() {
+    const nodes = items.slice(list.children.length, list.children.length + step).map((item) => draw(item));
+    list.append(...nodes);
+    more.hidden = list.children.length === items.length;
+    return nodes[0];
+  }
+  showMore();
+  return element("div", {}, list, more);
+}
+
+// A heading that opens to the first of `count` rows.
+function folded(title, count, first, draw, { open = count <= 3, className = "", rest = "" } = {}) {
+  const more = count > first.length && remark(`… and ${number(count - first.length)} more${rest}`);
+  return element("details", { open }, element("summary", { className }, title), paged("rows", first, draw, 100), more);
+}

@@ -1,0 +1,68 @@
+"""The report's figures on splits, caption lengths and the vocabulary."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from capflow.records.arrays import codes_of
+from capflow.records.sharded_records import Records
+from capflow.vocab.label_file import LabelFile
+from capflow.vocab.vocabulary import Vocabulary
+
+_LONGEST_SHOWN = 20_000
+# Beyond this many label cells, tokens are counted in every n-th block of rows.
+_MOST_COUNTED = 12_000_000
+_BLOCK_CELLS = 1 << 17
+_KINDS = {"words": "words", "bpe": "BPE pieces", "pretrained": "pretrained tokens"}
+
+
+def split_figures(records: Records, lengths: pa.Table, sizes: dict[str, int]) -> list[dict[str, Any]]:
+    columns = ("captions", "tokens", "unknown", "cut")
+    sums = {name: np.zeros(len(columns), np.int64) for name in sizes}
+    for shard, first_row in zip(records.shards, records.caption_offsets.tolist(), strict=False):
+        images = shard.images(["partition", "caption_count"], checked=False)
+        codes, names = codes_of(images["partition"])
+        codes = np.repeat(codes, np.asarray(images["caption_count"]))
+        own = [np.asarray(lengths[column].slice(first_row, shard.caption_count)) for column in columns[1:]]
+        for code, name in enumerate(names.to_pylist()):
+            rows = codes == code
+            sums[name] += [np.count_nonzero(rows), *((values * rows).sum() for values in own)]
+    return [
+        {"name": name, "images": size, **dict(zip(columns, sums[name].tolist(), strict=True))}
+        for name, size in sizes.items()
+    ]
+
+
+def length_counts(lengths: pa.Table) -> list[int]:
+    """How many captions have 0, 1, 2, ... tokens."""
+    counts = np.zeros(_LONGEST_SHOWN + 1, np.int64)
+    for chunk in lengths["tokens"].chunks:
+        counts += np.bincount(np.minimum(np.asarray(chunk), _LONGEST_SHOWN), minlength=len(counts))
+    return [int(count) for count in np.trim_zeros(counts, "b")]
+
+
+def vocabulary_figures(vocabulary: Vocabulary, labels: LabelFile) -> dict[str, Any]:
+    rows, first = labels.rows, vocabulary.first_id
+    block, every = max(1, _BLOCK_CELLS // rows.shape[1]), -(-rows.size // _MOST_COUNTED)
+    uses = np.zeros(first + len(vocabulary), np.int64)
+    for start in range(0, len(rows), block * every):
+        uses += np.bincount(rows[start : start + block].ravel(), minlength=len(uses))
+        padding = rows[start : start + block].size - int(labels.lengths[start : start + block].sum())
+        uses[vocabulary.pad_id] -= padding
+    total = max(int(uses.sum()), 1)
+    # UNK covers nothing: it stands for the words that the vocabulary lacks.
+    known = np.array([number for number in range(first, len(uses)) if number != vocabulary.unk_id], np.int64)
+    order = known[np.argsort(-uses[known], kind="stable")]
+    covered = np.cumsum(uses[order]) / total
+    steps = [step for step in (*(10**power for power in range(1, 7) if 10**power < len(order)), len(order)) if step]
+    return {
+        "size": len(vocabulary),
+        "kind": _KINDS[vocabulary.kind],
+        "fingerprint": vocabulary.fingerprint,
+        "unknownId": vocabulary.unk_id,
+        "isSampled": every > 1,
+        "rare": int((uses[known] < 5).sum()),
+        "coverage": [(step, float(covered[step - 1])) for step in steps],
+        "commonest": [(vocabulary.tokens[number - first][:100], int(uses[number])) for number in order[:30]],
+    }

@@ -1,0 +1,45 @@
+"""The report as a build writes it, with what its stages found beyond the version."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from capflow.errors import CapflowError
+from capflow.execution.budget import Budget
+from capflow.exports.report.content import BuildFacts
+from capflow.exports.report.page import write_report
+from capflow.findings import Finding
+from capflow.pipeline.stamps import read_stage_findings
+from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import PICTURES, REPORT
+from capflow.records.sharded_records import Records
+from capflow.versions.diff import compare_with_earlier, recorded_changes
+from capflow.versions.manifest import read_manifest
+
+
+def build_facts(
+    workspace: Workspace, budget: Budget | None = None, spill: Path | None = None, refusal: Sequence[Finding] = ()
+) -> BuildFacts:
+    """They go with the latest version. Stages that are not built add nothing."""
+    release, latest = workspace.output("release"), workspace.latest
+    if latest and workspace.stamp("release") and read_manifest(release) == workspace.manifest:
+        changes = recorded_changes(release)
+    else:
+        changes = compare_with_earlier(latest, budget, spill) if latest else None
+    outside = [name for name in workspace.stages["report"].needs if name != "release" and workspace.stamp(name)]
+    findings = [finding for name in outside for finding in read_stage_findings(workspace.stage_folder(name)).found]
+    candidates = None
+    if all(name in workspace.stages and workspace.stamp(name) for name in ("images", "selection")):
+        # A selection that does not follow from these pictures would show the wrong ones.
+        is_current = not workspace.why_stale(workspace.stages["selection"], look_at_inputs=False)
+        pictures = workspace.output("selection") / PICTURES
+        pictures = pictures if pictures.is_dir() else workspace.output("images") / PICTURES
+        candidates = (Records.open(workspace.output("selection")), pictures) if is_current else None
+    return BuildFacts(changes, findings, refusal, candidates, budget, spill)
+
+
+def report_refusal(workspace: Workspace, findings: Sequence[Finding]) -> None:
+    """Put what stopped a build at the top of the report. The next build finds the page changed, and writes it anew."""
+    # The findings reach the user anyway, and a failure here must not take their place.
+    with suppress(CapflowError, OSError):
+        write_report(workspace.latest, workspace.folder / REPORT, build_facts(workspace, refusal=findings))
