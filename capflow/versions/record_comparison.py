@@ -60,9 +60,11 @@ class RecordComparison:
         total, _, positions = self._first("unlike_images", "old IS NULL", "new")
         added = Changes(total, [Change(key, None, split) for key, split in new.rows(positions, "key", "partition")])
         total, positions, _ = self._first("unlike_images", "new IS NULL", "old")
-        gone = old.rows(positions, "key", "partition", "id")
-        reasons = new.reasons([str(image_id) for _, _, image_id in gone])
-        removed = [Change(key, split, None, reasons.get((str(image_id), None))) for key, split, image_id in gone]
+        gone, names = old.rows(positions, "key", "partition"), old.names(positions)
+        reasons = new.reasons(names)
+        removed = [
+            Change(key, split, None, reasons.get((name, None))) for (key, split), name in zip(gone, names, strict=True)
+        ]
         return {
             "images_added": added,
             "images_removed": Changes(total, removed),
@@ -144,13 +146,12 @@ class RecordComparison:
         return Changes(total, list(map(Change, *values)))
 
     def _listed_captions(self, old: list[int], new: list[int], kind: str) -> list[Change]:
-        images = self._new.rows(new, "key", "id")
-        reasons = self._new.reasons([str(image_id) for _, image_id in images]) if kind == "removed" else {}
+        keys, names = self._new.values(new, "key"), self._new.names(new)
+        reasons = self._new.reasons(names) if kind == "removed" else {}
+        images = zip(keys, names, self._old.captions(old), self._new.captions(new), strict=True)
         return [
-            Change(key, went, came, reasons.get((str(image_id), went)))
-            for (key, image_id), before, after in zip(
-                images, self._old.captions(old), self._new.captions(new), strict=True
-            )
+            Change(key, went, came, reasons.get((name, went)))
+            for key, name, before, after in images
             for went, came in _paired(_lacking(before, after), _lacking(after, before))
             if kind == ("added" if went is None else "removed" if came is None else "edited")
         ]
@@ -192,12 +193,17 @@ class _Side:
         pairs = zip(captions["id"].to_pylist(), captions["text"].to_pylist(), strict=True)
         return [[next(pairs) for _ in range(count)] for (count,) in self.rows(positions, "caption_count")]
 
-    def reasons(self, ids: list[str]) -> dict[tuple[str, str | None], str]:
-        """Why records of these images are left out: under (id, caption), and the image's last under (id, None)."""
+    def names(self, positions: list[int]) -> list[str]:
+        """What left-out records are known by: the path, or else the id."""
+        return [path or str(image_id) for path, image_id in self.rows(positions, "file_path", "id")]
+
+    def reasons(self, names: list[str]) -> dict[tuple[str, str | None], str]:
+        """Why records of these images are left out: under (name, caption), and the image's last under (name, None)."""
         reasons = {}
-        for table in map(read_table, left_out_files(self._folder) if ids else []):
-            for row in table.filter(pc.is_in(table["id"], pa.array(ids, pa.large_string()))).to_pylist():
-                reasons[row["id"], row["caption"]] = reasons[row["id"], None] = row["reason"]
+        for table in map(read_table, left_out_files(self._folder) if names else []):
+            named = table.append_column("name", pc.coalesce(table["file_path"], table["id"]))
+            for row in named.filter(pc.is_in(named["name"], pa.array(names, pa.large_string()))).to_pylist():
+                reasons[row["name"], row["caption"]] = reasons[row["name"], None] = row["reason"]
         return reasons
 
     def _digests(self, images: pa.Table) -> pa.ChunkedArray:

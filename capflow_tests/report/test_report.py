@@ -119,8 +119,7 @@ def test_ticks_and_edits_become_the_files_that_a_build_takes(report):
         caption.get_by_role("button", name="Drop").click()
     captions.first.get_by_role("button", name="Undo").click()
     captions.last.get_by_role("button", name="Edit").click()
-    report.keyboard.press("Control+a")
-    report.keyboard.insert_text('+1 "café",\nindeed')
+    report.locator("textarea:focus").fill('+1 "café",\nindeed')
 
     assert downloaded(report, "exclude.txt").read_text() == "39.png\n"
     with downloaded(report, "corrections.csv").open(encoding="utf-8-sig", newline="") as file:

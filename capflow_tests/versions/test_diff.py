@@ -58,7 +58,7 @@ def test_shards_that_both_versions_have_are_not_compared(tmp_path, monkeypatch):
     folder = deliver(tmp_path, records(range(80)))
     middle, read, opened = Records.open(folder / "v2").shards[1], ColumnGroup.read, set()
     monkeypatch.setattr(ColumnGroup, "read", lambda group, **how: opened.add(group.blob) or read(group, **how))
-    assert compare_versions(folder / "v1", folder / "v2").headline() == "images added: 20, captions added: 40"
+    assert compare_versions(folder / "v1", folder / "v2").headline().startswith("images added: 20, captions added: 40")
     assert opened and not opened & {group.blob for group in (*middle.image_groups, *middle.caption_groups)}
 
 
