@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from capflow.errors import UsageError
 from capflow.execution.threads import map_ahead, thread_pool
@@ -159,18 +159,6 @@ class PickedBatches:
         return transformed(batch.images, self.transform, batch.positions, seed, epoch)
 
 
-class _ThreadedBatches(IterableDataset):  # type: ignore[misc]
-    """Reads ahead in threads. Handing a batch over from a process costs ten times as much as reading it."""
-
-    def __init__(self, batches: PickedBatches, threads: int, ahead: int) -> None:
-        self._batches, self._threads, self._ahead = batches, threads, ahead
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        picks = BatchSampler(self._batches.sampler, self._batches.sampler.batch_size, drop_last=False)
-        with thread_pool(self._threads) as pool:
-            yield from map_ahead(pool, self._batches.__getitems__, picks, self._ahead)
-
-
 def _as_read(batch: dict[str, Any]) -> dict[str, Any]:
     return batch
 
@@ -200,7 +188,7 @@ class EpochLoader(DataLoader):  # type: ignore[misc]
         following = iter(sampler.positions(first.position)[1:])
         if not sampler.positions(first.position):
             sampler.epochs.current = first.next_epoch()
-        for batch in self._reader:
+        for batch in self._read():
             position = next(following, None)
             sampler.epochs.current = first.next_epoch() if position is None else first._replace(position=position)
             yield batch
@@ -222,13 +210,21 @@ class EpochLoader(DataLoader):  # type: ignore[misc]
         """Have the next loop go on from there, with the saved seed and shuffling."""
         self.dataset.sampler.epochs.load(step_of(self.dataset.contents, self.dataset.split, state))
 
-    @cached_property
-    def _reader(self) -> DataLoader:
-        """Reads this rank's batches, with the options as they stand after a trainer has added its own."""
+    def _read(self) -> Iterator[dict[str, Any]]:
+        """Workers that would only copy are threads: a process takes ten times as long to hand a batch over."""
+        picks = BatchSampler(self.dataset.sampler, self.dataset.sampler.batch_size, drop_last=False)
         runs_users_code = self.dataset.transform is not None or self.collate_fn is not _as_read
-        if self.num_workers and not runs_users_code and self.multiprocessing_context is None:
-            threaded = _ThreadedBatches(self.dataset, self.num_workers, self.num_workers * self.prefetch_factor)
-            return DataLoader(threaded, None, collate_fn=_as_read, pin_memory=self.pin_memory, generator=self.generator)
+        if runs_users_code or self.pin_memory or self.multiprocessing_context is not None:
+            yield from self._torch_reader
+        elif self.num_workers:
+            with thread_pool(self.num_workers) as pool:
+                yield from map_ahead(pool, self.dataset.__getitems__, picks, self.num_workers * self.prefetch_factor)
+        else:
+            yield from map(self.dataset.__getitems__, picks)
+
+    @cached_property
+    def _torch_reader(self) -> DataLoader:
+        """A plain loader of this rank's batches, with the options as they stand after a trainer has added its own."""
         names = inspect.signature(DataLoader).parameters.keys() - RESERVED_OPTIONS
         options = {name: getattr(self, name) for name in names}
         return DataLoader(**options, batch_size=self.dataset.sampler.batch_size, sampler=self.dataset.sampler)
