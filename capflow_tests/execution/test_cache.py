@@ -1,0 +1,76 @@
+import os
+import signal
+
+import pytest
+
+from capflow.errors import CapflowError, DataError, UsageError
+from capflow.execution.blobs import Blob, store_bytes
+from capflow.execution.budget import Budget
+from capflow.execution.cache import Cache
+from capflow.execution.database import open_database
+from capflow.execution.executor import ROWS_WORTH_PROCESSES, LocalExecutor
+from capflow.findings import error
+
+
+def shouted(text, folder):
+    return store_bytes(text.upper().encode(), ".txt", folder)
+
+
+def shout_all(folder, texts, recipe=1):
+    """The results, and the tasks that were not found in the cache."""
+    cache, made = Cache(folder, recipe), []
+    blobs = cache.map(LocalExecutor(), shouted, texts, Blob, rows=0, vouch=made.append)
+    cache.prune()
+    return [blob.checked().read_text() for blob in blobs], made
+
+
+def test_only_new_tasks_are_done_and_unused_results_go(tmp_path):
+    assert shout_all(tmp_path, ["a", "b"]) == (["A", "B"], ["a", "b"])
+    assert shout_all(tmp_path, ["c", "b"]) == (["C", "B"], ["c"])
+    assert sorted(path.read_text() for path in tmp_path.glob("*.txt")) == ["B", "C"]
+    assert shout_all(tmp_path, ["b"], recipe=2) == (["B"], ["b"])
+
+
+@pytest.mark.parametrize("pattern", ["*.txt", "*.entry"])
+@pytest.mark.parametrize("damage", [b"", b"B", None])
+def test_damage_is_a_miss(tmp_path, pattern, damage):
+    shout_all(tmp_path, ["a"])
+    (path,) = tmp_path.glob(pattern)
+    path.unlink()
+    if damage is not None:
+        path.write_bytes(damage)
+        os.utime(path, (0, 0))
+    assert shout_all(tmp_path, ["a"]) == (["A"], ["a"])
+
+
+def process_of(task):
+    if task == "faulty":
+        raise DataError(error("unparsable", "it is broken", "mend it", file="a.csv", line=3))
+    if task == "fatal":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return task, os.getpid()
+
+
+@pytest.mark.slow
+def test_worker_processes_keep_order_pass_findings_on_and_may_die():
+    def run(tasks):
+        return list(LocalExecutor(Budget.of(2)).map(process_of, tasks, rows=ROWS_WORTH_PROCESSES))
+
+    results = run(list(range(9)))
+    assert [task for task, _ in results] == list(range(9)) and os.getpid() not in {pid for _, pid in results}
+    with pytest.raises(DataError) as caught:
+        run([0, "faulty"])
+    assert [(finding.line, finding.remedy) for finding in caught.value.findings] == [(3, "mend it")]
+    with pytest.raises(CapflowError, match="a worker was killed"):
+        run([0, "fatal"])
+    assert len(run([0, 1])) == 2
+
+
+def test_a_query_spills_where_it_is_told_or_names_the_flag(tmp_path):
+    budget = Budget(1, 4 * 40 * 10**6)
+    with open_database(budget, tmp_path) as database:
+        database.run("CREATE TEMP TABLE numbers AS SELECT hash(range) AS n FROM range(8000000)")
+        assert any(path.is_file() for path in tmp_path.rglob("*"))
+    assert not any(tmp_path.iterdir())
+    with pytest.raises(UsageError, match="raise --memory"), open_database(budget, tmp_path) as database:
+        database.table("SELECT list(range) FROM range(20000000)")
