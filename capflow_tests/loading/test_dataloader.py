@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import capflow
 from capflow.errors import DataError, UsageError
+from capflow.loading.preview import preview_batch
 from capflow_tests.building import build
 from capflow_tests.loading.album import build_album, noisy, plain
 
@@ -62,6 +63,20 @@ def test_text_ids_and_no_pixels(tmp_path):
     assert (batch["ids"], batch["texts"], batch["images"]) == (["x-1"], [["A Dog."]], None)
     with pytest.raises(UsageError, match="no pixels"):
         dataset.dataloader(transform=noisy)
+
+
+def test_a_pretrained_vocabulary_whose_pad_id_is_a_real_token(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "dog": 1, "?": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "a.csv").write_text("image,caption,split\n1.jpg,a dog a,train\n")
+    dataset = capflow.open(build(tmp_path, captions=["a.csv"], vocab=f"hf:{tmp_path}/tokenizer.json", max_length=4))
+    (batch,) = dataset.dataloader()
+    assert (batch["tokens"].tolist(), batch["mask"].tolist()) == ([[[0, 1, 0, 0]]], [[[True, True, True, False]]])
+    assert preview_batch(dataset, "train", 1, 1).captions == [["a dog a"]]
+    with pytest.raises(UsageError, match=r"capflow\.open\(\)"):
+        capflow.DataLoader(dataset.folder / "info.json", dataset.folder / "labels.h5")
 
 
 def test_a_loop_after_a_broken_off_one_is_a_whole_new_epoch(album):

@@ -95,6 +95,8 @@ def test_open_legacy_serves_restval_for_training(tmp_path):
     assert dataset.images.split.tolist() == SPLITS
     assert dataset.captions[dataset.captions.image_id == 10].text.tolist() == ["w2", "w3", "w4"]
     assert [each["caption"] for each in dataset.coco().imgToAnns[0]] == ["w1"]
+    with pytest.warns(UserWarning, match="decoded from the labels"):
+        assert dataset.references("train")[10] == ["w2", "w3", "w4"]
 
 
 @pytest.mark.parametrize("codes", [{}, {"bpe": "#version: 0.2\na b</w>\n"}])

@@ -1,6 +1,7 @@
 """Lightning, Accelerate and transformers' Trainer, each run on the album in however many processes were started.
 
-Every rank compares what it was given with `Dataset.loader`. As a program: `python -m ... DATASET SCRATCH`.
+Every rank compares what it was given with `Dataset.loader`. As a program: its arguments are the dataset and a
+scratch folder.
 """
 
 import os
@@ -63,6 +64,9 @@ class Recorder(lightning.LightningModule):
 
     def validation_step(self, batch):
         self.validations[-1] += self.predict_step(batch)
+        # As the manual logs a loss.
+        ids = batch["ids"][batch["valid"]]
+        self.log("mean_id", ids.sum() / max(len(ids), 1), batch_size=len(ids), sync_dist=True)
 
     def predict_step(self, batch):
         return batch["ids"][batch["valid"]].tolist()
@@ -95,7 +99,9 @@ def run_lightning(dataset, scratch):
     expected, images = expected_batches(dataset, 3), ids_of(dataset, "train")
     each_step = ModelCheckpoint(scratch, "{step}", every_n_train_steps=1, save_top_k=-1)
     each_epoch = ModelCheckpoint(scratch, "{epoch}", save_top_k=-1)
-    model = fit(trainer(max_epochs=3, enable_checkpointing=True, callbacks=[each_step, each_epoch]))
+    whole = trainer(max_epochs=3, enable_checkpointing=True, callbacks=[each_step, each_epoch])
+    model = fit(whole)
+    assert whole.callback_metrics["mean_id"].item() == pytest.approx(sum(images) / len(images))
     assert model.trained == expected
     sanity_check, *validations = map(of_all_ranks, model.validations)
     assert len(sanity_check) < len(images) and validations == [images] * 3

@@ -55,8 +55,10 @@ def postgres_url():
 )
 def test_a_pages_commands_and_examples_run(name, tmp_path, monkeypatch, request):
     shell, python = NOT_RUN.sub("", blocks(name, "sh")), blocks(name, "python")
-    if ".torch(" in python:
+    if ".dataloader(" in python:
         request.getfixturevalue("torch")
+    if "import lightning" in python:
+        request.getfixturevalue("trainers")
     if "DAGSTER_PG_URL" in shell:
         monkeypatch.setenv("DAGSTER_PG_URL", request.getfixturevalue("postgres_url"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
