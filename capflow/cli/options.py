@@ -10,13 +10,16 @@ from typer import Argument, Option
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source, pretrained_source
 from capflow.errors import UsageError
+from capflow.sources.shard_files import files_of, is_glob
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Cores for this run. [default: all cores]")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="For this run, all local workers together. [default: 4GB]")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files with no byte-order mark. [default: utf-8]")]
-Images = Annotated[list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="Where the pictures are. Repeatable.")]
+Images = Annotated[
+    list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="A folder, zip or tar of pictures. Repeatable.")
+]
 ImageColumn = Annotated[str | None, Option(metavar="NAME", help="The column or JMESPath that names the image.")]
 CaptionColumns = Annotated[
     list[str] | None, Option("--caption-column", metavar="NAME", help="A column or JMESPath with captions. Repeatable.")
@@ -45,6 +48,7 @@ GroupBy = Annotated[str | None, Option(metavar="FIELD", help="Keep images with o
 StratifyBy = Annotated[str | None, Option(metavar="FIELD", help="Give each split the same mix of this field.")]
 
 _SOURCES = ("captions", "images", "annotations", "split_lists")
+_GLOBS = ("captions", "images")
 
 
 def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -59,7 +63,7 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif value in ("none", ["none"], "", [""]) or (key, value) == ("split", "supplied"):
             changes[key] = None
         elif key in _SOURCES:
-            changes[key] = [_seen_from(folder, Source.parse(text)) for text in value]
+            changes[key] = [_seen_from(folder, Source.parse(text), may_be_glob=key in _GLOBS) for text in value]
         elif key == "vocab_from":
             changes[key] = _seen_from(folder, Source(Path(value)))
         elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
@@ -69,21 +73,26 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def with_own_pictures(changes: dict[str, Any], folder: Path, saved: Settings | None = None) -> dict[str, Any]:
-    """A folder of pictures with their captions beside them needs no `--images`, nor does one that takes its place."""
+    """Sources that hold their pictures need no `--images`, nor do those that take their place."""
+    from capflow.sources.forms.containers import holds_pictures
+
     if saved and (saved.images not in ([], saved.captions) or changes.get("captions") == saved.captions):
         return changes
     given = sources(changes.get("captions") or [], folder.resolve())
-    if (
-        given
-        and all(source.path.is_dir() for source in given)
-        and len({source.split for source in given}) == len(given)
-    ):
+    found = list(map(files_of, given))
+    plain = [source for source, files in zip(given, found, strict=True) if files.is_plain_folder(source.path)]
+    if plain and (len(plain) < len(given) or len({source.split for source in plain}) < len(plain)):
+        return changes
+    if plain or (given and all(map(holds_pictures, found))):
         return {"images": changes["captions"]} | changes
     return changes
 
 
-def _seen_from(folder: Path, source: Source) -> str:
-    if not source.path.exists():
+def _seen_from(folder: Path, source: Source, *, may_be_glob: bool = False) -> str:
+    if may_be_glob and is_glob(source.path):
+        if not files_of(source).files:
+            raise UsageError(f"{source.path}: no file matches this pattern")
+    elif not source.path.exists():
         raise UsageError(f"{source.path}: there is no such file or folder")
     path = source.path.as_posix()
     if not source.path.is_absolute() or ".." in source.path.parts:

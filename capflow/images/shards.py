@@ -47,7 +47,10 @@ def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, 
 def map_shard(path: Path, size: int) -> NDArray[np.uint8]:
     """The pictures of a shard. Unlike Python's, Arrow's mapping keeps no descriptor, so thousands can be open."""
     with pa.memory_map(str(path)) as file:
-        pixels = np.frombuffer(file.read_buffer(), np.uint8, offset=HEADER_BYTES)
+        whole = file.read_buffer()
+    if whole[:4].to_pybytes() != b"\x89HDF":
+        raise ValueError("it is not an HDF5 file")
+    pixels = np.frombuffer(whole, np.uint8, offset=HEADER_BYTES)
     return pixels[: len(pixels) - len(pixels) % (3 * size * size)].reshape(-1, 3, size, size)
 
 

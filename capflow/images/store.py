@@ -58,4 +58,4 @@ class PictureStore:
                 return pictures
         except (FileNotFoundError, ValueError):
             pass
-        raise DataError(f"{path} is missing or cut short; copy it again, or rebuild the dataset")
+        raise DataError(f"{path} is missing, cut short or damaged; copy it again, or rebuild the dataset")

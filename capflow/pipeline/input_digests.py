@@ -12,6 +12,7 @@ from capflow.config.file import CONFIG_NAME
 from capflow.execution.signatures import signature_of
 from capflow.files import read_checksummed, reading, sha256_of, write_checksummed
 from capflow.records.file_names import EXPORTS, REPORT
+from capflow.sources.shard_files import is_downloaded_folder
 from capflow.versions.folder import LATEST, version_folders
 from capflow.versions.manifest import MANIFEST_NAME
 
@@ -88,10 +89,10 @@ def _written_by_builds(dataset: Path) -> set[str]:
 
 
 def _folder_digest(root: Path, names: list[str]) -> str:
-    digest = hashlib.sha256()
+    digest, is_shard = hashlib.sha256(), is_downloaded_folder(root)
     for name in names:
         text = ""
-        if name.lower().endswith((".txt", ".caption")):
+        if name.lower().endswith((".txt", ".caption")) or is_shard:
             try:
                 text = sha256_of(root / name)
             except OSError as fault:

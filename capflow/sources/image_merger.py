@@ -50,7 +50,8 @@ def merge_entries(
     _check_repeated_listing(entries, of_entry)
     _check_folder_fields(entries, of_entry, len(keys))
     ids, source_ids = _settle_ids(entries, hashes, first(is_given(entries.ids)))
-    carried = [name for name in entries.table.column_names if name.startswith((FIELD_PREFIX, REF_PREFIX))]
+    fields = [name for name in entries.table.column_names if name.startswith(FIELD_PREFIX)]
+    refs = [name for name in entries.table.column_names if name.startswith(REF_PREFIX)]
     columns = {
         "key": keys,
         "id": ids,
@@ -60,7 +61,9 @@ def merge_entries(
         "split": merged(take(text_array(splits.names), splits.codes)),
         **{name: merged(entries.table[name]) for name in ("width", "height")},
         "key_hash": pa.array(hashes),
-        **{name: merged(entries.table[name]) for name in carried},
+        **{name: merged(entries.table[name]) for name in fields},
+        # The parts of a picture's place must come from one entry.
+        **{name: take(entries.table[name], first(is_given(entries.table[refs[0]]))) for name in refs},
     }
     return Images(pa.table(columns), of_entry, first(entries.usable))
 

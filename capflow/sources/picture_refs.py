@@ -14,8 +14,9 @@ from capflow.sources.archives import Archive, open_archive, read_member, read_ra
 from capflow.sources.parquet_cells import read_cell
 from capflow.sources.picture_files import PictureError, patiently, read_whole
 from capflow.sources.picture_names import PICTURE_NAME, Names, names_in
+from capflow.sources.shard_files import base_of
 
-# A reader whose source holds the pictures gives these columns. The container is a path from the pictures' root.
+# A reader whose source holds the pictures gives these columns. The container is a path from the first root.
 REF_COLUMNS = ("ref:container", "ref:member", "ref:offset", "ref:size", "ref:row")
 # All that `picture_refs` reads of an image.
 LOCATING_COLUMNS = ("root", "file_path", "id", "source_id", *REF_COLUMNS)
@@ -91,7 +92,7 @@ def picture_refs(images: pa.Table, roots: Sequence[Source]) -> list[PictureRef]:
     """
     locations = {root.split: os.fspath(root.path) for root in roots}
     default = locations.get(None, os.fspath(roots[0].path))
-    finder = cache(_finder)
+    base, finder = os.fspath(base_of(roots[0].path)), cache(_finder)
     names = images["file_path"].to_pylist()
     if images["file_path"].null_count:
         names = [name or str(given) for name, given in zip(names, _given_ids(images), strict=True)]
@@ -99,8 +100,10 @@ def picture_refs(images: pa.Table, roots: Sequence[Source]) -> list[PictureRef]:
     held = [images[name].to_pylist() if name in images.column_names else absent for name in REF_COLUMNS]
     refs = []
     for root, name, container, *place in zip(images["root"].to_pylist(), names, *held, strict=True):
-        location = locations.get(root, default)
-        refs.append(finder(location)(name) if container is None else PictureRef(_joined(location, container), *place))
+        if container is None:
+            refs.append(finder(locations.get(root, default))(name))
+        else:
+            refs.append(PictureRef(os.path.normpath(_joined(base, container)), *place))
     return refs
 
 

@@ -9,6 +9,7 @@ from capflow.files import reading
 from capflow.sources.draft import Draft
 from capflow.sources.forms import large_json_lines, large_table
 from capflow.sources.forms.column_roles import Choice
+from capflow.sources.forms.containers import BYTES_PER_ROW, is_container, read_container
 from capflow.sources.forms.form_detector import is_json, is_parquet, large_text_head, read_source
 from capflow.sources.forms.json_file import has_a_record_a_line, read_karpathy_lines, rows_of_lines
 from capflow.sources.forms.parquet import RowRun, parquet_rows, row_runs
@@ -29,11 +30,14 @@ class Piece(msgspec.Struct, frozen=True):
     table: large_table.TableStyle | None = None
     json_lines: large_json_lines.LinesStyle | None = None
     layout: Layout | None = None  # None where the piece is the whole file, and settles its own
+    holds_pictures: bool = False
 
 
 def pieces_of(path: Path, choice: Choice, encoding: str | None) -> list[Piece]:
     """The same file always gives the same pieces, whatever the machine. Raises DataError if it cannot be read."""
     with reading(path):
+        if is_container(path, choice):
+            return _container_pieces(path)
         if not path.is_file():
             return [Piece(path, 0)]
         if is_parquet(path):
@@ -45,6 +49,9 @@ def pieces_of(path: Path, choice: Choice, encoding: str | None) -> list[Piece]:
 
 def read_piece(piece: Piece, choice: Choice, encoding: str | None) -> Draft:
     """Raises DataError if nothing can be read from it. One of several pieces may have no entries."""
+    if piece.holds_pictures:
+        with reading(piece.path):
+            return read_container(piece.path, piece.run, choice, encoding)
     if piece.run is None and piece.span is None:
         return read_source(piece.path, choice, encoding)
     with reading(piece.path):
@@ -52,6 +59,12 @@ def read_piece(piece: Piece, choice: Choice, encoding: str | None) -> Draft:
             data = read_span(piece.path, piece.span, encoding)
             return read_karpathy_lines(piece.path, data, piece.span.first_line, choice)
         return read_rows(_rows_of(piece, choice, encoding), choice, piece.layout)
+
+
+def _container_pieces(path: Path) -> list[Piece]:
+    rows = path.stat().st_size // BYTES_PER_ROW
+    runs = row_runs(path) if path.is_file() and is_parquet(path) else [None]
+    return [Piece(path, rows // len(runs), run=run, holds_pictures=True) for run in runs]
 
 
 def _is_karpathy(piece: Piece) -> bool:

@@ -20,7 +20,7 @@ from capflow.execution.blobs import Blob, DamagedBlobError, store_bytes, store_t
 from capflow.execution.cache import Cache
 from capflow.execution.database import Database
 from capflow.execution.executor import Executor
-from capflow.findings import Finding, capped
+from capflow.findings import Finding, capped, error
 from capflow.records.shard import Shard, read_groups
 from capflow.records.sharded_records import Records
 from capflow.sources.checked_draft import StoredDraft, with_text_ids
@@ -28,13 +28,16 @@ from capflow.sources.distinct_ids import with_distinct_ids
 from capflow.sources.draft_checker import check_draft
 from capflow.sources.draft_merger import MergeRules, merge_drafts
 from capflow.sources.forms.column_roles import Choice
+from capflow.sources.origins import Origin, with_origin
 from capflow.sources.pieces import Piece, pieces_of, read_piece
+from capflow.sources.shard_files import SHARD_NAME
 from capflow.sources.shard_plan import Portion, fits_one_shard, plan_shards, whole_drafts
 
 
 class SourceFile(NamedTuple):
     source: Source
     digest: str
+    origin: Origin = Origin()
 
 
 class ReadRules(msgspec.Struct, frozen=True):
@@ -47,6 +50,7 @@ class PieceTask(msgspec.Struct, frozen=True):
     piece: Piece
     digest: str
     rules: ReadRules
+    origin: Origin
 
 
 class PieceResult(msgspec.Struct):
@@ -125,23 +129,27 @@ class ShardBuilder:
             self.executor, check_piece, tasks, PieceResult, rows=rows, progress=self.progress, vouch=vouch
         )
         drafts = [(number, piece.draft) for number, piece in zip(numbers, pieces, strict=True) if piece.draft]
+        refusals += [found for piece in pieces if not piece.draft for found in _read_findings(piece.findings)]
+        if drafts:
+            refusals = list(map(_as_lost_shard, refusals))
         with self.open_database() as database:
             merged = self._merge(
                 drafts, files, lists, MergeRules(roots, [f.source for f in lists], rules.encoding), database
             )
-            is_whole = not refusals and len(drafts) == len(pieces)
+            is_whole = all(refusal.skippable for refusal in refusals)
             records, clashes = Records([part.shard for part in merged if part.shard and is_whole]), list[Finding]()
             if records.shards:
                 records, clashes = with_distinct_ids(records, database, self.executor, self.cache)
 
-        stored = (finding for part in [*pieces, *merged] for finding in _read_findings(part.findings))
+        read = [piece for piece in pieces if piece.draft]
+        stored = (finding for part in [*read, *merged] for finding in _read_findings(part.findings))
         lengths = np.zeros(max((len(part.lengths) for part in merged), default=0), np.int64)
         for part in merged:
             lengths[: len(part.lengths)] += np.array(part.lengths, np.int64)
         return BuiltShards(
             records,
             refusals + capped(stored) + clashes,
-            list(dict.fromkeys(piece.form for piece in pieces)),
+            list(dict.fromkeys(piece.form for piece in read)),
             [part.left_out for part in merged if part.left_out],
             sum(part.dropped_images for part in merged),
             sum(part.dropped_captions for part in merged) + sum(piece.unread_captions for piece in pieces),
@@ -154,7 +162,7 @@ class ShardBuilder:
     ) -> tuple[list[PieceTask], list[int], list[Finding]]:
         """The tasks, the number of each one's file, and why any file cannot be read."""
         tasks, numbers, refusals = [], [], []
-        for number, (source, digest) in enumerate(files):
+        for number, (source, digest, origin) in enumerate(files):
             key = ("pieces", source.path, digest, rules)
             try:
                 if (pieces := self.cache.recall(key, list[Piece])) is None:
@@ -166,7 +174,7 @@ class ShardBuilder:
                     raise
                 refusals += fault.findings
                 continue
-            tasks += [PieceTask(piece, digest, rules) for piece in pieces]
+            tasks += [PieceTask(piece, digest, rules, origin) for piece in pieces]
             numbers += [number] * len(pieces)
         return tasks, numbers, refusals
 
@@ -191,7 +199,7 @@ class ShardBuilder:
             return DraftPortion(drafts[portion.draft], *origin, entries, portion.sharing_ids.tobytes())
 
         def vouch(task: MergeTask) -> None:
-            for source, digest in lists:
+            for source, digest, _ in lists:
                 self.require_unchanged(source.path, digest)
 
         common = rules, [file.digest for file in lists], *_have_text_ids(drafts)
@@ -209,7 +217,7 @@ def check_piece(task: PieceTask, folder: Path) -> PieceResult:
         if not fault.findings or isinstance(fault, DamagedBlobError):
             raise
         return PieceResult("unreadable", None, _store_findings(fault.findings, folder))
-    checked, findings = check_draft(draft, task.rules.tokenizer)
+    checked, findings = check_draft(with_origin(draft, task.origin), task.rules.tokenizer)
     stored = StoredDraft.stored(checked, folder)
     return PieceResult(draft.form, stored, _store_findings(findings, folder), draft.unread_captions)
 
@@ -231,6 +239,14 @@ def merge_shard(task: MergeTask, folder: Path) -> MergeResult:
         captions,
         np.bincount(table.tokens.lengths).tolist() if table else [],
     )
+
+
+def _as_lost_shard(refusal: Finding) -> Finding:
+    """Where other shards can be read, `--skip-bad` goes on without one that cannot."""
+    if refusal.code not in ("unparsable", "not-captions") or not SHARD_NAME.search(refusal.file or ""):
+        return refusal
+    cause = f"{refusal.cause or refusal.message}, so its records are lost"
+    return error("damaged-shard", cause, refusal.remedy, skippable=True, file=refusal.file)
 
 
 def _have_text_ids(drafts: Sequence[StoredDraft]) -> tuple[bool, bool]:

@@ -168,7 +168,7 @@ def test_a_zeroed_file_is_named_or_is_not_needed(repository, tmp_path, origin):
         return batches, dataset.references("train"), dataset.coco("instances").getAnnIds()
 
     expected, refused = read(), []
-    for path in [path for path in copy.rglob("*") if path.is_file() and not path.match("pictures/*.h5")]:
+    for path in [path for path in copy.rglob("*") if path.is_file()]:
         whole = path.read_bytes()
         path.write_bytes(bytes(len(whole)))
         try:

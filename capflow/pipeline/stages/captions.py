@@ -1,27 +1,31 @@
 """The stage `captions`: from the user's caption files to records in shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from capflow.config.values import Tokenizer
+from capflow.config.values import Source, Tokenizer
 from capflow.errors import DataError
 from capflow.pipeline.figures import LengthBar, length_histogram, spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.pipeline.stages.raw_files import observed_name
 from capflow.records.left_out import write_left_out
 from capflow.records.shard import Shard
 from capflow.sources.caption_reader import nothing_left
 from capflow.sources.forms.column_roles import Choice
+from capflow.sources.origins import origin_of
 from capflow.sources.shard_builder import ReadRules, ShardBuilder, SourceFile
+from capflow.sources.shard_files import ShardFile, ShardFiles, files_of
+from capflow.sources.source_warnings import source_warnings
 
 CHECKS = (
     Check("captions_valid", "Every record can be read and used.", severity="error", blocking=True),
     Check("captions_tidy", "Nothing is left out, repeated, garbled or of an odd length.", severity="warning"),
 )
 # Warnings about images that are left out even without --skip-bad.
-_LEFT_OUT = {"no-captions", "not-in-split-list"}
+_LEFT_OUT = {"no-captions", "not-in-split-list", "not-downloaded"}
 
 
 class CaptionsParameters(msgspec.Struct, frozen=True):
@@ -75,15 +79,22 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
         if context.digests.of(path) != digest:
             context.require_steady_inputs()
 
-    files, lists = (_source_files(texts, context) for texts in (parameters.captions, parameters.split_lists))
+    given, roots = context.sources(parameters.captions), context.sources(parameters.images)
+    found = list(map(files_of, given))
+    files = _caption_files(zip(parameters.captions, given, found, strict=True), roots, context)
+    lists = _split_lists(parameters.split_lists, context)
     choice = Choice(parameters.image_column, parameters.caption_columns, parameters.id_column, parameters.sidecar)
     builder = ShardBuilder(context.executor, context.cache, context.database, require_unchanged, context.progress)
     built = builder.build(
-        files, lists, context.sources(parameters.images), ReadRules(choice, parameters.encoding, parameters.tokenizer)
+        files,
+        lists,
+        _picture_folders(roots, given, found),
+        ReadRules(choice, parameters.encoding, parameters.tokenizer),
     )
     records, findings = built.records, built.findings
     if not records.shards:
         raise DataError(nothing_left(findings, files[0].source))
+    findings += source_warnings(given, found, records, has_roots=bool(roots))
     records.save(context.out)
     write_left_out(context.out, "captions", built.left_out)
     if parameters.skip_bad:
@@ -107,7 +118,27 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
     )
 
 
-def _source_files(texts: list[str], context: Context) -> list[SourceFile]:
+def _caption_files(
+    sources: Iterable[tuple[str, Source, ShardFiles]], roots: Sequence[Source], context: Context
+) -> list[SourceFile]:
+    digests, files = context.stamps["raw_captions"].observed, []
+    for text, source, found in sources:
+        for file in found.files or [ShardFile(source.path)]:
+            if (name := observed_name(text, source, file.path)) not in digests:
+                raise DataError(f"{file.path} appeared during the build; nothing is published. Build again.")
+            origin = origin_of(file._replace(split=None) if source.split else file, source, roots)
+            files.append(SourceFile(source._replace(path=file.path), digests[name], origin))
+    return files
+
+
+def _picture_folders(roots: Sequence[Source], given: Sequence[Source], found: Sequence[ShardFiles]) -> list[Source]:
+    """Shards are their own roots, and any number of them may serve one split."""
+    pairs = zip(given, found, strict=True)
+    shards = {source.path for source, files in pairs if not files.is_plain_folder(source.path)}
+    return [root for root in roots if root.path not in shards]
+
+
+def _split_lists(texts: list[str], context: Context) -> list[SourceFile]:
     digests = context.stamps["raw_captions"].observed
     return [SourceFile(source, digests[text]) for text, source in zip(texts, context.sources(texts), strict=True)]
 

@@ -1,17 +1,22 @@
 """The stages `raw_captions` and `raw_annotations`: the user's files, observed where they lie."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
+from capflow.config.values import Source
 from capflow.errors import DataError
+from capflow.execution.threads import map_threaded
 from capflow.findings import error
 from capflow.pipeline.input_digests import MISSING
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.sources.shard_files import base_of, files_of
 
 
 class RawFilesParameters(msgspec.Struct, frozen=True):
     files: list[str]
+    may_be_shards: bool
 
 
 class RawFile(msgspec.Struct):
@@ -34,7 +39,7 @@ def stages(plan: Plan) -> Iterator[Stage[RawFilesParameters]]:
             yield Stage(
                 name,
                 f"{description}, where the user keeps them.",
-                RawFilesParameters(files),
+                RawFilesParameters(files, name == "raw_captions"),
                 run,
                 observe=observe,
                 is_observation=True,
@@ -43,17 +48,32 @@ def stages(plan: Plan) -> Iterator[Stage[RawFilesParameters]]:
 
 
 def observe(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, str]:
-    given = zip(parameters.files, inputs.sources(parameters.files), strict=True)
-    return {text: inputs.digests.of(source.path) for text, source in given}
+    return _digests(_paths(parameters, inputs), inputs)
 
 
 def run(parameters: RawFilesParameters, context: Context) -> StageOutput[RawFilesResult]:
-    digests = observe(parameters, context)
-    paths = {
-        text: source.path for text, source in zip(parameters.files, context.sources(parameters.files), strict=True)
-    }
+    paths = _paths(parameters, context)
+    digests = _digests(paths, context)
     if gone := [path for text, path in paths.items() if digests[text] == MISSING]:
         remedy = "restore it, or correct the path in capflow.toml"
         raise DataError(error("missing-file", "there is no such file", remedy, file=path) for path in gone)
     files = [RawFile(text, path.stat().st_size if path.is_file() else 0, digests[text]) for text, path in paths.items()]
     return StageOutput(RawFilesResult(files), observed=digests)
+
+
+def observed_name(text: str, source: Source, file: Path) -> str:
+    """The name under which one of a source's files is observed: the setting's text, and the file's place in it."""
+    return text if file == source.path else f"{text} > {file.relative_to(base_of(source.path)).as_posix()}"
+
+
+def _paths(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, Path]:
+    """A glob without a match stands for itself, and so is missing."""
+    paths = {}
+    for text, source in zip(parameters.files, inputs.sources(parameters.files), strict=True):
+        files = [file.path for file in files_of(source).files] if parameters.may_be_shards else []
+        paths |= {observed_name(text, source, file): file for file in files or [source.path]}
+    return paths
+
+
+def _digests(paths: dict[str, Path], inputs: Inputs) -> dict[str, str]:
+    return dict(zip(paths, map_threaded(inputs.digests.of, paths.values(), None), strict=True))

@@ -56,7 +56,7 @@ def observe(parameters: RawImagesParameters, inputs: Inputs) -> dict[str, str]:
 
 def run(parameters: RawImagesParameters, context: Context) -> StageOutput[RawImagesResult]:
     roots, records = context.sources(parameters.images), context.records()
-    if faults := [fault for root in roots if (fault := _root_fault(root))]:
+    if not _has_all_containers(records) and (faults := [fault for root in roots if (fault := _root_fault(root))]):
         raise DataError(faults)
     parts = []
     for refs in _refs_by_shard(records, roots, checked=True):
@@ -82,6 +82,12 @@ def _refs_by_shard(records: Records, roots: Sequence[Source], *, checked: bool) 
 
 def _observed(states: list[str]) -> dict[str, str]:
     return {"a picture": digest_of(states)}
+
+
+def _has_all_containers(records: Records) -> bool:
+    """Whether every image says in which file its picture is. The roots then only say where those paths start."""
+    tables = (shard.images(["ref:container"], checked=False) for shard in records.shards)
+    return all(table.num_columns and not table[0].null_count for table in tables)
 
 
 def _require_names(records: Records, pictures: PictureList) -> None:

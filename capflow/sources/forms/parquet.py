@@ -1,4 +1,4 @@
-"""Parquet tables, a run of rows at a time. Columns of bytes, such as embedded pictures, are not read."""
+"""Parquet tables, a run of rows at a time. Columns of bytes are not read here; `embedded` finds the pictures."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,0 +1,51 @@
+"""Telling the sources that hold their pictures from the others."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from capflow.sources.draft import Draft
+from capflow.sources.forms.column_roles import Choice
+from capflow.sources.forms.embedded import (
+    has_arrow_pictures,
+    is_arrow,
+    parquet_picture_column,
+    read_arrow,
+    read_embedded_parquet,
+)
+from capflow.sources.forms.parquet import RowRun
+from capflow.sources.forms.webdataset import is_tar, read_sample_folder, read_tar
+from capflow.sources.shard_files import TAR_NAME, ShardFile, ShardFiles, is_downloaded_folder
+
+# Reading a sample of this size takes about as long as reading a row of captions.
+BYTES_PER_ROW = 4000
+# More than one, as the first may be damaged.
+_FILES_TRIED = 8
+
+
+def is_container(path: Path, choice: Choice) -> bool:
+    """Whether this is a tar, an Arrow file, a Parquet file with pictures, or a folder that img2dataset wrote."""
+    if not path.is_file():
+        return is_downloaded_folder(path)
+    return bool(TAR_NAME.search(path.name) or is_tar(path) or is_arrow(path) or parquet_picture_column(path, choice))
+
+
+def holds_pictures(shards: ShardFiles) -> bool:
+    """Whether the records of these files say where their pictures are."""
+
+    def does(file: ShardFile) -> bool:
+        with suppress(OSError):
+            if file.path.is_file() and is_arrow(file.path):
+                return has_arrow_pictures(file.path)
+            return file.names_pictures_beside_it or is_container(file.path, Choice())
+        return False
+
+    return any(map(does, shards.files[:_FILES_TRIED]))
+
+
+def read_container(path: Path, run: RowRun | None, choice: Choice, encoding: str | None) -> Draft:
+    """`run` is given for Parquet."""
+    if run and (column := parquet_picture_column(path, choice)):
+        return read_embedded_parquet(path, run, column, choice)
+    if path.is_dir():
+        return read_sample_folder(path, choice, encoding)
+    return read_arrow(path, choice) if is_arrow(path) else read_tar(path, choice, encoding)

@@ -1,0 +1,204 @@
+"""Parquet and Arrow tables with a column of pictures, as `datasets` and img2dataset write them."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from capflow.errors import DataError
+from capflow.findings import error, warning
+from capflow.records.arrays import in_one_piece
+from capflow.sources.cells import at_rows, values_of
+from capflow.sources.draft import Draft, not_captions, shortened
+from capflow.sources.forms.column_roles import Choice, plain_name
+from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
+from capflow.sources.forms.parquet import RowRun, parquet_rows
+from capflow.sources.forms.rows import Rows, read_rows
+from capflow.sources.parquet_cells import ByteColumn
+from capflow.sources.picture_files import PictureError
+from capflow.sources.places import Places
+
+_PICTURE_COLUMN = re.compile(r"(?:image|img|picture|photo)s?(?:bytes|data)?[0-9]*|jpe?g|png|webp")
+_EXTENSIONS = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png", b"GIF8": "gif", b"II*\0": "tif", b"MM\0*": "tif"}
+_ROWS_TRIED = 100
+
+
+def parquet_picture_column(path: Path, choice: Choice) -> str | None:
+    """The leaf that holds pictures, such as `jpg` or `image.bytes`. None also where the file is damaged."""
+    try:
+        with pq.ParquetFile(path) as file:
+            rows, leaves = file.metadata.num_rows, list(file.schema)
+    except (pa.ArrowException, OSError, ValueError):
+        return None
+    columns = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"]
+    samples = {name: _first_cell(path, name, rows) for name in columns}
+    # A table whose pictures are all elsewhere has the column too. img2dataset's may be empty if all downloads failed.
+    return _picture_column(
+        {name: cell for name, cell in samples.items() if cell is not None or "." not in name}, choice
+    )
+
+
+def read_embedded_parquet(path: Path, run: RowRun, column: str, choice: Choice) -> Draft:
+    rows, cells = parquet_rows(path, run), ByteColumn(str(path), column)
+    rows, names = _without_column(rows, column.partition(".")[0])
+    pictures = []
+    for row, name in enumerate(names, run.first_row):
+        try:
+            data = cells.read(row)
+        except PictureError:
+            data = None  # Decoding names the fault.
+        pictures.append(_held(path, row, name, data)._replace(member=column, row=row))
+    return _draft(rows, pictures, _without_choice_of(column, choice))
+
+
+def is_arrow(path: Path) -> bool:
+    return path.suffix.lower() == ".arrow"
+
+
+def has_arrow_pictures(path: Path) -> bool:
+    try:
+        return _arrow_picture_column(_mapped(path)[1], Choice()) is not None
+    except DataError:
+        return False
+
+
+def read_arrow(path: Path, choice: Choice) -> Draft:
+    """What `save_to_disk` writes. Its pictures lie in the file as they are, so each is a range of bytes."""
+    whole, table = _mapped(path)
+    column, binary = _arrow_picture_column(table, choice), _byte_columns(table)
+    plain = {name: _paths_of(table[name]) if name in binary else table[name] for name in table.column_names}
+    places = Places.of(path, ("row ",), np.arange(len(table)) + 1)
+    rows = Rows(path, "Arrow", list(plain), [in_one_piece(cells) for cells in plain.values()], places)
+    if column is None:
+        return read_rows(rows, choice)
+    rows, names = _without_column(rows, column)
+    pictures = list(_ranges(path, whole, binary[column], names))
+    return _draft(rows, pictures, _without_choice_of(column, choice))
+
+
+def _mapped(path: Path) -> tuple[pa.Buffer, pa.Table]:
+    try:
+        with pa.memory_map(str(path)) as file:
+            whole = file.read_buffer()
+        table = (pa.ipc.open_file if whole[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream)(whole).read_all()
+        table.validate(full=True)
+    except (pa.ArrowException, OSError) as fault:
+        cause = f"the Arrow data is damaged ({shortened(fault)})"
+        raise DataError(error("unparsable", cause, "download or write it again", file=path)) from None
+    if not len(table):
+        raise not_captions(path, "a table without rows")
+    return whole, table
+
+
+def _byte_columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return {name: cells for name in table.column_names if (cells := _bytes_of(table[name])) is not None}
+
+
+def _arrow_picture_column(table: pa.Table, choice: Choice) -> str | None:
+    firsts = {
+        name: next((c.as_py() for c in cells if c.is_valid), None) for name, cells in _byte_columns(table).items()
+    }
+    return _picture_column({name: data for name, data in firsts.items() if data is not None}, choice)
+
+
+def _first_cell(path: Path, column: str, rows: int) -> bytes | None:
+    cells = ByteColumn(str(path), column)
+    for row in range(min(rows, _ROWS_TRIED)):
+        try:
+            if data := cells.read(row):
+                return data
+        except PictureError:
+            return b""
+    return None
+
+
+def _picture_column(samples: dict[str, bytes | None], choice: Choice) -> str | None:
+    """The one that the user named, else the first with a usual name, else the first that starts with a picture."""
+    tops = {name: name.partition(".")[0] for name in samples}
+    chosen = [name for name in samples if tops[name] == choice.image]
+    usual = [name for name in samples if _PICTURE_COLUMN.fullmatch(plain_name(tops[name]))]
+    return next(iter(chosen + usual + [name for name, data in samples.items() if data and _extension(data)]), None)
+
+
+def _without_choice_of(column: str, choice: Choice) -> Choice:
+    return choice._replace(image=None) if choice.image == column.partition(".")[0] else choice
+
+
+def _without_column(rows: Rows, name: str) -> tuple[Rows, list[str | None]]:
+    """The rows without what is left of the pictures' column, and the paths that it gives."""
+    cells: Sequence[Any] = values_of(rows.columns[rows.names.index(name)]) if name in rows.names else [None] * len(rows)
+    firsts = (cell[0] if type(cell) is list and cell else cell for cell in cells)
+    paths = [cell.get("path") if type(cell) is dict else cell for cell in firsts]
+    kept = [at for at, other in enumerate(rows.names) if other != name]
+    rows = replace(rows, names=[rows.names[at] for at in kept], columns=[rows.columns[at] for at in kept])
+    return rows, [path if type(path) is str else None for path in paths]
+
+
+def _held(path: Path, row: int, name: str | None, data: bytes | pa.Buffer | None) -> HeldPicture:
+    """A picture without a name is called after its digest."""
+    if data is None:
+        mark = f"{path.stem}-{row + 1}"
+        return HeldPicture(name or f"{mark}.img", mark, path.name)
+    mark = mark_of(hashlib.sha256(data).hexdigest())
+    return HeldPicture(name or f"{mark}.{_extension(bytes(data[:12])) or 'img'}", mark, path.name)
+
+
+def _extension(data: bytes) -> str | None:
+    if data[8:12] == b"WEBP":
+        return "webp"
+    return next((extension for start, extension in _EXTENSIONS.items() if data.startswith(start)), None)
+
+
+def _bytes_of(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    if pa.types.is_struct(column.type) and (at := column.type.get_field_index("bytes")) >= 0:
+        column = column.flatten()[at]
+    return column if column.type in (pa.binary(), pa.large_binary()) else None
+
+
+def _paths_of(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    at = column.type.get_field_index("path") if pa.types.is_struct(column.type) else -1
+    return column.flatten()[at] if at >= 0 else pa.nulls(len(column))
+
+
+def _ranges(path: Path, whole: pa.Buffer, cells: pa.ChunkedArray, names: list[str | None]) -> Iterator[HeldPicture]:
+    """The bytes are read from the file, as reading them through the mapping would keep them all in memory."""
+    row = 0
+    with path.open("rb") as file:
+        for chunk in cells.chunks:
+            _, offsets, data = chunk.buffers()
+            ends = np.frombuffer(offsets, np.int32 if chunk.type == pa.binary() else np.int64)[chunk.offset :]
+            start = data.address - whole.address if data else 0
+            if not 0 <= start <= whole.size:
+                raise not_captions(path, "a compressed Arrow file", "save it as Parquet, or without compression")
+            for offset, end in zip(ends[: len(chunk)].tolist(), ends[1:].tolist(), strict=False):
+                file.seek(start + offset)
+                picture = _held(path, row, names[row], file.read(end - offset) or None)
+                yield picture._replace(member=f"row {row + 1}", offset=start + offset, size=end - offset)
+                row += 1
+
+
+def _draft(rows: Rows, pictures: list[HeldPicture], choice: Choice) -> Draft:
+    """img2dataset keeps a row for each address that it could not fetch."""
+    if not {"status", "error_message", "key"} <= set(rows.names):
+        return read_held_rows(rows, pictures, choice)
+    kept = np.flatnonzero([status == "success" for status in values_of(rows.columns[rows.names.index("status")])])
+    failed = len(rows) - len(kept)
+    if not len(kept):
+        raise not_captions(rows.path, "a list of downloads that all failed", "remove it, or download it again")
+    columns = [at_rows(column, kept) for column in rows.columns]
+    rows = replace(rows, columns=columns, places=rows.places.take(kept))
+    # These are the names that its other forms give the pictures.
+    keys = values_of(columns[rows.names.index("key")])
+    named = [pictures[at]._replace(name=f"{key}.{pictures[at].member}") for at, key in zip(kept, keys, strict=True)]
+    draft = read_held_rows(rows, named, choice)
+    if failed:
+        cause = f"{failed:,} of its {failed + len(kept):,} rows are of downloads that failed, and are left out"
+        draft.findings.append(warning("not-downloaded", cause, "see their column error_message", file=rows.path))
+        draft.unread_captions += failed
+    return draft

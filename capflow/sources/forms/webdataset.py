@@ -1,0 +1,246 @@
+"""WebDataset samples: files that share a name, such as `7.jpg`, `7.txt` and `7.json`, in a tar or in a folder."""
+
+import gzip
+import hashlib
+import json
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import msgspec
+
+from capflow.errors import DataError
+from capflow.files import decode_text
+from capflow.findings import Finding, error, warning
+from capflow.sources.archives import TarMembers, is_gzipped, is_hidden, plain_name
+from capflow.sources.draft import Draft, not_captions, shortened
+from capflow.sources.forms.column_roles import Choice, is_caption_name
+from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
+from capflow.sources.forms.rows import Rows
+from capflow.sources.picture_names import PICTURE_NAME
+from capflow.sources.places import Place, Places
+
+FORM = "WebDataset"
+MAX_NOTE_BYTES = 2**24
+
+_NOTE_NAME = re.compile(r"\.(?:txt|text|caption|json|cls|cls2|class|id|index)$", re.IGNORECASE)
+_CAPTION_EXTENSIONS = ("txt", "text", "caption")
+_BLOCK = 1 << 20
+_AGAIN = "download or write it again"
+
+
+class _Member(NamedTuple):
+    """A picture has a `mark`, a text or JSON file has a `note`, and any other file has neither."""
+
+    name: str
+    offset: int | None
+    size: int
+    mark: str | None = None
+    note: bytes | None = None
+
+
+_Sample = dict[str, _Member]  # by extension
+
+
+def is_tar(path: Path) -> bool:
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile), _opened(path) as file:
+        return file.read(262)[257:] == b"ustar"
+    return False
+
+
+def read_tar(path: Path, choice: Choice, encoding: str | None) -> Draft:
+    members: list[_Member] = []
+    with _opened(path) as file:
+        try:
+            listing = TarMembers(file)
+        except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
+            raise DataError(error("unparsable", "the tar file is cut short or damaged", _AGAIN, file=path)) from None
+        damage = None
+        try:
+            while entry := listing.next_file():
+                file.seek(entry.offset_data)
+                members.append(_member(plain_name(entry.name), entry.offset_data, entry.size, file))
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            damage = "it is cut short or damaged"
+    samples = _samples(members)
+    if not (damage := damage or listing.damage):
+        return _draft(path, samples, choice, encoding)
+    # The last sample may have lost a file.
+    if not samples or not (last := samples.popitem()) or not samples:
+        raise DataError(error("unparsable", f"{damage}, before its first whole sample", _AGAIN, file=path))
+    draft = _draft(path, samples, choice, encoding)
+    cause = f"{damage}; its first {len(samples):,} samples are whole, and all from {shortened(last[0])} on are lost"
+    draft.findings.insert(0, error("damaged-shard", cause, _AGAIN, skippable=True, file=path))
+    return draft
+
+
+def read_sample_folder(folder: Path, choice: Choice, encoding: str | None) -> Draft:
+    members = []
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        with path.open("rb") as file:
+            members.append(_member(path.name, None, path.stat().st_size, file))
+    return _draft(folder, _samples(members), choice, encoding)
+
+
+def _opened(path: Path) -> Any:
+    return gzip.open(path) if is_gzipped(path.name) else path.open("rb")
+
+
+def _member(name: str, offset: int | None, size: int, file: IO[bytes]) -> _Member:
+    """Raises EOFError if the file ends early."""
+    name = name.encode(errors="replace").decode()
+    if _NOTE_NAME.search(name) and size <= MAX_NOTE_BYTES:
+        return _Member(name, offset, size, note=_exactly(file, size))
+    if not (PICTURE_NAME.search(name) or name.lower().endswith((".img", ".image"))):
+        return _Member(name, offset, size)
+    digest = hashlib.sha256()
+    for start in range(0, size, _BLOCK):
+        digest.update(_exactly(file, min(_BLOCK, size - start)))
+    return _Member(name, offset, size, mark=mark_of(digest.hexdigest()))
+
+
+def _exactly(file: IO[bytes], size: int) -> bytes:
+    if len(data := file.read(size)) < size:
+        raise EOFError
+    return data
+
+
+def _samples(members: list[_Member]) -> dict[str, _Sample]:
+    """A sample's key ends at the first dot of the name, unless `a.v2.jpg` has an `a.v2.txt` of its own."""
+    members = [member for member in members if not is_hidden(member.name)]
+    pictures = {_stem(member.name) for member in members if member.mark}
+    described = pictures & {_stem(member.name) for member in members if member.note is not None}
+    samples: dict[str, _Sample] = {}
+    for member in members:
+        folder, name = posixpath.split(member.name)
+        key = _stem(member.name) if _stem(member.name) in described else posixpath.join(folder, name.partition(".")[0])
+        extension = member.name[len(key) + 1 :].lower()
+        if member.note is not None and PICTURE_NAME.search("." + _stem(extension)):
+            extension = extension.rpartition(".")[2]  # 7.jpg.txt
+        # A key that comes again, as in shards that were joined, starts a new sample.
+        while extension in samples.setdefault(key, {}):
+            key += "'"
+        samples[key][extension] = member
+    return samples
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _draft(path: Path, samples: dict[str, _Sample], choice: Choice, encoding: str | None) -> Draft:
+    records, pictures, keys, faults = [], [], [], []
+    unread: dict[str, str] = {}
+    for key, sample in samples.items():
+        place = Place(path, None, f"sample {shortened(key)}")
+        picture = _picture_of(sample, choice)
+        unread |= {
+            kind: member.name for kind, member in sample.items() if member.note is None and member is not picture
+        }
+        if picture is None:
+            if any(member.note is not None for member in sample.values()):
+                faults.append(
+                    place.error("no-image", f"{shortened(key)} has no picture", "add it, or remove the sample")
+                )
+            continue
+        try:
+            records.append(_record(sample, choice, partial(decode_text, source=path, encoding=encoding)))
+        except DataError as fault:
+            faults += [place.error(finding.code, finding.cause, finding.remedy) for finding in fault.findings]
+            continue
+        keys.append(key)
+        pictures.append(_held(path, picture))
+    if not any(records):
+        raise _without_captions(path, bool(pictures), faults)
+    names = list(dict.fromkeys(name for record in records for name in record))
+    columns = [[record.get(name, [] if is_caption_name(name) else None) for record in records] for name in names]
+    places = Places.of(path, ("sample ",), keys)
+    rows = Rows(path, FORM, names, list(columns), places, unread=faults, warnings=_unread(path, unread.values()))
+    return read_held_rows(rows, pictures, choice)
+
+
+def _picture_of(sample: _Sample, choice: Choice) -> _Member | None:
+    """The one whose extension the user named, or else `7.jpg` before `7.png`, and that before `7.mask.png`."""
+    pictures = {kind: member for kind, member in sample.items() if member.mark}
+    usual = min(pictures, key=lambda kind: ("." in kind, kind not in ("jpg", "jpeg")), default="")
+    return pictures.get((choice.image or "").lower()) or pictures.get(usual)
+
+
+def _held(path: Path, picture: _Member) -> HeldPicture:
+    assert picture.mark
+    if picture.offset is None:
+        return HeldPicture(picture.name, picture.mark, f"{path.name}/{picture.name}")
+    return HeldPicture(picture.name, picture.mark, path.name, picture.name, picture.offset, picture.size)
+
+
+def _record(sample: _Sample, choice: Choice, decode: Callable[[bytes], str]) -> dict[str, Any]:
+    """The fields of the sample's JSON, and each text file under its extension."""
+    record: dict[str, Any] = {}
+    texts: dict[str, str] = {}
+    for kind, member in sample.items():
+        if member.note is None:
+            continue
+        text = decode(member.note).strip()
+        if not kind.endswith("json"):
+            texts[kind] = text
+        else:
+            value = _parsed(member.name, text)
+            record |= value if type(value) is dict else {"caption" if kind == "json" else kind: value}
+    sidecar = None if choice.captions else next((kind for kind in _CAPTION_EXTENSIONS if kind in texts), None)
+    if sidecar:
+        record = _with_caption(record, texts.pop(sidecar), choice)
+    for kind, text in texts.items():
+        is_caption = kind in choice.captions
+        record[kind] = (
+            _captions_in(text, choice) if is_caption else int(text) if re.fullmatch("[0-9]{1,18}", text) else text
+        )
+    return record
+
+
+def _parsed(name: str, text: str) -> Any:
+    """Python's own parser takes the NaN that pandas leaves in such files."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json.loads(text, parse_constant=lambda _: None)
+    except (ValueError, RecursionError) as fault:
+        raise DataError(error("bad-record", f"{shortened(name)} is not JSON ({fault})", "correct it")) from None
+
+
+def _with_caption(record: dict[str, Any], text: str, choice: Choice) -> dict[str, Any]:
+    """The text file has the captions, unless the JSON lists them, the text among them."""
+    captions = _captions_in(text, choice)
+    for name in [name for name in record if is_caption_name(name)]:
+        value = record.pop(name)
+        listed = value if type(value) is list else [value]
+        if text in (item.strip() for item in listed if type(item) is str):
+            captions = listed
+        elif value not in (None, "", captions):
+            record[f"json_{name}"] = value
+    return {"caption": captions, **record}
+
+
+def _captions_in(text: str, choice: Choice) -> list[str]:
+    lines = [text] if choice.sidecar == "whole" else re.split("\r\n?|\n", text)
+    return [line.strip() for line in lines if line.strip()] or [""]
+
+
+def _unread(path: Path, names: Iterable[str]) -> list[Finding]:
+    cause = f"files such as {shortened(', '.join(names))} are not read"
+    remedy = "to take another of a sample's pictures, give its extension as --image-column"
+    return [warning("unread-member", cause, remedy, file=path)] if list(names) else []
+
+
+def _without_captions(path: Path, has_pictures: bool, faults: list[Finding]) -> DataError:
+    if has_pictures:
+        return not_captions(path, "an archive of pictures alone", "give their captions file, and this as --images")
+    cause = f" ({faults[0].cause})" if faults else ""
+    return not_captions(path, f"an archive without usable samples{cause}", "put a .txt or .json beside each picture")

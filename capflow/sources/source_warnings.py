@@ -1,0 +1,35 @@
+"""Warnings about how the caption sources were given: what their names and folders suggest, but was not done."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from capflow.config.values import Source
+from capflow.findings import Finding, warning
+from capflow.records.sharded_records import Records
+from capflow.sources.shard_files import ShardFile, ShardFiles, split_named_by
+
+
+def source_warnings(
+    given: Sequence[Source], found: Sequence[ShardFiles], records: Records, *, has_roots: bool
+) -> Iterator[Finding]:
+    for source, files in zip(given, found, strict=True):
+        if files.passed_over:
+            first, more = files.passed_over[0].relative_to(source.path), len(files.passed_over) - 1
+            cause = f"its shards are read, but not {first}" + (f" and {more:,} more such files" if more else "")
+            yield warning("unread-file", cause, "name as sources any that hold more captions", file=source.path)
+        split = _unused_split(source, files, is_alone=len(given) == 1)
+        if split and records.images(["split"], checked=False)["split"].null_count:
+            cause = f"its name suggests the split {split}, but its images may be assigned to any split"
+            remedy = f"to keep them in {split}, give it as {shlex.quote(f'{split}={source.path}')}"
+            yield warning("named-like-a-split", cause, remedy, file=source.path)
+    if not has_roots and records.has_image_column("ref:container"):
+        remedy = "to use them, give the same source as --images"
+        yield warning("unread-pictures", "the pictures that it holds are not read", remedy, file=given[0].path)
+
+
+def _unused_split(source: Source, files: ShardFiles, *, is_alone: bool) -> str | None:
+    """A lone `captions_val2017.json` is usually meant to be divided. A lone `test.csv` is less likely to be."""
+    if source.split or files.files != [ShardFile(source.path)]:
+        return None
+    stem = source.path.name.partition(".")[0]
+    return split_named_by(f"{stem}/" if is_alone else source.path.name)

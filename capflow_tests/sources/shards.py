@@ -1,0 +1,73 @@
+"""Shards as their real producers write them, and in the layout that img2dataset gives its output."""
+
+import io
+import json
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from capflow_tests.images.pictures import blotches
+
+
+def picture(seed, kind="JPEG"):
+    buffer = io.BytesIO()
+    blotches(seed).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def caption(seed):
+    return f"a blotchy picture with the number {seed}"
+
+
+def write_tar(path, members, mode="w"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, mode) as tar:
+        for name, data in members:
+            data, member = data.encode() if isinstance(data, str) else data, tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return path
+
+
+def samples(seeds):
+    return [pair for seed in seeds for pair in [(f"{seed}.jpg", picture(seed)), (f"{seed}.txt", caption(seed))]]
+
+
+def write_webdataset(path, records):
+    webdataset = pytest.importorskip("webdataset")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, webdataset.TarWriter(file, compress=path.suffix == ".gz" and "gz") as writer:
+        for record in records:
+            writer.write(record)
+
+
+def hugging_face_dataset(pictures, paths, **columns):
+    datasets = pytest.importorskip("datasets")
+    images = [{"bytes": data, "path": path} for data, path in zip(pictures, paths, strict=True)]
+    return datasets.Dataset.from_dict({"image": images, **columns}).cast_column("image", datasets.Image())
+
+
+def write_downloads(folder, form, seeds):
+    """One shard, whose last address is dead."""
+    rows = [
+        {"caption": caption(seed) + "\nover two lines", "url": f"https://example.com/{seed}.jpg", "key": f"{seed:06}"}
+        | {"status": "success", "error_message": None, "width": 24, "height": 16}
+        for seed in [*seeds, 999]
+    ]
+    rows[-1] |= {"status": "failed_to_download", "error_message": "HTTP Error 404", "width": None, "height": None}
+    pictures = [*map(picture, seeds), None]
+    (folder / "00000" if form == "files" else folder).mkdir(parents=True)
+    (folder / "00000_stats.json").write_text(json.dumps({"count": len(rows)}))
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table.append_column("jpg", [pictures]) if form == "parquet" else table, folder / "00000.parquet")
+    members = [
+        (f"{row['key']}.{extension}", data)
+        for row, jpg in zip(rows[:-1], pictures, strict=False)
+        for extension, data in [("jpg", jpg), ("json", json.dumps(row).encode()), ("txt", row["caption"].encode())]
+    ]
+    if form == "webdataset":
+        write_tar(folder / "00000.tar", members)
+    for name, data in members if form == "files" else ():
+        (folder / "00000" / name).write_bytes(data)
