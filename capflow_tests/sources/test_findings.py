@@ -193,7 +193,7 @@ def test_the_manual_lists_every_code(repository):
     ]
     source = "".join(path.read_text() for path in readers)
     used = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|unparsable)",', source))
-    manual = (repository / "docs/captions.md").read_text()
+    manual = "".join((repository / f"docs/{page}.md").read_text() for page in ("captions", "shards"))
     assert len(used) > 25
     assert {code for code in used if f"`{code}`" not in manual} == set()
 
