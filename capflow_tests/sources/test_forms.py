@@ -69,7 +69,7 @@ def test_text_forms_as_people_save_them(read, way):
         delimited([(f"{name}#0", text, "ok") for name, text in PAIRS], "\t"),
         "".join(f"{name}#0 {text}\n" for name, text in PAIRS),
         workbook([("Notes",)], [("Holiday photos",), (), *TABLE, ()]),
-        parquet({"image": [{"bytes": b"\xff", "path": name} for name, _ in PAIRS], "text": [t for _, t in PAIRS]}),
+        parquet({"image": [{"bytes": None, "path": name} for name, _ in PAIRS], "text": [t for _, t in PAIRS]}),
     ],
     ids=range(15),
 )

@@ -48,7 +48,8 @@ def built(folder, *captions, **flags):
 
 
 def check(*captions, **flags):
-    settings = parse_settings(as_given(Path(), *captions, split="train=rest", **flags))
+    given = as_given(Path(), *captions, split="train=rest", **flags)
+    settings = parse_settings({key: value for key, value in given.items() if value is not None})
     return run_trial(Path(), settings, carries_over=False, progress=lambda *_: None)
 
 
