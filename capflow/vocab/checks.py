@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,9 @@ from capflow.vocab.pretrained import PretrainedVocabulary
 from capflow.vocab.speller import UNK
 from capflow.vocab.symbols import CONTINUED, as_pieces, characters_of
 from capflow.vocab.words import map_blocks, uses_per_word
+
+if TYPE_CHECKING:
+    import h5py
 
 SHOWN = 5
 
@@ -59,14 +62,16 @@ def truncation_faults(labels: Labels, vocab: PretrainedVocabulary, texts: pa.Chu
     captions = texts.take(sampled).to_pylist()
     faults = [
         f"the row of {caption!r} is {rows[row]}, and the tokeniser gives {ids}"
-        for row, caption, ids in zip(sampled, captions, vocab.encode_truncated(captions, rows.width), strict=True)
-        if rows[row] != ids
+        for row, caption in zip(sampled, captions, strict=True)
+        if rows[row] != (ids := vocab.encode_truncated(caption, rows.width))
     ]
     return faults[:SHOWN] + _and_more(len(faults), "rows")
 
 
 def file_faults(path: Path, parts: Iterable[LabelPart], fingerprint: str | None) -> tuple[list[str], list[str]]:
     """What HDF5 reads in the file that `parts` do not hold: faults in the images' ranges, and faults in the rows."""
+    import h5py
+
     of_ranges, of_rows = [], []
     first_image = first_row = 0
     with path.open("rb") as stream, h5py.File(stream, "r") as file:
@@ -86,7 +91,9 @@ def file_faults(path: Path, parts: Iterable[LabelPart], fingerprint: str | None)
     return of_ranges[:SHOWN], of_rows[:SHOWN]
 
 
-def _range_faults(file: h5py.File, first_image: int, first_row: int, caption_counts: NDArray[np.integer]) -> list[str]:
+def _range_faults(
+    file: "h5py.File", first_image: int, first_row: int, caption_counts: NDArray[np.integer]
+) -> list[str]:
     """Whether the images' ranges tile the rows, each as long as its image has captions. Rows count from 1."""
     images = slice(first_image, first_image + len(caption_counts))
     starts, ends = file["label_start_ix"][images], file["label_end_ix"][images]
@@ -98,7 +105,7 @@ def _range_faults(file: h5py.File, first_image: int, first_row: int, caption_cou
     ]
 
 
-def _holds_rows(file: h5py.File, first_row: int, rows: Rows) -> bool:
+def _holds_rows(file: "h5py.File", first_row: int, rows: Rows) -> bool:
     where = slice(first_row, first_row + len(rows))
     stored, lengths = file["labels"][where], file["label_length"][where]
     if stored.shape != (len(rows), rows.width) or not np.array_equal(lengths, rows.lengths):

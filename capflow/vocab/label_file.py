@@ -7,7 +7,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -66,6 +65,8 @@ def _layout(shapes: dict[str, tuple[int, ...]], fingerprint: str | None) -> tupl
 
     HDF5 can crash the process when the disk fills, so it only lays the file out, in memory.
     """
+    import h5py
+
     reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     reserved.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     layout = _SparseFile()
@@ -104,6 +105,8 @@ class LabelFile:
     """Image `i` owns `rows[starts[i]:ends[i]]`, counted from 0. No HDF5 handle stays open, and it pickles as a path."""
 
     def __init__(self, path: Path) -> None:
+        import h5py
+
         self.path = path.absolute()
         with reading(path):
             stream = path.open("rb")
@@ -144,9 +147,9 @@ class LabelFile:
         """As stored. The original loaders never read them, so a file may leave them out."""
         return np.count_nonzero(self.rows, axis=1) if self._lengths is None else self._lengths
 
-    def _array(self, file: h5py.File, name: str, dimensions: int) -> NDArray[Any]:
+    def _array(self, file: Any, name: str, dimensions: int) -> NDArray[Any]:
         dataset = file.get(name)
-        if not isinstance(dataset, h5py.Dataset) or dataset.ndim != dimensions or dataset.dtype.kind not in "iu":
+        if getattr(dataset, "ndim", None) != dimensions or dataset.dtype.kind not in "iu":
             raise self._fault(f"has no {dimensions}-dimensional integer dataset {name!r}", "give a label file")
         offset = dataset.id.get_offset()
         if offset is None or not dataset.size:

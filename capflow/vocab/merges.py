@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr
 from heapq import heappop, heappush
 from itertools import count, pairwise
-from typing import NamedTuple
+from operator import attrgetter
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,10 +26,10 @@ MIN_COUNT = 2
 _UPSETS_SUBWORD_NMT = re.compile(rf"\s|{END}")
 _NO_SYMBOL = -1
 # Up to this many places, a loop is done sooner than NumPy's calls have started.
-_FEW_PLACES = 24
+_FEW_PLACES = 40
 
 
-class _Candidate(NamedTuple):
+class _Candidate(msgspec.Struct, gc=False):
     """A pair of symbols, the rising places where they met when last counted, and the uses of those places."""
 
     uses: int
@@ -112,11 +113,14 @@ class _Line:
         self.names = characters.words
         self._sizes = [1] * len(self.names)
         self._offsets = characters.offsets
+        # What is known of a place lies together, as the places of a pair are far apart.
+        weight = np.uint32 if counts.uses.max(initial=0) < 2**32 else np.uint64
+        line = np.zeros(len(characters.ids) + 1, [("left", np.int32), ("right", np.int32), ("weight", weight)])
+        self._left, self._right, self._weights = line["left"], line["right"], line["weight"]
+        self._left[1:] = self._right[:-1] = characters.ids
         # As if a word ended before the first.
-        self._left = np.insert(characters.ids, 0, characters.ids[-1] if len(characters) else 0)
-        self._right = np.append(characters.ids, np.int32(0))
-        weights = counts.uses.astype(np.min_scalar_type(counts.uses.max(initial=0)))
-        self._weights = np.insert(np.repeat(weights, characters.lengths), len(characters.ids), 0)
+        self._left[0] = self._left[-1]
+        self._weights[:-1] = np.repeat(counts.uses.astype(weight), characters.lengths)
         self._weights[self._offsets] = 0
         self._views = self._left.data, self._right.data, self._weights.data
 
@@ -129,7 +133,7 @@ class _Line:
                 yield self._candidates(first, self._right[places], places)
 
     def recount(self, candidate: _Candidate) -> _Candidate:
-        _, first, second, places = candidate
+        first, second, places = candidate.first, candidate.second, candidate.places
         if isinstance(places, list):
             left, right, weights = self._views
             few = [place for place in places if left[place] == first and right[place] == second]
@@ -140,7 +144,7 @@ class _Line:
 
     def merge(self, candidate: _Candidate) -> Iterator[_Candidate]:
         """Join a pair that has just been counted. Returns the pairs that this forms, by falling uses."""
-        _, first, second, places = candidate
+        first, second, places = candidate.first, candidate.second, candidate.places
         self.names.append(self.names[first] + self.names[second])
         self._sizes.append(self._sizes[first] + self._sizes[second])
         if isinstance(places, list):
@@ -166,7 +170,7 @@ class _Line:
                     formed[joined, right[end]].append(end)
         weight_at = weights.__getitem__
         candidates = [_Candidate(sum(map(weight_at, found)), *pair, found) for pair, found in formed.items()]
-        return iter(sorted(candidates, reverse=True))
+        return iter(sorted(candidates, key=attrgetter("uses"), reverse=True))
 
     def _merge_many(self, first: int, second: int, joined: int, places: NDArray[np.integer]) -> Iterator[_Candidate]:
         left, right, sizes = self._left, self._right, self._sizes
@@ -190,7 +194,7 @@ class _Line:
         is_bound[0] = is_bound[-1] = True
         np.not_equal(by_neighbour[1:], by_neighbour[:-1], out=is_bound[1:-1])
         bounds = is_bound.nonzero()[0]
-        uses = np.add.reduceat(self._weights.take(places), bounds[:-1], dtype=np.int64)
+        uses = np.add.reduceat(self._weights[places], bounds[:-1], dtype=np.int64)
         return _by_falling_uses(symbol, by_neighbour[bounds[:-1]], uses, bounds, places)
 
 

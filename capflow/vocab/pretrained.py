@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Literal, SupportsIndex
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from capflow.errors import DataError, UsageError
+from capflow.execution.threads import map_batches
 from capflow.findings import error
 from capflow.records.arrays import lengths_of
 from capflow.records.tokens import Tokens, offsets_of
@@ -80,19 +82,21 @@ class PretrainedVocabulary:
         return str(self._backend.decode(numbers, skip_special_tokens=True))
 
     def encode_column(self, texts: pa.ChunkedArray) -> Tokens:
-        ids, lengths = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
-        for start in range(0, len(texts), _BATCH_CAPTIONS):
+        backend = self._backend
+
+        def encode(start: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
             batch = texts.slice(start, _BATCH_CAPTIONS).to_pylist()
-            rows = [encoding.ids for encoding in self._backend.encode_batch_fast(batch)]
-            lengths.append(lengths_of(rows))
-            ids.append(np.fromiter(chain.from_iterable(rows), np.int32, lengths[-1].sum()))
+            rows = [encoding.ids for encoding in backend.encode_batch_fast(batch)]
+            return np.fromiter(chain.from_iterable(rows), np.int32), lengths_of(rows)
+
+        ids, lengths = zip(*map_batches(encode, range(0, max(len(texts), 1), _BATCH_CAPTIONS)), strict=True)
         return Tokens(self.tokens, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
 
-    def encode_truncated(self, texts: list[str], max_length: int) -> list[list[int]]:
-        """By the tokeniser's own truncation, which does not say how long a caption was."""
-        backend = load_tokenizer(self.pretrained.definition)
-        backend.enable_truncation(max_length, direction=self.pretrained.truncation_side)
-        return [encoding.ids for encoding in backend.encode_batch_fast(texts)]
+    def encode_truncated(self, text: str, max_length: int) -> list[int]:
+        """By the tokeniser's own truncation, which does not say how long the caption was."""
+        caption = self._backend.encode(text, add_special_tokens=False)
+        caption.truncate(max_length - sum(self._added), direction=self.pretrained.truncation_side)
+        return list(self._backend.post_process(caption).ids)
 
     def kept_before_cut(self, max_length: int) -> int:
         """How many ids of a cut row stand before those that it loses. The special tokens at both ends stay."""

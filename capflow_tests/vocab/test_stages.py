@@ -1,0 +1,143 @@
+"""The stages `vocab` and `labels` on whole datasets."""
+
+import json
+import random
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from capflow.config.settings import parse_settings
+from capflow.config.values import VocabSpec
+from capflow.errors import UsageError
+from capflow.execution import executor
+from capflow.records import shard
+from capflow.records.caption_table import read_table
+from capflow.records.sharded_records import Records
+from capflow.versions.manifest import read_findings, read_manifest
+from capflow.vocab import drift, shard_labels
+from capflow.vocab.label_file import LabelFile
+from capflow.vocab.learner import learn_vocabulary
+from capflow.vocab.word_counts import WordCounts
+from capflow_tests.building import build
+
+
+def generated_words(draw, letters="abcdef"):
+    return "".join(draw.choices(letters, k=draw.randint(1, 6)))
+
+
+def write_pairs(path, rows):
+    """`rows` are a split and a caption each."""
+    lines = [
+        json.dumps({"image": f"{path.stem}{n}.jpg", "split": split, "caption": text})
+        for n, (split, text) in enumerate(rows)
+    ]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def generated_files(folder, count):
+    draw = random.Random(0)
+
+    def row():
+        return draw.choice(["train", "train", "val"]), " ".join(
+            generated_words(draw) for _ in range(draw.randint(1, 9))
+        )
+
+    return [write_pairs(folder / f"{name}.jsonl", [row() for _ in range(40)]) for name in "abcd"[:count]]
+
+
+def findings_of(folder, code):
+    return [finding for finding in read_findings(folder / "latest") if finding.code == code]
+
+
+@pytest.mark.parametrize(
+    ("vocab", "in_processes"),
+    [("bpe:40", False), ("word:1", False), pytest.param("bpe:40", True, marks=pytest.mark.slow)],
+)
+def test_shards_change_nothing_in_the_files_that_trainers_read(tmp_path, monkeypatch, vocab, in_processes):
+    settings = {"captions": generated_files(tmp_path, 3), "vocab": vocab, "max_length": "auto"}
+    whole = build(tmp_path / "whole", **settings) / "latest"
+    monkeypatch.setattr(shard, "SHARD_CAPTIONS", 30)
+    if in_processes:
+        monkeypatch.setattr(executor, "ROWS_WORTH_PROCESSES", 1)
+    sharded = build(tmp_path / "sharded", **settings) / "latest"
+    assert len(Records.open(sharded).shards) > len(Records.open(whole).shards)
+    for name in ("vocab.json", "info.json", "labels.h5"):
+        assert (sharded / name).read_bytes() == (whole / name).read_bytes()
+    assert read_table(sharded / "lengths.arrow").equals(read_table(whole / "lengths.arrow"))
+    assert read_manifest(sharded).counts == read_manifest(whole).counts
+
+
+def test_a_new_file_encodes_only_its_own_captions(tmp_path, monkeypatch):
+    monkeypatch.setattr(shard, "SHARD_CAPTIONS", 40)
+    *old, new = generated_files(tmp_path, 4)
+    folder = build(tmp_path / "data", captions=old, vocab="bpe:40")
+    encoded, cut_labels = [], shard_labels.cut_labels
+    monkeypatch.setattr(shard_labels, "cut_labels", lambda *args: encoded.append(len(args[1])) or cut_labels(*args))
+    build(folder, captions=[*old, new])
+    assert encoded == [40]
+    np.testing.assert_array_equal(
+        LabelFile(folder / "v2/labels.h5").rows[:120], LabelFile(folder / "v1/labels.h5").rows
+    )
+
+
+def test_an_automatic_length_follows_the_training_captions_and_is_then_pinned(tmp_path):
+    rows = [("train", "a cat")] * 97 + [("train", "a " * 5)] * 2 + [("train", "a " * 9)] + [("val", "a " * 12)] * 20
+    source = write_pairs(tmp_path / "a.jsonl", rows)
+
+    def width(**settings):
+        version = build(tmp_path / "data", **settings) / "latest"
+        assert read_manifest(version).max_length == LabelFile(version / "labels.h5").rows.shape[1]
+        return read_manifest(version).max_length
+
+    assert width(captions=[source], vocab="word:0", max_length="auto") == 5
+    write_pairs(source, rows + [("train", "a " * 7)] * 50)
+    shutil.rmtree(tmp_path / "data/.capflow")
+    assert width() == 5
+    assert width(max_length=3) == 3
+    assert width(max_length="auto") == 7
+
+
+def test_a_length_is_a_number_or_auto():
+    def parsed(value):
+        return parse_settings({"captions": "a.csv", "max_length": value}).max_length
+
+    assert [parsed(value) for value in (20, "20", " Auto")] == [20, 20, "auto"]
+    for value in (0, "0", "-1", "long", 2.5, 5000):
+        with pytest.raises(UsageError, match="from 1 to 4096, or auto"):
+            parsed(value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({}, []),
+        ({"restval": "val"}, [("val", "10 images of val that info.json calls 'restval'")]),
+        ({"split": "train=rest,holdout=4"}, [("holdout", "4 images of holdout that info.json calls 'holdout'")]),
+    ],
+)
+def test_held_out_images_that_the_trainer_would_train_on_are_named(tmp_path, settings, named):
+    source = write_pairs(tmp_path / "a.jsonl", [("train", "a cat"), ("restval", "a dog"), ("val", "a cat")] * 10)
+    found = findings_of(build(tmp_path / "data", captions=[source], **settings), "trained-by-name")
+    assert [finding.where for finding in found] == [split for split, _ in named]
+    for finding, (_, cause) in zip(found, named, strict=True):
+        assert cause in finding.cause
+        assert "--train_only 1" in finding.remedy
+
+
+def test_drift_is_judged_on_a_bounded_sample(monkeypatch):
+    def counts_of(letters):
+        draw = random.Random(letters)
+        counts = Counter(generated_words(draw, letters) for _ in range(20_000))
+        return WordCounts(list(counts), np.array(list(counts.values())))
+
+    spec, taught = VocabSpec("bpe", 100), []
+    old = learn_vocabulary(counts_of("abcdef"), spec, "words")
+    monkeypatch.setattr(drift, "MOST_WORDS", 500)
+    monkeypatch.setattr(drift, "learn_vocabulary", lambda *args: taught.append(args[0]) or learn_vocabulary(*args))
+    assert drift.drift_findings(old, counts_of("fedcba"), spec) == []
+    assert "more tokens" in drift.drift_findings(old, counts_of("aaab" * 3 + "c"), spec)[0].cause
+    assert "UNK" in drift.drift_findings(old, counts_of("abcdxy"), spec)[0].cause
+    assert all(300 < len(sample.words) < 600 for sample in taught)
