@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import webencodings
@@ -94,4 +94,15 @@ def link_or_copy(source: Path, target: Path) -> None:
     try:
         target.hardlink_to(source)
     except OSError:
-        shutil.copy2(source, target)
+        shutil.copyfile(source, target)
+        # Those file systems may have no permissions either.
+        with suppress(OSError):
+            shutil.copystat(source, target)
+
+
+def seal(path: Path) -> None:
+    """Make a file read-only. Versions share it through hard links, so a write to it would damage them all."""
+    if (mode := path.stat().st_mode) & 0o222:
+        # Some file systems, such as exFAT, have no permissions.
+        with suppress(OSError):
+            path.chmod(mode & ~0o222)

@@ -75,15 +75,15 @@ def total(findings: Iterable[Finding]) -> int:
     return sum(finding.count for finding in findings)
 
 
-def capped(findings: Iterable[Finding]) -> list[Finding]:
-    """At most `MOST_OF_A_KIND` of each kind. The last of them counts for all that follow it."""
+def capped(findings: Iterable[Finding], most: int | None = None) -> list[Finding]:
+    """At most `most`, or `MOST_OF_A_KIND`, of each kind. The last of them counts for all that follow it."""
     kept: list[Finding] = []
     listed: Counter[tuple[str, str]] = Counter()
     unlisted: Counter[int] = Counter()
     last: dict[tuple[str, str], int] = {}
     for finding in findings:
         kind = finding.severity, finding.code
-        if listed[kind] < MOST_OF_A_KIND:
+        if listed[kind] < (most or MOST_OF_A_KIND):
             listed[kind] += 1
             last[kind] = len(kept)
             kept.append(finding)

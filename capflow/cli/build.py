@@ -17,7 +17,8 @@ from capflow.errors import UsageError
 from capflow.pipeline.runner import RunOptions, StageRun
 from capflow.pipeline.workspace import Workspace
 from capflow.records.file_names import REPORT
-from capflow.versions.folder import LATEST, latest_version
+from capflow.versions.folder import LATEST
+from capflow.versions.past import published_versions
 
 
 def build(
@@ -129,5 +130,5 @@ def _require_room(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; -o takes a folder")
     taken = [name for name in (LATEST, REPORT) if (folder / name).exists()]
-    if taken and not latest_version(folder):
+    if taken and not published_versions(folder):
         raise UsageError(f"{folder} has its own {taken[0]}, which a build would replace; choose another folder")

@@ -24,8 +24,9 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
     by_stage = {name: read_stage_findings(workspace.stage_folder(name)).found for name in workspace.stages}
     findings = [finding for found in by_stage.values() for finding in found]
     errors = errors_in(findings)
+    files = folder / (LATEST if (folder / LATEST).is_dir() else f"v{manifest.version}")
     if as_json:
-        head = {"version": manifest.version, "folder": str(folder / LATEST), "built": built, "reused": reused}
+        head = {"version": manifest.version, "folder": str(files), "built": built, "reused": reused}
         say_json(head | {"counts": counts, "vocab_size": manifest.vocab_size, "notes": notes, "findings": findings})
         return not errors
 
@@ -47,7 +48,7 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
         rows["left out"] = f"{left_out}, listed in ds.left_out"
     if len(findings) > len(errors):
         rows["warnings"] = f"{total(findings) - total(errors):,}; see {folder / REPORT}"
-    rows["files"] = str(folder / LATEST)
+    rows["files"] = str(files)
     say(f"{workspace.settings.name} v{manifest.version} {state}")
     say(*(f"  {label:10}  {text}" for label, text in rows.items() if text), *notes)
     return not errors

@@ -64,7 +64,10 @@ class Shares(NamedTuple):
 
     def __str__(self) -> str:
         """One spelling for equal shares."""
-        sizes = {name: f"{share.numerator}/{share.denominator}" for name, share in self.fractions.items()}
+        fractions = self.fractions
+        if self.rest and not any(self.counts.values()) and (left := 1 - sum(fractions.values(), Fraction())) >= 0:
+            fractions = fractions | {self.rest: left}
+        sizes = {name: f"{share.numerator}/{share.denominator}" for name, share in fractions.items()}
         return ",".join(f"{name}={sizes.get(name, self.counts.get(name, 'rest'))}" for name in self.names)
 
     def sizes(self, total: int, *, data_changed: bool = False) -> dict[str, int]:

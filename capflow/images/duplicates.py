@@ -19,7 +19,7 @@ MAX_DIFFERENT_BITS = 5
 # Hashes that differ in at most five bits agree on at least two of seven blocks. Bit 7, the mean, is in none.
 _BITS = [bit for bit in range(64) if bit != 7]
 _BLOCKS = [sum(1 << bit for bit in _BITS[start :: MAX_DIFFERENT_BITS + 2]) for start in range(MAX_DIFFERENT_BITS + 2)]
-_MASKS = [np.uint64(one | other) for one, other in combinations(_BLOCKS, 2)]
+HASH_MASKS = [np.uint64(one | other) for one, other in combinations(_BLOCKS, 2)]
 # Plain pictures crowd into few hashes. There each meets only this many of the nearest in brightness.
 _NEIGHBOURS = 24
 _ROWS_AT_ONCE = 8192
@@ -81,7 +81,7 @@ def _close_hashes(looks: _Looks) -> Iterator[Positions]:
     """Pairs (2, n) of close hashes: sort by each two blocks, and look at the neighbours that share them."""
     by_brightness = np.argsort(looks.brightness, kind="stable")
     hashes = looks.hashes[by_brightness]
-    for number, mask in enumerate(_MASKS):
+    for number, mask in enumerate(HASH_MASKS):
         order = np.argsort(hashes & mask, kind="stable")
         files, ordered = by_brightness[order], hashes[order]
         starts = np.arange(len(order))

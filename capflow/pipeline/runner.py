@@ -20,7 +20,7 @@ from capflow.execution.cache import Cache
 from capflow.execution.cluster import ClusterExecutor
 from capflow.execution.executor import LocalExecutor
 from capflow.execution.threads import map_threaded
-from capflow.files import flush_to_disk, sha256_of
+from capflow.files import flush_to_disk, seal, sha256_of
 from capflow.findings import Finding, capped, errors_in
 from capflow.pipeline import stamps
 from capflow.pipeline.input_digests import state_of
@@ -201,7 +201,8 @@ def _context(
         budget=budget,
         cache=cache,
         latest=workspace.published,
-        previous=workspace.published if stage.carries and not workspace.fresh else None,
+        past=workspace.past,
+        is_fresh=bool(workspace.fresh),
         progress=progress,
         require_steady_inputs=partial(_require_steady_inputs, workspace, stage, observed, slow_ones=False),
     )
@@ -254,12 +255,8 @@ def _stamp(workspace: Workspace, stage: Stage[Any], context: Context, output: St
 
 
 def _sealed(path: Path, digest: str | None) -> StampedFile:
-    """Versions share the file through hard links, so a write to it would damage them all."""
+    seal(path)
     status = path.stat()
-    if status.st_mode & 0o222:
-        # Some file systems, such as exFAT, have no permissions.
-        with suppress(OSError):
-            path.chmod(status.st_mode & ~0o222)
     digest = digest or (path.stem if is_blob_name(path.name) else sha256_of(path))
     return StampedFile(digest, status.st_size, status.st_mtime_ns)
 

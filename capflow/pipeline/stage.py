@@ -23,6 +23,7 @@ from capflow.records.file_names import SHARD_LIST
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Excerpt, Records, store_excerpt
 from capflow.versions.manifest import Manifest
+from capflow.versions.past import Past
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -80,7 +81,7 @@ class Context(Inputs):
     """A stage's inputs, and the means to work. None of the means may shape the result.
 
     `out` and `scratch` are empty folders, and what is written in `out` is kept. `cache` is the stage's own, and loses
-    what a finished run did not use. `previous` is `latest` for a stage that carries over, unless the run is fresh.
+    what a finished run did not use. A stage that carries over starts from `past`, unless the run `is_fresh`.
     """
 
     out: Path
@@ -90,7 +91,8 @@ class Context(Inputs):
     budget: Budget
     cache: Cache
     latest: Published | None
-    previous: Published | None
+    past: Past
+    is_fresh: bool
     progress: Callable[[int, int], None]
     require_steady_inputs: Callable[[], None]
 

@@ -16,8 +16,8 @@ from capflow.pipeline.stage import Inputs, Published, Stage
 from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.stamps import OUT, WATCHED, Stamp, StampedFile, read_stamp
 from capflow.records.file_names import WORK_FOLDER
-from capflow.versions.folder import latest_version
-from capflow.versions.manifest import read_manifest
+from capflow.versions.history import HISTORY
+from capflow.versions.past import intact_manifest, read_past
 
 _ALWAYS_HASHED_BYTES = 1 << 20
 
@@ -34,12 +34,15 @@ class Workspace:
         self.stages = plan_stages(self.folder, self.settings)
         self.fresh = fresh
         self.digests = InputDigests(self.work / "digests")
-        self.latest = latest_version(self.folder)
-        self.manifest = read_manifest(self.latest) if self.latest else None
+        spares = [self.output("assignment") / HISTORY, self.cache_folder("assignment")]
+        self.past = read_past(self.folder, goes_past_damage=bool(fresh), spares=spares)
+        self.latest = self.past.latest
+        self.manifest = intact_manifest(self.latest) if self.latest else None
 
     @property
     def carries_from(self) -> str:
-        return f"fresh {self.fresh}" if self.fresh else self.latest.name if self.latest else "nothing"
+        past = self.past
+        return f"fresh {self.fresh}" if self.fresh else digest_of([past.history, [v.name for v in past.format_1]])
 
     @property
     def published(self) -> Published | None:
@@ -150,7 +153,8 @@ class Workspace:
         One from an unfinished `--fresh` run is neither, and nor is one from before `latest` was turned back.
         """
         published = self.manifest and self.manifest.stages.get(stage.name) == stamp.digest
-        return stamp.carried_from == self.carries_from or bool(published and not self.fresh)
+        is_own = published and not self.fresh and self.latest == self.past.versions[-1]
+        return bool(is_own) or stamp.carried_from == self.carries_from
 
     def _is_intact(self, path: Path, file: StampedFile) -> bool:
         """Size and time vouch for a blob, which is checked whenever it is read, and for a large file."""

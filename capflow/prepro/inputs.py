@@ -43,10 +43,9 @@ def _with_splits(table: CaptionTable) -> CaptionTable:
     """Images without a split get the one that a first `capflow build` would give them, so all commands agree."""
     if not table.images["split"].null_count:
         return table
-    from capflow.config.settings import Settings
-    from capflow.splits.assignment import assign_splits
+    from capflow.splits.newcomers import default_splits
 
-    splits = assign_splits(table.images, Settings()).splits
+    splits = default_splits(table.images)
     return replace(table, images=table.images.set_column(table.images.column_names.index("split"), "split", splits))
 
 

@@ -1,185 +1,294 @@
-"""Every image's split: the supplied one, else the one it had, else a new one."""
+"""Every image's split: the supplied one, else the one it had, else a new one. And its position in the version."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.config.settings import Settings
-from capflow.errors import DataError
-from capflow.findings import Finding, error, warning
-from capflow.records.caption_table import FIELD_PREFIX
-from capflow.splits.leaks import find_leaks, separated_groups
-from capflow.splits.placement import UNPLACED, Ints, follow_groups, linked_groups, place, shuffled_order
+from capflow.findings import MOST_OF_A_KIND, Finding, warning
+from capflow.images.index import IndexReader
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.splits.arrivals import Arrivals, load, load_marks, with_rows
+from capflow.splits.groups import Groups, linked
+from capflow.splits.leaks import counting_unlisted, find_leaks, separated_groups
+from capflow.splits.lineage import ABSENT, Layout, Lineage, Part, PlacedShard, Positions
+from capflow.splits.looks import store_looks
+from capflow.splits.marks import Marking, Marks, field_column, mark_shard
+from capflow.splits.names import UNPLACED, Codes, SplitNames, StoredSplits
+from capflow.splits.newcomers import place_newcomers
+from capflow.splits.order import Succession, follow_layout
+from capflow.splits.recall import Recalled, recall
+from capflow.splits.rules import Means, SplitRules
 
-# Every image ever seen. `group` and `sha256` let a newcomer join relatives that have since left.
-HISTORY = pa.schema({"key": pa.string(), "split": pa.string(), "group": pa.string(), "sha256": pa.binary()})
+# Where this share of the held-out images cannot be found again, the build says so.
+_MUCH = 0.25
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """`splits` keeps `restval`; `partitions` is where each image is served."""
+class Origins(msgspec.Struct):
+    """How many images got their split in each way. `renamed` are among those carried over."""
 
-    splits: pa.Array
-    partitions: pa.Array
+    supplied: int
+    carried_over: int
+    newly_placed: int
+    renamed: int
+
+
+class Assignment(NamedTuple):
+    """`records` have the columns `split` and `partition`, in the sources' order. `order` has the rows of the version.
+
+    `sizes` are by partition and split. `shifted` images stand at another position than in the latest version.
+    """
+
+    records: Records
+    order: Positions
     keep: NDArray[np.bool_]
-    history: pa.Table
+    sizes: dict[tuple[str, str], int]
+    lineage: Lineage
+    layout: Layout
     findings: list[Finding]
-    origins: dict[str, int]
+    origins: Origins
+    shifted: int
+
+
+def arrivals_of(records: Records, pictures: IndexReader | None, rules: SplitRules, means: Means) -> Arrivals:
+    column = field_column(records, rules.group_by, "--group-by")
+    marks = means.map(mark_shard, [Marking(shard, column) for shard in records.shards], Marks, records.caption_count)
+    return Arrivals(records, marks, pictures)
+
+
+def is_all_supplied(arrivals: Arrivals) -> bool:
+    return all(
+        marks.supplied and (marks.supplied.places() != UNPLACED).all() for marks in arrivals.marks if marks.count
+    )
 
 
 def assign_splits(
-    images: pa.Table, settings: Settings, *, history: pa.Table | None = None, replace_supplied: bool = False
+    arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest: Layout | None, means: Means
 ) -> Assignment:
-    """`images` are a caption table's, with `duplicate_group` and `sha256` where the pictures were read."""
-    history = HISTORY.empty_table() if history is None else _with_current_keys(history, images)
-    nothing = pa.nulls(len(images), pa.string())
-    now = pa.table(
-        [
-            _text(images["key"]),
-            nothing if replace_supplied else _text(images["split"]),
-            _field(images, settings.group_by, "--group-by"),
-            images["sha256"] if "sha256" in images.column_names else pa.nulls(len(images), pa.binary()),
-        ],
-        schema=HISTORY,
-    )
-    supplied, carried = _text(now["split"]), _recalled(now, history, "key")
-    known = pc.coalesce(supplied, carried)
-    findings = _moves(now["key"], supplied, carried, settings)
-    splits = known
-    if known.null_count:
-        splits = pc.coalesce(known, _place_newcomers(images, now, known, history, settings))
-    partitions = partitions_of(splits, settings)
+    """Continue `lineage`, and keep the order of `latest`."""
+    names = _split_names(arrivals, rules, lineage, latest)
+    recalled, succession = _look_back(arrivals, rules, lineage, latest, names, means)
+    supplied = _supplied(arrivals, names, is_replaced=lineage.replaces_supplied)
+    ties = _Ties.of(arrivals, means)
 
-    leaks, keep = find_leaks(images, partitions, settings.leaks)
-    findings += leaks + separated_groups(_text(now["group"]), partitions, settings.group_by)
-    if replace_supplied:
-        message = "the split setting replaces the splits that the source supplies; pass --split supplied to keep them"
-        findings.append(warning("supplied-splits-replaced", message))
-    if supplied.null_count:
-        findings += _empty_splits(partitions, settings)
+    splits = np.where(supplied == UNPLACED, recalled.own, supplied)
+    given, known = (int(np.count_nonzero(codes != UNPLACED)) for codes in (supplied, splits))
+    remembered = np.where(names.is_held_out(recalled.own) & ~names.is_held_out(splits), recalled.own, splits)
+    _hold_out_copies(remembered, ties.copies, names)
+    np.copyto(splits, remembered, where=supplied == UNPLACED)
+    if known < len(splits):
+        groups = ties.follow(splits, recalled.of_kin, names)
+        place_newcomers(splits, arrivals.records, groups, names, rules, means, is_first=not lineage.parts)
+        np.copyto(remembered, splits, where=remembered == UNPLACED)
 
-    departed = history.filter(pc.invert(pc.is_in(history["key"], now["key"])))
-    ever_seen = pa.concat_tables([now.set_column(1, "split", splits), departed]).sort_by("key")
-    origins = {
-        "supplied": len(images) - supplied.null_count,
-        "carried over": supplied.null_count - known.null_count,
-        "newly placed": known.null_count,
-    }
-    return Assignment(splits, partitions, keep, ever_seen, findings, origins)
+    partitions = names.partitions(splits)
+    leaks, keep = find_leaks(arrivals, ties.copies, partitions, remembered, names, rules.leaks)
+    findings = [*_moves(arrivals, recalled, supplied, partitions, names), *leaks]
+    if rules.group_by and (column := field_column(arrivals.records, rules.group_by, "--group-by")):
+        findings += separated_groups(arrivals, ties.kin, partitions, names, rules.group_by, column)
+    if lineage.replaces_supplied:
+        cause = "the split setting replaces the splits that the source supplies"
+        findings.append(warning("supplied-splits-replaced", cause, "pass --split supplied to keep them"))
+    if given < len(splits):
+        findings += _empty_splits(partitions, names, rules)
+    if latest and latest.lineage == lineage.number:
+        findings += _lost_held_out(
+            latest, succession, (partitions == names.train) & (recalled.unchanged != splits), names
+        )
 
-
-def partitions_of(splits: pa.Array, settings: Settings) -> pa.Array:
-    return _restval_as(settings.restval, splits)
-
-
-def _with_current_keys(history: pa.Table, images: pa.Table) -> pa.Table:
-    """A key starts with its root's name only while each split has its own folder, and `--images` can change that."""
-    unseen = images.filter(pc.invert(pc.is_in(images["key"], history["key"])))
-    if not len(unseen):
-        return history
-    keys, paths, supplied = (_text(unseen[name]) for name in ("key", "file_path", "split"))
-    former = [pc.binary_join_element_wise(root, paths, "/") for root in (supplied, _restval_as("train", supplied))]
-    olds, news = pa.concat_arrays([paths, *former]), pa.concat_arrays([keys] * 3)
-    renamed = news.take(pc.index_in(history["key"], olds))
-    current = pc.if_else(pc.is_in(history["key"], images["key"]), history["key"], pc.coalesce(renamed, history["key"]))
-    return history.set_column(0, "key", current)
-
-
-def _restval_as(name: str, splits: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(splits, "restval"), name, splits)
-
-
-def _place_newcomers(
-    images: pa.Table, now: pa.Table, known: pa.Array, history: pa.Table, settings: Settings
-) -> pa.Array:
-    shares = settings.shares
-    held = partitions_of(known, settings)
-    relatives = partitions_of(
-        pc.coalesce(_recalled(now, history, "group"), _recalled(now, history, "sha256")), settings
-    )
-    names = sorted(
-        {*shares.names, *pc.unique(held).drop_null().to_pylist(), *pc.unique(relatives).drop_null().to_pylist()}
+    order = succession.order(keep)
+    parts = [*lineage.parts, *_new_parts(arrivals, splits, recalled.unchanged != splits, names, means.scratch)]
+    placed = _placed_shards(arrivals, remembered, order, names, means.scratch)
+    counts = enumerate(names.counts(splits[keep]).tolist())
+    return Assignment(
+        _with_splits(arrivals, splits, names, rules, means),
+        order,
+        keep,
+        {(names[names.partitions(np.array(code))], names[code]): count for code, count in counts if count},
+        msgspec.structs.replace(lineage, has_split_setting=bool(rules.split), parts=parts),
+        Layout(lineage.number, len(parts), rules.restval, len(order), placed),
+        findings,
+        Origins(given, known - given, len(splits) - known, recalled.renamed),
+        succession.shifted(order),
     )
 
-    def numbered(partitions: pa.Array) -> Ints:
-        return np.asarray(pc.index_in(partitions, pa.array(names)).fill_null(UNPLACED), np.int64)
 
-    labelings = [_labels(_text(now["group"]))]
-    if "duplicate_group" in images.column_names:
-        labelings.append(_labels(images["duplicate_group"].combine_chunks()))
-    groups = linked_groups(labelings)
-    splits = follow_groups(numbered(held), groups)
-    splits = follow_groups(np.where(splits == UNPLACED, numbered(relatives), splits), groups)
-
-    sizes = dict(zip(names, np.bincount(splits[splits != UNPLACED], minlength=len(names)).tolist(), strict=True))
-    elsewhere = sum(size for name, size in sizes.items() if name not in shares.names)
-    sizes |= shares.sizes(len(images) - elsewhere, data_changed=len(history) > 0)
-
-    order = np.flatnonzero(splits == UNPLACED)
-    if settings.split_method == "shuffled":
-        order = order[shuffled_order(now["key"].take(order).to_pylist(), settings.seed)]
-    order = np.concatenate([order, np.flatnonzero(splits != UNPLACED)])
-    strata = _field(images, settings.stratify_by, "--stratify-by").fill_null("")
-    ranked_strata = np.asarray(pc.rank(strata, tiebreaker="dense"), np.int64) - 1
-    targets = np.array([sizes[name] for name in names])
-    splits[order] = place(splits[order], targets, groups[order], ranked_strata[order])
-    return pa.array(names).take(splits)
+def _split_names(arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest: Layout | None) -> SplitNames:
+    stored = [marks.supplied for marks in arrivals.marks if marks.supplied] + [part.splits for part in lineage.parts]
+    stored += [placed.remembered for placed in latest.shards] if latest else []
+    return SplitNames([*rules.shares.names, *(name for splits in stored for name in splits.names)], rules.restval)
 
 
-def _text(column: pa.ChunkedArray) -> pa.Array:
-    return column.cast(pa.string()).combine_chunks()
+def _supplied(arrivals: Arrivals, names: SplitNames, *, is_replaced: bool) -> Codes:
+    supplied = np.full(len(arrivals), UNPLACED, np.int16)
+    for _, marks, at in arrivals:
+        if marks.supplied and not is_replaced:
+            supplied[at] = names.read(marks.supplied)
+    return supplied
 
 
-def _labels(values: pa.Array) -> Ints:
-    """A number for each distinct value, and one of its own for each null."""
-    codes = np.asarray(values.dictionary_encode().indices.fill_null(-1), np.int64)
-    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+def _look_back(
+    arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest: Layout | None, names: SplitNames, means: Means
+) -> tuple[Recalled, Succession]:
+    """A shard that the latest version had just so keeps its answers. Only the others are looked up."""
+    earlier = {placed.marks: placed for placed in latest.shards} if latest else {}
+    state = lineage.number, len(lineage.parts), rules.restval
+    settled = earlier if latest and (latest.lineage, latest.part_count, latest.restval) == state else {}
+    load(means.database, "likenesses", pa.schema({"row": pa.int32(), "digest": pa.uint64()}), [])
 
+    def load_all_but(known: dict[Marks, PlacedShard]) -> set[str]:
+        others = [(marks, at) for _, marks, at in arrivals if marks not in known and marks.count]
+        tables = (with_rows(marks.read(), at) for marks, at in others)
+        return load_marks(means.database, "now", [marks for marks, _ in others], tables, row=pa.int32())
 
-def _recalled(now: pa.Table, history: pa.Table, column: str) -> pa.Array:
-    return _text(history["split"].take(pc.index_in(now[column], history[column], skip_nulls=True)))
-
-
-def _field(images: pa.Table, name: str | None, flag: str) -> pa.Array:
-    if name is None:
-        return pa.nulls(len(images), pa.string())
-    fields = {
-        column.removeprefix(FIELD_PREFIX).strip().lower(): column
-        for column in images.column_names
-        if column.startswith(FIELD_PREFIX)
-    }
-    if (wanted := name.strip().lower()) in fields:
-        values = pc.utf8_trim_whitespace(_text(images[fields[wanted]]))
-    elif wanted == "folder":
-        values = pc.replace_substring_regex(_text(images["file_path"]), r"/?[^/]*$", "", max_replacements=1)
+    columns = load_all_but(settled) if lineage.parts else set()
+    if columns:
+        recalled = recall(means.database, arrivals, columns, lineage.parts, names)
     else:
-        message = f"{flag} names {name!r}, which the images do not have; choose from {', '.join([*fields, 'folder'])}"
-        raise DataError(error("unknown-field", message))
-    return pc.if_else(pc.equal(values, ""), None, values)
+        own, unchanged, of_kin = np.full((3, len(arrivals)), UNPLACED, np.int16)
+        recalled = Recalled(own, unchanged, of_kin, 0)
+    for _, marks, at in arrivals:
+        if marks in settled:
+            recalled.own[at] = recalled.unchanged[at] = names.read(settled[marks].remembered)
+            if marks.supplied and not lineage.replaces_supplied:
+                supplied = names.read(marks.supplied)
+                np.copyto(recalled.unchanged[at], supplied, where=supplied != UNPLACED)
+    if not latest:
+        return recalled, Succession(np.zeros(0, np.int32), np.zeros(0, np.bool_))
+    return recalled, follow_layout(means.database, arrivals, columns if settled else load_all_but(earlier), latest)
 
 
-def _moves(keys: pa.ChunkedArray, supplied: pa.Array, carried: pa.Array, settings: Settings) -> list[Finding]:
-    moved = pc.not_equal(partitions_of(supplied, settings), partitions_of(carried, settings))
-    columns = (column.filter(moved).to_pylist() for column in (keys, carried, supplied))
-    remedy = "if that is not meant, mend the source, as models trained earlier are no longer comparable"
+@dataclass(frozen=True)
+class _Ties:
+    copies: Groups
+    kin: Groups
+
+    @classmethod
+    def of(cls, arrivals: Arrivals, means: Means) -> "_Ties":
+        copies = kin = Groups.none()
+        if arrivals.records.has_image_column("duplicate_group"):
+            labels = ((shard.images(["duplicate_group"])[0], at) for shard, _, at in arrivals)
+            copies = Groups.labelled(means.database, labels)
+        if any("kin" in marks.columns for marks in arrivals.marks):
+            labels = ((marks.read()["kin"], at) for _, marks, at in arrivals if "kin" in marks.columns)
+            kin = Groups.labelled(means.database, labels)
+        return cls(copies, kin)
+
+    def follow(self, splits: Codes, of_kin: Codes, names: SplitNames) -> Groups:
+        """Place each image that has a placed copy or kin, or had kin once. Returns what must be placed together."""
+        groups = linked([self.copies, self.kin], len(splits))
+        self.copies.follow(splits, names)
+        groups.follow(splits, names)
+        recalled = np.where(splits == UNPLACED, names.partitions(of_kin), UNPLACED)
+        recalled[groups.rows] = groups.leading_splits(recalled, names)
+        np.copyto(splits, recalled, where=splits == UNPLACED)
+        return groups
+
+
+def _hold_out_copies(splits: Codes, copies: Groups, names: SplitNames) -> None:
+    own, leading = splits[copies.rows], copies.leading_splits(splits, names)
+    follows = names.is_held_out(leading) & ~names.is_held_out(own)
+    splits[copies.rows[follows]] = names.partitions(leading[follows])
+
+
+def _moves(
+    arrivals: Arrivals, recalled: Recalled, supplied: Codes, partitions: Codes, names: SplitNames
+) -> list[Finding]:
+    before = names.partitions(np.where(recalled.unchanged == UNPLACED, recalled.own, recalled.unchanged))
+    rows = np.flatnonzero((before != UNPLACED) & (before != partitions))
+    findings = []
+    for row, key in zip(rows[:MOST_OF_A_KIND].tolist(), arrivals.keys(rows[:MOST_OF_A_KIND]), strict=True):
+        move = f"{key} moves from {names[before[row]]} to {names[partitions[row]]}"
+        if supplied[row] == UNPLACED:
+            cause = f"{move}, as it or a copy of it was held out"
+            remedy = "models trained earlier have seen it, so remove it to compare with them"
+        else:
+            cause = f"{move}, as the source now says"
+            remedy = "if that is not meant, mend the source, as models trained earlier are no longer comparable"
+        findings.append(warning("split-moved", cause, remedy, where=key))
+    return counting_unlisted(findings, len(rows))
+
+
+def _empty_splits(partitions: Codes, names: SplitNames, rules: SplitRules) -> list[Finding]:
+    shares, counts = rules.shares, dict(zip(names.names, names.counts(partitions), strict=True))
+    asked = [n for n in shares.names if n == shares.rest or shares.fractions.get(n) or shares.counts.get(n)]
+    cause = "gets no image, as there are too few images or groups"
     return [
-        warning("split-moved", f"{key} moves from {old} to {new}, as the source now says; {remedy}", where=key)
-        for key, old, new in zip(*columns, strict=True)
+        warning("empty-split", f"{name} {cause}", "raise its share in --split") for name in asked if not counts[name]
     ]
 
 
-def _empty_splits(partitions: pa.Array, settings: Settings) -> list[Finding]:
-    shares, used = settings.shares, set(pc.unique(partitions).to_pylist())
-    asked = [
-        name for name in shares.names if name == shares.rest or shares.fractions.get(name) or shares.counts.get(name)
-    ]
+def _lost_held_out(
+    latest: Layout, succession: Succession, is_new_in_train: NDArray[np.bool_], names: SplitNames
+) -> list[Finding]:
+    """Much of a held-out split is not to be found, and unknown images enter train: they may be the same ones."""
+    if succession.is_sure.all():
+        return []
+    is_new_in_train[succession.rows[succession.is_sure]] = False
+    if not (strangers := np.count_nonzero(is_new_in_train)):
+        return []
+    sizes, lost = np.zeros((2, len(names.names)), np.int64)
+    for placed in latest.shards:
+        positions, partitions = placed.positions(), names.partitions(names.read(placed.remembered))
+        sizes += names.counts(partitions[positions != ABSENT])
+        lost += names.counts(partitions[(positions != ABSENT) & ~succession.is_sure[positions]])
+    remedy = "if they are the same pictures, go back with `capflow rollback`, and supply their splits in the source"
     return [
         warning(
-            "empty-split", f"{name} gets no image, as there are too few images or groups; raise its share in --split"
+            "held-out-replaced",
+            f"{lost[code]:,} of the {sizes[code]:,} images of {name} are gone or changed past recognition, and "
+            f"{strangers:,} new or changed ones are in train; capflow cannot tell whether they are among those",
+            remedy,
         )
-        for name in asked
-        if name not in used
+        for code, name in enumerate(names.names)
+        if code != names.train and lost[code] > _MUCH * sizes[code]
     ]
+
+
+def _new_parts(
+    arrivals: Arrivals, splits: Codes, is_news: NDArray[np.bool_], names: SplitNames, folder: Path
+) -> Iterator[Part]:
+    for _, marks, at in arrivals:
+        if len(rows := np.flatnonzero(is_news[at])):
+            some = marks if len(rows) == marks.count else Marks.stored(marks.read().take(rows), folder)
+            looks = store_looks(arrivals.looks(rows + at.start), folder) if arrivals.pictures else None
+            stored = StoredSplits.stored(splits[at][rows], names.names, folder)
+            yield Part(msgspec.structs.replace(some, supplied=None), stored, looks)
+
+
+def _placed_shards(
+    arrivals: Arrivals, remembered: Codes, order: Positions, names: SplitNames, folder: Path
+) -> list[PlacedShard]:
+    positions = np.full(len(arrivals), ABSENT, np.int32)
+    positions[order] = np.arange(len(order), dtype=np.int32)
+    return [
+        PlacedShard.stored(marks, StoredSplits.stored(remembered[at], names.names, folder), positions[at], folder)
+        for _, marks, at in arrivals
+    ]
+
+
+class _Labelling(msgspec.Struct, frozen=True):
+    shard: Shard
+    splits: StoredSplits
+    restval: str
+
+
+def _with_splits(arrivals: Arrivals, splits: Codes, names: SplitNames, rules: SplitRules, means: Means) -> Records:
+    tasks = [
+        _Labelling(shard, StoredSplits.stored(splits[at], names.names, means.cache.folder), rules.restval)
+        for shard, _, at in arrivals
+    ]
+    return Records(means.map(_label_shard, tasks, Shard))
+
+
+def _label_shard(task: _Labelling, folder: Path) -> Shard:
+    names, places = task.splits.names, task.splits.places()
+    served = [task.restval if name == "restval" else name for name in names]
+    columns = {"split": pa.array(names, pa.string()), "partition": pa.array(served, pa.string())}
+    return task.shard.with_image_columns(pa.table(columns).take(places), folder)

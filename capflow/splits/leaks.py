@@ -1,66 +1,116 @@
-"""Pictures and groups that stand on both sides of a split."""
+"""Pictures and groups that stand on both sides of a split, or would train after they were held out."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.findings import Finding, error, warning
+from capflow.findings import MOST_OF_A_KIND, Finding, error, warning
+from capflow.splits.arrivals import Arrivals
+from capflow.splits.groups import Groups, Rows
+from capflow.splits.marks import field_text
+from capflow.splits.names import Codes, SplitNames
+from capflow.splits.rules import LeakPolicy
 
 _NAMED = 4
+_REMEDIES = {
+    "warn": "pass --leaks drop to leave the training copies out",
+    "block": "pass --leaks drop or --leaks warn",
+}
 
 
-def spanning_groups(groups: pa.Array, partitions: pa.Array) -> list[list[int]]:
-    """The positions in each group that has members in more than one partition."""
-    members = pa.table({"group": groups, "partition": partitions, "position": np.arange(len(groups))}).drop_null()
-    spread = members.group_by("group", use_threads=False).aggregate(
-        [("partition", "count_distinct"), ("position", "list")]
-    )
-    return sorted(spread.filter(pc.greater(spread["partition_count_distinct"], 1))["position_list"].to_pylist())
+class Leaks(NamedTuple):
+    findings: list[Finding]
+    keep: NDArray[np.bool_]
 
 
 def find_leaks(
-    images: pa.Table, partitions: pa.Array, policy: Literal["warn", "block", "drop"]
-) -> tuple[list[Finding], NDArray[np.bool_]]:
-    """A finding for each picture that is in two splits, and which images stay."""
-    findings, keep = [], np.ones(len(images), bool)
-    if "duplicate_group" not in images.column_names:
-        return [], keep
-    for positions in spanning_groups(images["duplicate_group"], partitions):
-        copies = [(at, images["key"][at].as_py(), partitions[at].as_py()) for at in positions]
-        held_out = [copy for copy in copies if copy[2] != "train"]
+    arrivals: Arrivals, copies: Groups, partitions: Codes, remembered: Codes, names: SplitNames, policy: LeakPolicy
+) -> Leaks:
+    """`remembered` is held out for every image that is or was held out, or is a copy of one that is."""
+    is_leaking = (partitions == names.train) & names.is_held_out(remembered)
+    keep = ~is_leaking if policy == "drop" else np.ones(len(partitions), np.bool_)
+    # A copy that is left out takes its group's split here, so that it makes no leak.
+    standing = np.where(keep[copies.rows], partitions[copies.rows], copies.leading_splits(partitions, names))
+    spanning = copies.spanning(standing)
+    shown = [_some_of(rows[keep[rows]], partitions) for rows in map(copies.members, spanning[:MOST_OF_A_KIND])]
+    report, remedy = error if policy == "block" else warning, _REMEDIES.get(policy)
+    advice = "remove a copy, from train if one is there" + (f", or {remedy}" if remedy else "")
+    findings = [
+        report("leak", f"{text} show the same picture", advice, where=first)
+        for first, text in _described(shown, arrivals, partitions, names)
+    ]
+    findings, unlisted = counting_unlisted(findings, len(spanning)), is_leaking.copy()
+
+    beside = names.is_held_out(copies.leading_splits(partitions, names)) & is_leaking[copies.rows]
+    unlisted[copies.rows[beside]] = False
+    if policy == "drop":
+        findings += _dropped_copies(arrivals, copies, np.flatnonzero(beside), partitions, names)
+    rows = np.flatnonzero(unlisted)
+    returning = []
+    for row, key in zip(rows.tolist(), arrivals.keys(rows[:MOST_OF_A_KIND]), strict=False):
+        earlier = f"was held out in {names[names.partitions(remembered[row])]} before"
         if policy == "drop":
-            for position, key, _ in (copy for copy in copies if copy[2] == "train"):
-                keep[position] = False
-                message = f"{key} is left out of train, as it shows the same picture as {_named(held_out)}"
-                findings.append(warning("leak-dropped", f"{message}; pass --leaks warn to keep it", where=key))
-            copies = held_out
-        if len({partition for _, _, partition in copies}) > 1:
-            remedy = {
-                "warn": "remove a copy, or pass --leaks drop to leave training copies out",
-                "block": "remove a copy, or pass --leaks drop or --leaks warn",
-                "drop": "remove a copy",
-            }[policy]
-            report = error if policy == "block" else warning
-            findings.append(report("leak", f"{_named(copies)} show the same picture; {remedy}", where=copies[0][1]))
-    return findings, keep
+            cause = f"{key} is left out of train, as it {earlier}"
+            returning.append(warning("leak-dropped", cause, "pass --leaks warn to keep it", where=key))
+        else:
+            cause = f"the source puts {key} in train, though it {earlier}"
+            returning.append(report("leak", cause, f"mend the source, or {remedy}", where=key))
+    return Leaks(findings + counting_unlisted(returning, len(rows)), keep)
 
 
-def separated_groups(groups: pa.Array, partitions: pa.Array, field: str | None) -> list[Finding]:
+def separated_groups(
+    arrivals: Arrivals, kin: Groups, partitions: Codes, names: SplitNames, field: str, column: str
+) -> list[Finding]:
+    spanning = kin.spanning(partitions[kin.rows])
+    if not len(listed := spanning[:MOST_OF_A_KIND]):
+        return []
+    values = field_text(arrivals.records.images_at(kin.rows[kin.starts[listed]], [column]), column).to_pylist()
     findings = []
-    for positions in spanning_groups(groups, partitions) if field else []:
-        where = f"{field} {groups[positions[0]].as_py()}"
-        splits = " and ".join(sorted(pc.unique(partitions.take(positions)).to_pylist()))
-        message = f"{where} is in {splits}, through supplied or earlier splits; mend the source, or pass --fresh"
-        findings.append(warning("group-separated", message, where=where))
+    for group, value in zip(listed, values, strict=True):
+        splits = " and ".join(names[code] for code in np.unique(partitions[kin.members(group)]))
+        cause = f"{field} {value} is in {splits}, through supplied or earlier splits"
+        findings.append(warning("group-separated", cause, "mend the source", where=f"{field} {value}"))
+    return counting_unlisted(findings, len(spanning))
+
+
+def counting_unlisted(findings: list[Finding], total: int) -> list[Finding]:
+    """The last finding stands for those past the limit too."""
+    if total > len(findings):
+        findings[-1] = msgspec.structs.replace(findings[-1], count=total - len(findings) + 1)
     return findings
 
 
-def _named(copies: list[tuple[int, str, str]]) -> str:
-    """A few of the copies, one from each split first."""
-    one_of_each = {partition: (position, key, partition) for position, key, partition in reversed(copies)}
-    shown = list(dict.fromkeys([*sorted(one_of_each.values()), *copies]))[:_NAMED]
-    more = f" and {len(copies) - len(shown):,} more" if len(copies) > len(shown) else ""
-    return ", ".join(f"{key} ({partition})" for _, key, partition in shown) + more
+def _dropped_copies(
+    arrivals: Arrivals, copies: Groups, dropped: NDArray[np.int64], partitions: Codes, names: SplitNames
+) -> list[Finding]:
+    """`dropped` are places in `copies.rows`."""
+    listed = dropped[:MOST_OF_A_KIND]
+    groups, group_of = np.unique(np.searchsorted(copies.starts, listed, "right") - 1, return_inverse=True)
+    held_out = [_some_of(rows[partitions[rows] != names.train], partitions) for rows in map(copies.members, groups)]
+    texts = [text for _, text in _described(held_out, arrivals, partitions, names)]
+    findings = []
+    for key, group in zip(arrivals.keys(copies.rows[listed]), group_of.tolist(), strict=True):
+        cause = f"{key} is left out of train, as it shows the same picture as {texts[group]}"
+        findings.append(warning("leak-dropped", cause, "pass --leaks warn to keep it", where=key))
+    return counting_unlisted(findings, len(dropped))
+
+
+def _some_of(rows: Rows, partitions: Codes) -> tuple[list[int], int]:
+    """A few of the copies, one from each split first, and how many others there are."""
+    one_of_each = np.sort(np.unique(partitions[rows], return_index=True)[1])
+    shown = list(dict.fromkeys([*rows[one_of_each].tolist(), *rows[:_NAMED].tolist()]))[:_NAMED]
+    return shown, len(rows) - len(shown)
+
+
+def _described(
+    groups: list[tuple[list[int], int]], arrivals: Arrivals, partitions: Codes, names: SplitNames
+) -> Iterable[tuple[str, str]]:
+    """Each group's first key, and its copies in words."""
+    rows = [row for shown, _ in groups for row in shown]
+    keys = dict(zip(rows, arrivals.keys(rows), strict=True))
+    for shown, more in groups:
+        text = ", ".join(f"{keys[row]} ({names[partitions[row]]})" for row in shown)
+        yield keys[shown[0]], text + (f" and {more:,} more" if more else "")

@@ -1,7 +1,7 @@
-"""Placing the images that have no split yet. Splits, groups and strata are numbers here."""
+"""How many new images each split gets. Splits, groups and strata are numbers here."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
+from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,83 +9,60 @@ from numpy.typing import NDArray
 from capflow.config.shares import apportion
 
 Ints = NDArray[np.int64]
-UNPLACED = -1
 
 
-def shuffled_order(keys: Sequence[str], seed: int) -> Ints:
-    """A seeded order that depends on the keys alone: not on their order, the machine or a library's generator."""
-    salt = f"{seed}\0".encode()
-    digests = b"".join([hashlib.blake2b(salt + key.encode(), digest_size=8).digest() for key in keys])
-    return np.argsort(np.frombuffer(digests, "<u8"), kind="stable")
+def shuffled_turns(keys: Iterable[bytes], seed: int) -> NDArray[np.uint64]:
+    """Numbers to sort by, which depend on the keys alone: not on their order, the machine or a library's generator."""
+    start, digests = blake2b(f"{seed}\0".encode(), digest_size=8).copy, []
+    for key in keys:
+        digest = start()
+        digest.update(key)
+        digests.append(digest.digest())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
-def linked_groups(labelings: Sequence[Ints]) -> Ints:
-    """One number for all images that any of the labelings ties together, directly or through others."""
-    groups = np.arange(len(labelings[0]))
-    while True:
-        merged = groups.copy()
-        for labels in labelings:
-            lowest = np.full(labels.max() + 1, len(groups))
-            np.minimum.at(lowest, labels, merged)
-            np.minimum.at(merged, merged.copy(), lowest[labels])
-            merged = np.minimum(merged, lowest[labels])
-        while not np.array_equal(merged, merged[merged]):
-            merged = merged[merged]
-        if np.array_equal(merged, groups):
-            return groups
-        groups = merged
+class Quotas:
+    """Brings split `k` near `targets[k]` images, in every stratum alike. Groups go first, then the single images.
 
-
-def follow_groups(splits: Ints, groups: Ints) -> Ints:
-    """Give each unplaced image the split of its group's placed members, if there are any."""
-    of_group = np.full(groups.max() + 1, UNPLACED)
-    np.maximum.at(of_group, groups, splits)
-    return np.where(splits == UNPLACED, of_group[groups], splits)
-
-
-def place(splits: Ints, targets: Ints, groups: Ints, strata: Ints) -> Ints:
-    """Fill the unplaced images in, to bring split `k` near `targets[k]` images, in every stratum alike.
-
-    Images are taken in the order given. A group goes to one split whole. Without groups or earlier
-    placements the targets are met exactly, and without strata the splits are consecutive runs.
+    `placed[s, k]` images of stratum `s` are in split `k` already. Without groups or earlier placements the targets
+    are met exactly.
     """
-    splits = splits.copy()
-    placed = splits != UNPLACED
-    wanted = np.outer(np.bincount(strata), targets / targets.sum())
-    np.subtract.at(wanted, (strata[placed], splits[placed]), 1)
-    room = targets - np.bincount(splits[placed], minlength=len(targets))
 
-    free = np.flatnonzero(~placed)
-    grouped = np.bincount(groups[free], minlength=groups.max() + 1)[groups[free]] > 1
-    for members in _largest_first(free[grouped], groups):
-        split = _best_split(len(members), wanted[strata[members]].mean(axis=0), room, targets)
-        splits[members] = split
-        room[split] -= len(members)
-        np.subtract.at(wanted[:, split], strata[members], 1)
+    def __init__(self, targets: Ints, stratum_sizes: Ints, placed: Ints) -> None:
+        self._targets = targets
+        self._wanted = np.outer(stratum_sizes, targets / targets.sum()) - placed
+        self._room = targets - placed.sum(axis=0)
+        self._waiting = stratum_sizes - placed.sum(axis=1)
 
-    single = free[~grouped]
-    if not len(single):
+    def place_groups(self, groups: Ints, strata: Ints) -> Ints:
+        """A split for each of some images, which come in the order of their turns. A group goes to one split whole."""
+        splits = np.zeros(len(groups), np.int64)
+        ordered = np.argsort(groups, kind="stable")
+        starts = np.flatnonzero(np.diff(groups[ordered], prepend=-1))
+        sizes = np.diff(starts, append=len(groups))
+        # Small groups come last, to even out the sizes. Within a power of two their turns decide.
+        for group in np.lexsort((ordered[starts], -np.frexp(sizes)[1])):
+            members = ordered[starts[group] : starts[group] + sizes[group]]
+            split = _best_split(len(members), self._wanted[strata[members]].mean(axis=0), self._room, self._targets)
+            splits[members] = split
+            self._room[split] -= len(members)
+            np.subtract.at(self._wanted[:, split], strata[members], 1)
+        self._waiting -= np.bincount(strata, minlength=len(self._waiting))
         return splits
-    left = np.array(list(apportion(len(single), {str(k): max(int(n), 0) for k, n in enumerate(room)}).values()))
-    owed = np.zeros(len(targets))
-    for members in _runs(single, strata):
-        # Passing the rounding on to the next stratum keeps small splits from losing every time.
-        ideal = wanted[strata[members[0]]] + owed
-        counts = _deal(len(members), ideal, left)
-        splits[members] = np.repeat(np.arange(len(targets)), counts)
-        left -= counts
-        owed = np.clip(ideal - counts, -1, 1)
-    return splits
 
-
-def _runs(images: Ints, labels: Ints) -> list[Ints]:
-    ordered = images[np.argsort(labels[images], kind="stable")]
-    return np.split(ordered, np.flatnonzero(np.diff(labels[ordered])) + 1) if len(images) else []
-
-
-def _largest_first(images: Ints, groups: Ints) -> list[Ints]:
-    """Small groups come last, to even out the sizes. Within a power of two the order given decides."""
-    return sorted(_runs(images, groups), key=lambda members: (-len(members).bit_length(), members[0]))
+    def place_singles(self) -> NDArray[np.int16]:
+        """The splits of all other images, in the order of their strata and then of their turns."""
+        counts = np.zeros(self._wanted.shape, np.int64)
+        if total := int(self._waiting.sum()):
+            room = {str(split): max(int(size), 0) for split, size in enumerate(self._room)}
+            left, owed = np.array(list(apportion(total, room).values())), np.zeros(len(room))
+            for stratum in np.flatnonzero(self._waiting):
+                # Passing the rounding on to the next stratum keeps small splits from losing every time.
+                ideal = self._wanted[stratum] + owed
+                counts[stratum] = _deal(int(self._waiting[stratum]), ideal, left)
+                left -= counts[stratum]
+                owed = np.clip(ideal - counts[stratum], -1, 1)
+        return np.repeat(np.tile(np.arange(len(self._targets), dtype=np.int16), len(counts)), counts.ravel())
 
 
 def _best_split(size: int, wanted: NDArray[np.float64], room: Ints, targets: Ints) -> int:

@@ -2,19 +2,42 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from capflow.errors import DataError
-from capflow.versions.manifest import MANIFEST_NAME, read_manifest
+from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, read_manifest
 
 LATEST = "latest"
+# The link that is about to become `latest`. Where a kill left it behind, it names a version that was never served.
+UPCOMING = ".upcoming"
 _VERSION_NAME = re.compile(r"v([1-9][0-9]*)")
 
 
 def version_folders(folder: Path) -> dict[int, Path]:
-    """Every `vN` in the folder, oldest first."""
+    """Every `vN` in the folder that was ever served, oldest first."""
     matches = (_VERSION_NAME.fullmatch(entry.name) for entry in folder.glob("v*"))
-    return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
+    unserved = unserved_number(folder)
+    return dict(sorted((int(m[1]), folder / m[0]) for m in matches if m and int(m[1]) != unserved))
+
+
+def unserved_number(folder: Path) -> int | None:
+    number = linked_number(folder / UPCOMING)
+    return None if number is None or number == linked_number(folder / LATEST) else number
+
+
+def linked_number(link: Path) -> int | None:
+    """The version that a link names. Zip and `cp -L` turn a link into a folder; without links it is a text file."""
+    name = ""
+    with suppress(OSError, UnicodeDecodeError, DamagedManifestError):
+        if link.is_symlink():
+            name = link.readlink().name
+        elif link.is_dir():
+            name = f"v{read_manifest(link).version}"
+        else:
+            with link.open(encoding="utf-8") as file:
+                name = file.read(32).strip()
+    return int(match[1]) if (match := _VERSION_NAME.fullmatch(name)) else None
 
 
 def latest_version(folder: Path) -> Path | None:
@@ -22,10 +45,8 @@ def latest_version(folder: Path) -> Path | None:
     link = folder / LATEST
     if link.is_symlink() and (link / MANIFEST_NAME).is_file():
         return link.resolve()
-    for path in [*reversed(version_folders(folder).values()), link]:
-        if _is_complete(path):
-            return path.resolve()
-    return None
+    named = [folder / f"v{number}", link] if (number := linked_number(link)) else []
+    return next((p.resolve() for p in [*named, *reversed(version_folders(folder).values())] if _is_complete(p)), None)
 
 
 def find_version(folder: str | os.PathLike[str], version: int | None = None) -> Path:
@@ -47,20 +68,24 @@ def find_version(folder: str | os.PathLike[str], version: int | None = None) -> 
 
 def intended_latest(folder: Path) -> Path:
     """As `find_version`, but a damaged version is not passed over for an older one."""
-    if (folder / LATEST).is_symlink() and (folder / LATEST).is_dir():
-        return (folder / LATEST).resolve()
-    return next(reversed(version_folders(folder).values()), None) or find_version(folder)
+    versions, number = version_folders(folder), linked_number(folder / LATEST)
+    if number in versions:
+        return versions[number].resolve()
+    return versions[max(versions)] if versions and not number else find_version(folder)
 
 
 def version_before(version_folder: Path) -> Path | None:
-    number = read_manifest(version_folder).version
-    older = [path for other, path in version_folders(version_folder.parent).items() if other < number]
-    return next((path for path in reversed(older) if _is_complete(path)), None)
+    """The one that was the latest when this one was published, or else the nearest older one."""
+    manifest, versions = read_manifest(version_folder), version_folders(version_folder.parent)
+    numbers = [manifest.follows, *(number for number in reversed(versions) if number < manifest.version)]
+    return next((versions[number] for number in numbers if number in versions and _is_complete(versions[number])), None)
 
 
 def _is_complete(version_folder: Path) -> bool:
     """False for a copy that stopped half-way."""
-    if not (version_folder / MANIFEST_NAME).is_file() or not (version_folder / MANIFEST_NAME).stat().st_size:
+    try:
+        files = read_manifest(version_folder).files
+    except DamagedManifestError:
         return False
-    sizes = {version_folder / name: record.size for name, record in read_manifest(version_folder).files.items()}
+    sizes = {version_folder / name: record.size for name, record in files.items()}
     return all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())

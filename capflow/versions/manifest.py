@@ -5,11 +5,18 @@ from typing import Any
 
 import msgspec
 
+from capflow.config.shares import Shares
 from capflow.errors import DataError
-from capflow.findings import Finding
+from capflow.findings import Finding, error
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = 2
+# Every reader parses the manifest, so it names only this many of each kind. `left_out/` has them all.
+MOST_DROPPED = 1000
+
+
+class DamagedManifestError(DataError):
+    """A manifest is missing, or cannot be read."""
 
 
 class FileRecord(msgspec.Struct, frozen=True):
@@ -36,12 +43,16 @@ class Pins(msgspec.Struct, frozen=True):
     supplied_splits_replaced: bool
     imported_vocab: str | None
     auto_length: int | None = None
+    lineage: int | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str
     version: int
+    # The version that was the latest before it, and the one whose data a rollback published again.
+    follows: int | None = None
+    rolls_back_to: int | None = None
     created: str
     counts: Counts
     vocab_fingerprint: str
@@ -81,9 +92,16 @@ def read_manifest(version_folder: Path) -> Manifest:
                 f"{version_folder} has format {found}, from a newer capflow; this one reads up to {FORMAT}. "
                 "Upgrade capflow to open it."
             )
-        return msgspec.json.decode(data, type=Manifest)
+        manifest = msgspec.json.decode(data, type=Manifest)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as fault:
-        raise DataError(f"{path} is damaged ({fault}); restore it from a copy, or remove {version_folder}") from None
+        remedy = "restore it from a copy, or run `capflow build`, which keeps the splits and token ids or stops"
+        raise DamagedManifestError(error("damaged-file", f"it is damaged ({fault})", remedy, file=path)) from None
+    if manifest.format == 1:
+        # That format spelled equal shares in two ways.
+        for pins in (manifest.pins.splits, manifest.pins.vocab):
+            if "split" in pins:
+                pins["split"] = str(Shares.parse(pins["split"]))
+    return manifest
 
 
 def write_manifest(version_folder: Path, manifest: Manifest) -> None:

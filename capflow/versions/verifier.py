@@ -9,7 +9,6 @@ from pathlib import Path
 from capflow.errors import DataError
 from capflow.files import sha256_of
 from capflow.findings import Finding, error
-from capflow.versions.folder import version_folders
 from capflow.versions.manifest import FileRecord, read_manifest
 
 _REMEDY = "restore it from a copy, or run `capflow build` to publish a whole version"
@@ -33,25 +32,18 @@ def naming_damage(*versions: Path) -> Iterator[None]:
         raise
 
 
-def carried_file(version_folder: Path, name: str) -> Path:
-    """A file to carry over. Damage to it would pass into every later version, so it is checked."""
-    wanted = read_manifest(version_folder).files[name].sha256
-    # An older version may have the very same file, undamaged.
-    for path in (folder / name for folder in [version_folder, *version_folders(version_folder.parent).values()]):
-        if path.is_file() and sha256_of(path) == wanted:
-            return path
-    message = "it is damaged, so nothing can be carried over; restore it from a copy, or pass --fresh"
-    raise DataError(error("damaged-file", message, file=version_folder / name))
+def is_as_published(path: Path, record: FileRecord) -> bool:
+    return path.is_file() and sha256_of(path) == record.sha256
 
 
 def _fault(path: Path, record: FileRecord) -> Finding | None:
     if not path.is_file():
-        return error("missing-file", f"the file is gone; {_REMEDY}", file=path)
+        return error("missing-file", "the file is gone", _REMEDY, file=path)
     if (size := path.stat().st_size) != record.size:
-        return error("damaged-file", f"it has {size:,} bytes in place of {record.size:,}; {_REMEDY}", file=path)
+        return error("damaged-file", f"it has {size:,} bytes in place of {record.size:,}", _REMEDY, file=path)
     if sha256_of(path) != record.sha256:
         # A build trusts a file whose size and time are as it left them, and a failing disk changes neither.
         with suppress(OSError):
             os.utime(path)
-        return error("damaged-file", f"its contents differ from those published; {_REMEDY}", file=path)
+        return error("damaged-file", "its contents differ from those published", _REMEDY, file=path)
     return None

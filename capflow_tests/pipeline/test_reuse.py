@@ -85,7 +85,7 @@ def test_without_its_work_folder_a_build_arrives_at_the_same_version(folder, sou
     assert list(version_folders(folder)) == [1, 2] and Workspace(folder).stale() == {}
 
 
-@pytest.mark.parametrize("name", ["labels.h5", "vocab.json", "assignments.arrow", "pictures/*.h5"])
+@pytest.mark.parametrize("name", ["labels.h5", "vocab.json", "history/index", "history/*.arrow", "pictures/*.h5"])
 def test_a_deleted_file_is_mended_by_a_new_version(folder, name):
     expected = splits_of(capflow.open(folder))
     next((folder / "v1").glob(name)).unlink()
@@ -112,14 +112,6 @@ def test_damage_that_keeps_size_and_time_is_mended_once_verify_has_seen_it(folde
     assert verify_version(folder / "v1")
     run_stages(folder)
     assert verify_version(folder / "latest") == []
-
-
-def test_a_damaged_history_is_never_carried_on(folder, source):
-    history = folder / "v1/assignments.arrow"
-    history.chmod(0o644)
-    history.write_bytes(history.read_bytes().replace(b"test", b"tset"))
-    with pytest.raises(capflow.DataError, match=r"assignments.arrow.*--fresh"):
-        run_stages(folder)
 
 
 @pytest.mark.parametrize("keep_link", ["as a folder", "not at all"])

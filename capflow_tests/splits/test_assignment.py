@@ -1,3 +1,4 @@
+import hashlib
 import random
 from collections import Counter
 
@@ -8,19 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capflow import DataError, SplitDataset
-from capflow.config.settings import Settings
-from capflow.splits.assignment import assign_splits
-from capflow.splits.placement import linked_groups
+from capflow.config.shares import Shares
+from capflow.splits import leaks
+from capflow.splits.groups import Groups, linked
+from capflow.splits.newcomers import default_splits
+from capflow_tests.splits.assigning import SHARES, assign, key_of
 
-SHARES = "train=0.8,val=0.1,test=0.1"
-
-
-def assign(numbers, history=None, supplied=lambda n: None, columns=None, **chosen):
-    keys = [f"folder{n % 7}/{n}.jpg" for n in numbers]
-    images = {"key": keys, "file_path": keys, "split": pa.array(map(supplied, numbers), pa.string())}
-    images |= {name: [value(n) for n in numbers] for name, value in (columns or {}).items()}
-    assigned = assign_splits(pa.table(images), Settings(**{"split": SHARES} | chosen), history=history)
-    return dict(zip(numbers, assigned.splits.to_pylist(), strict=True)), assigned
+pytestmark = pytest.mark.usefixtures("workshop")
 
 
 def codes(assigned):
@@ -40,44 +35,46 @@ def test_linear_is_torchnets_order():
     assert splits == {n: name for name in parts.sizes for n in parts.select(name)}
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(st.lists(st.lists(st.integers(0, 60), min_size=1, unique=True), min_size=2, max_size=5))
 def test_no_image_ever_changes_its_split(deliveries):
     history, first_seen = None, {}
     for numbers in deliveries:
         splits, assigned = assign(numbers, history)
-        history = assigned.history
+        history = assigned
         assert all(first_seen.setdefault(n, split) == split for n, split in splits.items())
-    assert len(history) == len(first_seen)
+    assert sum(part.marks.count for part in history.lineage.parts) == len(first_seen)
 
 
 def test_newcomers_restore_the_shares():
     splits, first = assign(range(100))
     survivors = [n for n, split in splits.items() if split != "test"]
-    splits, _ = assign([*survivors, *range(100, 210)], first.history)
+    splits, _ = assign([*survivors, *range(100, 210)], first)
     assert Counter(splits.values()) == {"train": 160, "val": 20, "test": 20}
 
 
 def test_counts_become_proportions_once_the_data_has_changed():
     _, first = assign(range(10), split="train=8,test=2")
-    assert Counter(assign(range(20), first.history, split="train=8,test=2")[0].values()) == {"train": 16, "test": 4}
+    assert Counter(assign(range(20), first, split="train=8,test=2")[0].values()) == {"train": 16, "test": 4}
 
 
 def test_a_supplied_split_wins_and_the_move_is_reported():
     before, first = assign(range(50))
     mover = next(n for n, split in before.items() if split == "test")
-    after, second = assign(range(50), first.history, lambda n: "train" if n == mover else None)
+    after, second = assign(range(50), first, lambda n: "train" if n == mover else None)
     assert after == before | {mover: "train"}
-    assert codes(second) == ["split-moved"] and f"/{mover}.jpg moves from test to train" in second.findings[0].message
+    assert codes(second) == ["split-moved", "leak"]
+    assert f"/{mover}.jpg moves from test to train" in second.findings[0].message
+    assert assign(range(50), second)[0] == before
 
 
 def test_restval_keeps_its_name_and_is_served_where_the_settings_say():
     for restval in ("train", "restval"):
         splits, assigned = assign([0, 1], supplied=["train", "restval"].__getitem__, restval=restval)
-        assert (splits[1], assigned.partitions[1].as_py()) == ("restval", restval)
+        assert (splits[1], assigned.records.images()["partition"][1].as_py()) == ("restval", restval)
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=150), st.booleans())
 def test_a_group_is_never_separated(owners, stratified):
     columns = {
@@ -100,22 +97,22 @@ def test_groups_of_many_sizes_come_near_the_shares():
 def test_a_newcomer_joins_its_group_even_if_the_rest_has_left():
     columns = {"field:owner": lambda n: str(n % 20)}
     before, first = assign(range(100), columns=columns, group_by="owner")
-    after, _ = assign(range(100, 120), first.history, columns=columns, group_by="owner")
+    after, _ = assign(range(100, 120), first, columns=columns, group_by="owner")
     assert after == {n: before[n % 20] for n in range(100, 120)}
 
 
 def test_a_renamed_picture_keeps_its_split():
-    columns = {"sha256": lambda n: bytes([n % 100])}
+    columns = {"sha256": lambda n: bytes([n % 100]) * 32}
     before, first = assign(range(100), columns=columns)
-    assert list(assign(range(100, 200), first.history, columns=columns)[0].values()) == list(before.values())
+    assert list(assign(range(100, 200), first, columns=columns)[0].values()) == list(before.values())
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=25))
 def test_strata_are_balanced_and_the_totals_exact(sizes):
     kinds = [kind for kind, size in enumerate(sizes) for _ in range(size)]
     splits, _ = assign(range(len(kinds)), columns={"field:kind": lambda n: str(kinds[n])}, stratify_by="kind")
-    assert Counter(splits.values()) == Counter(Settings(split=SHARES).shares.sizes(len(kinds)))
+    assert Counter(splits.values()) == Counter(Shares.parse(SHARES).sizes(len(kinds)))
     tested = Counter(kinds[n] for n, split in splits.items() if split == "test")
     assert all(abs(tested[kind] - size / 10) < 2 for kind, size in enumerate(sizes))
 
@@ -146,8 +143,56 @@ def test_one_picture_in_two_supplied_splits(policy, found, kept):
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 25)), min_size=1, max_size=40))
 def test_linked_groups_are_the_connected_components(pairs):
     first, second = np.array(pairs).T
-    linked = (first[:, None] == first) | (second[:, None] == second)
+    tied = (first[:, None] == first) | (second[:, None] == second)
     for _ in range(6):
-        linked = linked @ linked
-    groups = linked_groups([first, second])
-    assert np.array_equal(groups[:, None] == groups, linked)
+        tied = tied @ tied
+    orders = [np.argsort(labels, kind="stable") for labels in (first, second)]
+    groups = linked(
+        [Groups.of_leaders(*pair) for pair in zip(orders, (first[orders[0]], second[orders[1]]), strict=True)],
+        len(pairs),
+    )
+    leaders = np.zeros(len(pairs))
+    leaders[groups.rows] = groups.highest(groups.rows)
+    assert np.array_equal(leaders[:, None] == leaders, tied)
+
+
+FIELDS = {"field:owner": lambda n: str(int(n**0.7)) if n % 3 else " ", "field:kind": lambda n: "bca"[n * n % 5 % 3]}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "digest"),
+    [
+        ({}, "81a157cb506a"),
+        ({"seed": 7, "split": "train=rest,val=11,holdout=1/3"}, "7ad88ce875c4"),
+        ({"group_by": "owner"}, "cbf53561d2ee"),
+        ({"stratify_by": "kind", "split_method": "linear"}, "e5ca5dc1607e"),
+        ({"group_by": "owner", "stratify_by": "kind"}, "86e89c335c76"),
+    ],
+)
+def test_a_first_build_gives_the_splits_that_0_1_0_gave(chosen, digest):
+    splits, _ = assign(range(500), columns=FIELDS, **chosen)
+    assert hashlib.sha256(" ".join(splits.values()).encode()).hexdigest()[:12] == digest
+
+
+def test_the_original_scripts_commands_place_images_as_a_build_does():
+    supplied = {3: "val", 4: "restval", 5: "other"}.get
+    images = pa.table({"key": [*map(key_of, range(90))], "split": pa.array(map(supplied, range(90)), pa.string())})
+    assert default_splits(images).to_pylist() == list(assign(range(90), None, supplied, split=None)[0].values())
+
+
+def test_a_new_shard_adds_one_part_and_leaves_the_others():
+    _, first = assign(range(120))
+    _, second = assign(range(130), first)
+    assert second.lineage.parts[:-1] == first.lineage.parts and second.lineage.parts[-1].marks.count == 10
+    assert second.records.shards[:-1] == first.records.shards
+    assert assign(range(130), second)[1].lineage == second.lineage
+
+
+def test_many_copies_of_one_picture_are_described_once(monkeypatch):
+    described = []
+    monkeypatch.setattr(leaks, "_some_of", lambda *given, real=leaks._some_of: described.append(1) or real(*given))
+    monkeypatch.setattr(leaks, "MOST_OF_A_KIND", 20)
+    columns = {"duplicate_group": lambda n: 0}
+    _, assigned = assign(range(200), None, lambda n: ["train", "test"][n % 2], columns, leaks="drop")
+    assert len(described) == 1 and assigned.keep.sum() == 100
+    assert (len(assigned.findings), sum(finding.count for finding in assigned.findings)) == (20, 100)

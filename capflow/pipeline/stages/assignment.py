@@ -1,39 +1,22 @@
-"""The stage `assignment`: each image's split."""
+"""The stage `assignment`: each image's split, and its position in the version."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from capflow.config.settings import Settings
-from capflow.pipeline.stage import Check, Context, Plan, Published, Stage, StageOutput
-from capflow.records.caption_table import read_table, write_table
+from capflow.images.index import INDEX_NAME, IndexReader, read_index
+from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.file_names import PICTURES
 from capflow.records.left_out import left_out_images, write_left_out
-from capflow.splits.assignment import assign_splits
-from capflow.versions.verifier import carried_file
-
-CHECKS = (
-    Check("no_leaks", "No picture or group stands in two splits.", ("leak", "group-separated"), blocking=True),
-    Check(
-        "splits_as_asked",
-        "No image has moved, and no split is empty or overridden.",
-        ("split-moved", "empty-split", "supplied-splits-replaced"),
-    ),
-)
-HISTORY = "assignments.arrow"
-
-
-class AssignmentParameters(msgspec.Struct, frozen=True):
-    split: str | None
-    split_lists: list[str]
-    split_method: Literal["shuffled", "linear"]
-    seed: int
-    group_by: str | None
-    stratify_by: str | None
-    restval: str
-    leaks: Literal["warn", "block", "drop"]
+from capflow.records.sharded_records import Records
+from capflow.splits.assignment import Assignment, Origins, arrivals_of, assign_splits, is_all_supplied
+from capflow.splits.lineage import Lineage, lineage_for
+from capflow.splits.rules import Means, SplitRules
+from capflow.versions.format_1 import whole_history
+from capflow.versions.history import History, write_history
 
 
 class SplitSize(msgspec.Struct):
@@ -47,68 +30,104 @@ class AssignmentResult(msgspec.Struct):
     images_left_out: int
     captions_left_out: int
     supplied_splits_replaced: bool
+    lineage: int
     splits: list[SplitSize]
 
 
-class AssignmentWork(msgspec.Struct):
-    supplied: int
-    carried_over: int
-    newly_placed: int
-
-
-def stages(plan: Plan) -> Iterator[Stage[AssignmentParameters]]:
+def stages(plan: Plan) -> Iterator[Stage[SplitRules]]:
+    rules = plan.parameters(SplitRules, pins=plan.settings.split_pins())
+    no_leaks = "No picture or group stands in two splits, and none trains that was held out."
+    as_asked = "No image has moved or is lost from sight, and no split is empty or overridden."
     yield Stage(
         "assignment",
-        "Each image's split: as supplied, else as in the last version, else placed to approach the shares.",
-        plan.parameters(AssignmentParameters),
+        "Each image's split: as supplied, else the one it had, else placed to approach the shares.",
+        rules,
         run,
         needs=("selection", "images") if "selection" in plan.earlier else ("captions",),
-        checks=CHECKS,
-        publishes=(HISTORY,),
+        checks=(
+            Check("no_leaks", no_leaks, ("leak", "group-separated"), blocking=rules.leaks == "block"),
+            Check(
+                "splits_as_asked",
+                as_asked,
+                ("split-moved", "held-out-replaced", "empty-split", "supplied-splits-replaced"),
+            ),
+        ),
         carries=True,
         finds_faults=True,
+        version=2,
     )
 
 
-def run(parameters: AssignmentParameters, context: Context) -> StageOutput[AssignmentResult]:
-    whole, rules = context.records(), Settings(**msgspec.structs.asdict(parameters))
-    images = whole.images()
-    history, replace = _carried_splits(images, rules, context.previous)
-    assigned = assign_splits(images, rules, history=history, replace_supplied=replace)
-    splits = pa.table({"split": assigned.splits, "partition": assigned.partitions})
-    records = context.take(whole.with_image_columns(splits, context.scratch), np.flatnonzero(assigned.keep))
-    records.save(context.out)
-    write_table(context.out / HISTORY, assigned.history)
-    if len(leaking := np.flatnonzero(~assigned.keep)):
-        write_left_out(context.out, "assignment", [left_out_images(whole.read(leaking), ["leak"] * len(leaking))])
+def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
+    whole, past = context.records(), context.past
+    with context.database() as database:
+        means = Means(context.executor, context.cache, database, context.scratch)
+        arrivals = arrivals_of(whole, _picture_index(context), rules, means)
+        history = past.history if context.is_fresh else whole_history(past, means)
+        is_supplied = is_all_supplied(arrivals)
+        last = lineage_for(history.lineages, rules, is_all_supplied=is_supplied)
+        carried, layout = (None, None) if context.is_fresh else (last, history.layout)
+        past.mend([carried, layout])
+        new = Lineage(history.next_lineage, rules.pins, bool(rules.split), bool(rules.split) and is_supplied)
+        assigned = assign_splits(arrivals, rules, carried or new, layout, means)
+    if last and not carried:
+        assigned = _unless_repeated(assigned, last)
 
-    sizes = splits.filter(assigned.keep).group_by(["partition", "split"]).aggregate([([], "count_all")])
-    notes = []
-    if history is not None:
-        notes.append("splits: " + ", ".join(f"{count:,} {how}" for how, count in assigned.origins.items() if count))
-    elif context.latest:
-        cause = "the split settings changed" if context.previous else "--fresh was given"
-        notes.append(f"splits: assigned anew, as {cause}")
+    is_unchanged = len(assigned.order) == whole.image_count and bool((np.diff(assigned.order) == 1).all())
+    records = assigned.records if is_unchanged else context.take(assigned.records, assigned.order.astype(np.int64))
+    records.save(context.out)
+    write_left_out(context.out, "assignment", _leaking(whole, assigned.keep))
+    write_history(
+        context.out, History(history.with_lineage(assigned.lineage).lineages, [], assigned.layout), past.intact
+    )
     result = AssignmentResult(
         records.image_count,
         whole.image_count - records.image_count,
         whole.caption_count - records.caption_count,
-        replace,
-        [SplitSize(*row) for row in sorted(tuple(row.values()) for row in sizes.to_pylist())],
+        assigned.lineage.replaces_supplied,
+        assigned.lineage.number,
+        [SplitSize(*names, size) for names, size in sorted(assigned.sizes.items())],
     )
+    notes = _notes(assigned, carried, history, is_fresh=context.is_fresh) if past.latest else []
     dropped = [finding for finding in assigned.findings if finding.code == "leak-dropped"]
-    return StageOutput(result, assigned.findings, AssignmentWork(*assigned.origins.values()), notes, dropped)
+    return StageOutput(result, assigned.findings, assigned.origins, notes, dropped)
 
 
-def _carried_splits(images: pa.Table, rules: Settings, previous: Published | None) -> tuple[pa.Table | None, bool]:
-    """The assignments to carry over, if any, and whether the split setting replaces supplied splits."""
-    replace = rules.split is not None and images["split"].null_count == 0
-    if not previous or previous.manifest.pins.splits != rules.split_pins():
-        return None, replace
-    version, manifest = previous
-    if rules.split and manifest.settings.get("split"):
-        # Decided when the setting was made: splits that a source begins to supply later are news, and win.
-        replace = manifest.pins.supplied_splits_replaced
-    if replace != manifest.pins.supplied_splits_replaced:
-        return None, replace
-    return read_table(carried_file(version, HISTORY)), replace
+def _picture_index(context: Context) -> IndexReader | None:
+    """The one that the records' column `picture` counts in."""
+    paths = [path for out in context.outputs.values() if (path := out / PICTURES / INDEX_NAME).exists()]
+    return IndexReader(read_index(paths[-1])[0]) if paths else None
+
+
+def _unless_repeated(assigned: Assignment, last: Lineage) -> Assignment:
+    """Starting anew may arrive at just what there was, and is then no news."""
+    if msgspec.structs.replace(assigned.lineage, number=last.number) != last:
+        return assigned
+    return assigned._replace(lineage=last, layout=msgspec.structs.replace(assigned.layout, lineage=last.number))
+
+
+def _leaking(records: Records, keep: NDArray[np.bool_]) -> Iterator[pa.Table]:
+    for shard, at in records.image_ranges():
+        if len(rows := np.flatnonzero(~keep[at])):
+            yield left_out_images(shard.read(rows), ["leak"] * len(rows))
+
+
+def _notes(assigned: Assignment, carried: Lineage | None, history: History, *, is_fresh: bool) -> list[str]:
+    if not carried:
+        notes = [f"splits: assigned anew, as {'--fresh was given' if is_fresh else 'the split settings changed'}"]
+    else:
+        is_return = carried.number != history.lineages[-1].number
+        notes = [f"splits: {'back to those of earlier settings; ' if is_return else ''}{_in_words(assigned.origins)}"]
+    if assigned.shifted:
+        notes.append(
+            f"order: {assigned.shifted:,} images moved up, as others before them left; a trainer's checkpoint "
+            "that holds positions must start its data order anew"
+        )
+    return notes
+
+
+def _in_words(origins: Origins) -> str:
+    renamed = f" ({origins.renamed:,} known by their content)" if origins.renamed else ""
+    counts = {"supplied": origins.supplied, f"carried over{renamed}": origins.carried_over}
+    counts["newly placed"] = origins.newly_placed
+    return ", ".join(f"{count:,} {how}" for how, count in counts.items() if count)

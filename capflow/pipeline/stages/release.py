@@ -1,24 +1,24 @@
 """The stage `release`: the outputs of the others, published as a version."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from capflow.files import sha256_of
+from capflow.execution.blobs import store_bytes
+from capflow.findings import capped
 from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
 from capflow.pipeline.stages.assignment import AssignmentResult
 from capflow.pipeline.stages.labels import LabelsResult
 from capflow.pipeline.stages.splits import SplitsResult
 from capflow.pipeline.stages.vocab import VocabResult
 from capflow.pipeline.stamps import read_stage_findings
-from capflow.records.file_names import FINDINGS, LEFT_OUT
+from capflow.records.file_names import FINDINGS, LEFT_OUT, VOCAB
 from capflow.versions.diff import record_changes
 from capflow.versions.folder import LATEST
-from capflow.versions.manifest import MANIFEST_NAME, Counts, FileRecord, Manifest, Pins, read_manifest
-from capflow.versions.publisher import publish
+from capflow.versions.history import History, KeptVocabulary, read_history, write_history
+from capflow.versions.manifest import MANIFEST_NAME, MOST_DROPPED, Counts, FileRecord, Manifest, Pins, read_manifest
+from capflow.versions.publisher import PublishedFile, files_in, link_note, publish
 
 
 class ReleaseParameters(msgspec.Struct, frozen=True):
@@ -63,53 +63,68 @@ def stages(plan: Plan) -> Iterator[Stage[ReleaseParameters]]:
 
 
 def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseResult]:
-    paths, files = _files(parameters, context)
-    findings = [read_stage_findings(out.parent) for out in context.outputs.values()]
-    listing = paths[FINDINGS] = context.scratch / FINDINGS
-    listing.write_bytes(msgspec.json.encode([finding for stage in findings for finding in stage.found]))
-    files[FINDINGS] = FileRecord(sha256_of(listing), listing.stat().st_size)
-
     vocab, assignment = context.result("vocab", VocabResult), context.result("assignment", AssignmentResult)
+    pins = Pins(
+        parameters.split_pins,
+        parameters.vocab_pins,
+        assignment.supplied_splits_replaced,
+        vocab.imported,
+        vocab.auto_length,
+        assignment.lineage,
+    )
+    findings = [read_stage_findings(out.parent) for out in context.outputs.values()]
+    (own := context.scratch / "own").mkdir()
+    (own / FINDINGS).write_bytes(msgspec.json.encode([finding for stage in findings for finding in stage.found]))
+    write_history(own, _history(context, vocab, pins), context.past.intact)
+    files = _stage_files(parameters, context) | files_in(own)
     manifest = Manifest(
         name=parameters.name,
         version=0,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created="",
         counts=_counts(context),
         vocab_fingerprint=vocab.fingerprint,
         vocab_size=vocab.row_count,
         settings=parameters.settings,
-        pins=Pins(
-            parameters.split_pins,
-            parameters.vocab_pins,
-            assignment.supplied_splits_replaced,
-            vocab.imported,
-            vocab.auto_length,
-        ),
+        pins=pins,
         inputs=_inputs(context),
         stages={name: stamp.digest for name, stamp in context.stamps.items()},
-        files=dict(sorted(files.items())),
-        dropped=[finding for stage in findings for finding in stage.dropped],
+        files={},
+        dropped=capped((finding for stage in findings for finding in stage.dropped), MOST_DROPPED),
     )
-    version = publish(context.folder, manifest, paths, context.scratch)
-    published, is_new = read_manifest(version), not context.latest or version != context.latest.folder
+    version = publish(context.folder, manifest, files, context.scratch)
+    published, is_new = read_manifest(version), version != context.past.latest
     (context.out / MANIFEST_NAME).write_bytes((version / MANIFEST_NAME).read_bytes())
     changes = record_changes(version, context.out, context.budget, context.scratch)
     size = sum(record.size for record in published.files.values())
     return StageOutput(
         ReleaseResult(published.version, str(version), published.counts.images, published.counts.captions, size),
         work=ReleaseWork(is_new, list(map(ChangeLine, changes.lines() if changes else []))),
-        notes=[f"since v{changes.old}: {changes.headline()}"] if changes and is_new else [],
-        watched=[f"{LATEST}/{name}" for name in (MANIFEST_NAME, *published.files)],
+        notes=([f"since v{changes.old}: {changes.headline()}"] if changes and is_new else []) + link_note(version),
+        watched=[LATEST, *(f"{version.name}/{name}" for name in (MANIFEST_NAME, *published.files))],
     )
 
 
-def _files(parameters: ReleaseParameters, context: Context) -> tuple[dict[str, Path], dict[str, FileRecord]]:
-    paths, records = {}, {}
+def _history(context: Context, vocab: VocabResult, pins: Pins) -> History:
+    """The splits as `assignment` left them, the earlier vocabularies, and this one."""
+    splits = read_history(context.outputs["assignment"])
+    assert splits
+    # A copy of its own, so that damage to one file leaves the other.
+    file = store_bytes((context.outputs["vocab"] / VOCAB).read_bytes(), ".json", context.scratch)
+    earlier = msgspec.structs.replace(splits, vocabularies=context.past.vocabularies(context.scratch))
+    return earlier.with_vocabulary(KeptVocabulary(file, vocab.row_count, pins))
+
+
+def _stage_files(parameters: ReleaseParameters, context: Context) -> dict[str, PublishedFile]:
+    """A folder comes whole from the last stage that has it. Only the records left out come from all."""
+    entries: dict[str, dict[str, PublishedFile]] = {}
     for stage, published in parameters.published:
+        own: dict[str, dict[str, PublishedFile]] = {}
         for name, file in context.stamps[stage].outputs.items():
-            if name.partition("/")[0] in published:
-                paths[name], records[name] = context.outputs[stage] / name, FileRecord(file.sha256, file.size)
-    return paths, records
+            if (entry := name.partition("/")[0]) in published:
+                found = PublishedFile(context.outputs[stage] / name, FileRecord(file.sha256, file.size))
+                own.setdefault(name if entry == LEFT_OUT else entry, {})[name] = found
+        entries |= own
+    return {name: file for files in entries.values() for name, file in files.items()}
 
 
 def _inputs(context: Context) -> dict[str, str]:

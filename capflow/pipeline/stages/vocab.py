@@ -12,11 +12,12 @@ from capflow.config.values import Tokenizer, VocabSpec, pretrained_source
 from capflow.errors import DataError
 from capflow.execution.blobs import store_bytes
 from capflow.findings import Finding, error, warning
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Published, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
 from capflow.pipeline.stages.assignment import AssignmentResult
 from capflow.records.file_names import CODES, VOCAB
 from capflow.versions.folder import latest_version
-from capflow.versions.verifier import carried_file
+from capflow.versions.history import KeptVocabulary
+from capflow.versions.manifest import Pins
 from capflow.vocab.drift import drift_findings
 from capflow.vocab.hub import load_pretrained, local_files
 from capflow.vocab.labels import length_for_most, summed
@@ -131,13 +132,15 @@ def _load(source: Path | str, parameters: VocabParameters) -> AnyVocabulary:
 
 
 def _carried(parameters: VocabParameters, context: Context) -> _Choice | None:
-    earlier = _version_to_carry(parameters, context)
+    earlier = _vocabulary_to_carry(parameters, context)
     if not earlier:
         return None
-    pins = earlier.manifest.pins
-    vocab = load_vocabulary(carried_file(earlier.folder, VOCAB))
-    choice = _Choice(vocab, f"carried over from {earlier.folder.name}", pins.imported_vocab, pins.auto_length)
-    choice.notes.append("vocabulary: carried over; every token keeps its id")
+    vocab, pins, latest = load_vocabulary(context.past.vocabulary_file(earlier)), earlier.pins, context.latest
+    is_return = latest and latest.manifest.vocab_fingerprint != vocab.fingerprint
+    origin = latest.folder.name if latest and not is_return else "an earlier version"
+    choice = _Choice(vocab, f"carried over from {origin}", pins.imported_vocab, pins.auto_length)
+    kept = "back to that of an earlier version, with its ids" if is_return else "carried over; every token keeps its id"
+    choice.notes.append(f"vocabulary: {kept}")
     source = _source(parameters, context)
     if isinstance(source, Path) and source.exists() and _load(source, parameters).fingerprint != pins.imported_vocab:
         flag = "--vocab-from" if parameters.vocab_from else "--vocab"
@@ -147,23 +150,33 @@ def _carried(parameters: VocabParameters, context: Context) -> _Choice | None:
     return choice
 
 
-def _version_to_carry(parameters: VocabParameters, context: Context) -> Published | None:
-    if not context.previous:
+def _vocabulary_to_carry(parameters: VocabParameters, context: Context) -> KeptVocabulary | None:
+    """The last used one that was made with these settings."""
+    if context.is_fresh:
         return None
-    pins = context.previous.manifest.pins
+    fitting = [kept for kept in context.past.vocabularies(context.scratch) if _fits(kept.pins, parameters, context)]
+    if not fitting or not parameters.extend_vocab:
+        return fitting[-1] if fitting else None
+    # After a rollback, the next ids may have been given out already. They must not go to other tokens.
+    last = load_vocabulary(context.past.vocabulary_file(fitting[-1])).tokens
+    longer = sorted((kept for kept in fitting if kept.size > len(last)), key=lambda kept: -kept.size)
+    extensions = (k for k in longer if load_vocabulary(context.past.vocabulary_file(k)).tokens[: len(last)] == last)
+    return next(extensions, fitting[-1])
+
+
+def _fits(pins: Pins, parameters: VocabParameters, context: Context) -> bool:
     source = _source(parameters, context)
     if pins.vocab == parameters.pins:
-        replaced = context.result("assignment", AssignmentResult).supplied_splits_replaced
-        is_resplit = pins.supplied_splits_replaced != replaced and parameters.learn_from == "train" and not source
-        return None if is_resplit else context.previous
+        if source or parameters.learn_from == "all":
+            return True
+        assignment = context.result("assignment", AssignmentResult)
+        is_of_these_splits = pins.lineage in (None, assignment.lineage)
+        return is_of_these_splits and pins.supplied_splits_replaced == assignment.supplied_splits_replaced
     # The same vocabulary under a new path, as after a move. Importing it again would lose the appended ids.
-    if (
-        isinstance(source, Path)
-        and pins.imported_vocab
-        and pins.vocab.get("tokenizer") == parameters.pins.get("tokenizer")
-    ):
-        return context.previous if _load(source, parameters).fingerprint == pins.imported_vocab else None
-    return None
+    if not isinstance(source, Path) or not pins.imported_vocab or not source.exists():
+        return False
+    is_same_kind = pins.vocab.get("tokenizer") == parameters.pins.get("tokenizer")
+    return is_same_kind and _load(source, parameters).fingerprint == pins.imported_vocab
 
 
 def _from_elsewhere(parameters: VocabParameters, context: Context) -> _Choice | None:
@@ -189,7 +202,7 @@ def _learned(parameters: VocabParameters, context: Context) -> _Choice:
     vocab = learn_vocabulary(counts, spec, parameters.tokenizer)
     choice = _Choice(vocab, f"learned from {captions:,} captions ({parameters.learn_from})")
     if context.latest:
-        cause = "the settings changed" if context.previous else "--fresh was given"
+        cause = "--fresh was given" if context.is_fresh else "the settings changed"
         choice.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
     return choice
 

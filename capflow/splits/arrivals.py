@@ -1,0 +1,65 @@
+"""The images that a build is given, and their marks as tables in the database."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.database import Database
+from capflow.images.index import IndexReader
+from capflow.records.arrays import filled
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.splits.looks import Looks, looks_of
+from capflow.splits.marks import MARKS, Marks, short_digests
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """An image's `row` counts through all shards, in the order of the sources. `pictures` is the store's index."""
+
+    records: Records
+    marks: list[Marks]
+    pictures: IndexReader | None
+
+    def __len__(self) -> int:
+        return self.records.image_count
+
+    def __iter__(self) -> Iterator[tuple[Shard, Marks, slice]]:
+        return ((shard, marks, at) for (shard, at), marks in zip(self.records.image_ranges(), self.marks, strict=True))
+
+    def keys(self, rows: Sequence[int] | NDArray[np.integer]) -> list[str]:
+        return self.records.images_at(np.asarray(rows), ["key"])["key"].to_pylist() if len(rows) else []
+
+    def looks(self, rows: NDArray[np.integer]) -> Looks:
+        assert self.pictures
+        images = self.records.images_at(rows, ["picture", "sha256"])
+        return looks_of(self.pictures, filled(images["picture"]), filled(short_digests(images["sha256"])))
+
+
+def with_rows(table: pa.Table, at: slice) -> pa.Table:
+    return table.append_column("row", pa.array(np.arange(at.start, at.stop, dtype=np.int32)))
+
+
+def load(database: Database, name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+    """A shard at a time, so that what does not fit in memory is the database's to spill. Lacking columns are null."""
+    database.run(f"CREATE OR REPLACE TABLE {name} AS FROM part", part=schema.empty_table())
+    for part in parts:
+        database.run(f"INSERT INTO {name} BY NAME FROM part", part=part)
+
+
+def load_marks(
+    database: Database, name: str, marks: Sequence[Marks], tables: Iterable[pa.Table], **more: pa.DataType
+) -> set[str]:
+    """Make a view with every column of `MARKS`, and return those that have values. Only they take up space."""
+    present = {column for some in marks for column in some.columns}
+    load(database, f"{name}_marks", pa.schema([*(f for f in MARKS if f.name in present), *more.items()]), tables)
+    absent = "".join(f", NULL::UBIGINT AS {column}" for column in MARKS.names if column not in present)
+    database.run(f"CREATE OR REPLACE VIEW {name} AS SELECT *{absent} FROM {name}_marks")
+    return present
+
+
+def number_batches(database: Database, query: str) -> Iterator[list[NDArray[np.int64]]]:
+    return ([np.asarray(column) for column in batch.columns] for batch in database.batches(query))

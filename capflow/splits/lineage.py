@@ -1,0 +1,83 @@
+"""What the history keeps of splits: every split that was ever given, and where each image of a version stands."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.blobs import Blob, store_table
+from capflow.records.caption_table import read_table
+from capflow.splits.marks import Marks
+from capflow.splits.names import StoredSplits
+from capflow.splits.rules import SplitRules
+
+Positions = NDArray[np.int32]
+ABSENT = -1
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Images that were new or changed in one build, and the splits that they got. A part never changes."""
+
+    marks: Marks
+    splits: StoredSplits
+    looks: Blob | None = None
+
+
+class Lineage(msgspec.Struct, frozen=True):
+    """The splits that were given under one choice of split settings, from its first build or `--fresh` onward."""
+
+    number: int
+    pins: dict[str, Any]
+    has_split_setting: bool
+    replaces_supplied: bool
+    parts: list[Part] = []
+
+
+class PlacedShard(msgspec.Struct, frozen=True):
+    """A shard as a build received it.
+
+    `remembered` is each image's split, unless the source puts into train what was once held out: then it is that
+    earlier split. The positions in the version are a run from `start`, unless they are `scattered`.
+    """
+
+    marks: Marks
+    remembered: StoredSplits
+    start: int = 0
+    scattered: Blob | None = None
+
+    @classmethod
+    def stored(cls, marks: Marks, remembered: StoredSplits, positions: Positions, folder: Path) -> "PlacedShard":
+        start = int(positions[0]) if len(positions) else 0
+        if start != ABSENT and (np.diff(positions) == 1).all():
+            return cls(marks, remembered, start)
+        return cls(marks, remembered, scattered=store_table(pa.table({"position": positions}), folder))
+
+    def positions(self) -> Positions:
+        """`ABSENT` for an image that was left out."""
+        if self.scattered:
+            return np.asarray(read_table(self.scattered.checked())["position"])
+        return np.arange(self.start, self.start + self.marks.count, dtype=np.int32)
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """The images of one version. While the lineage has just `part_count` parts, their splits need no second look."""
+
+    lineage: int
+    part_count: int
+    restval: str
+    image_count: int
+    shards: list[PlacedShard]
+
+
+def lineage_for(lineages: Sequence[Lineage], rules: SplitRules, *, is_all_supplied: bool) -> Lineage | None:
+    """The last used one that these settings continue. `lineages` end with the last used."""
+    alike = [lineage for lineage in reversed(lineages) if lineage.pins == rules.pins]
+    # Decided when the setting was made: splits that a source begins to supply later are news, and win.
+    if alike and rules.split and alike[0].has_split_setting:
+        return alike[0]
+    replaces = bool(rules.split) and is_all_supplied
+    return next((lineage for lineage in alike if lineage.replaces_supplied == replaces), None)

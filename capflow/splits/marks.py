@@ -1,0 +1,148 @@
+"""An image's marks: the hashes by which a later build knows it again. Nothing can be read back from them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob, store_table
+from capflow.findings import error
+from capflow.records.arrays import Column, codes_of, filled, in_one_piece, is_given
+from capflow.records.caption_table import FIELD_PREFIX, read_table
+from capflow.records.derived_ids import ids_of_hashes, key_hashes
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.records.tokens import offsets_of
+from capflow.splits.names import StoredSplits
+
+# These are stored in every version's history, so the way to compute them must never change.
+# A column that no image of a shard has is left out.
+MARKS = pa.schema(
+    {
+        "name": pa.uint64(),  # of the key
+        "path": pa.uint64(),  # of the path, where the key has a folder's name before it
+        "captions": pa.uint32(),  # of all captions, in any order
+        "id": pa.uint64(),  # where the source gives one
+        "file_name": pa.uint32(),  # without its folders; only beside an id
+        "digest": pa.uint64(),  # the start of the picture file's SHA-256
+        "kin": pa.uint64(),  # of the value that --group-by names
+    }
+)
+# Stands for a field where the images are grouped or stratified by their folders.
+_FOLDER = "file_path"
+
+
+class Marks(msgspec.Struct, frozen=True):
+    """Those of some images. `supplied` are the splits that the source gives them, if any."""
+
+    blob: Blob
+    columns: tuple[str, ...]
+    count: int
+    supplied: StoredSplits | None = None
+
+    @classmethod
+    def stored(cls, table: pa.Table, folder: Path, supplied: StoredSplits | None = None) -> "Marks":
+        table = table.select([name for name in MARKS.names if _has_values(table, name)])
+        return cls(store_table(table, folder), tuple(table.column_names), len(table), supplied)
+
+    def read(self) -> pa.Table:
+        return read_table(self.blob.checked())
+
+
+class Marking(msgspec.Struct, frozen=True):
+    shard: Shard
+    group_column: str | None
+
+
+def mark_shard(task: Marking, folder: Path) -> Marks:
+    shard = task.shard
+    images = shard.images(["id", "source_id", "split", "root", "caption_count", "key_hash", "sha256"])
+    has_hashes = "key_hash" in images.column_names
+    names = filled(images["key_hash"]) if has_hashes else key_hashes(as_bytes(shard.images(["key"])["key"]))
+    starts = offsets_of(filled(images["caption_count"]))[:-1]
+    checksums = _checksums(as_bytes(shard.captions(["text"])["text"]))
+    marks: dict[str, Any] = {"name": names, "captions": np.add.reduceat(checksums, starts, dtype=np.uint32)}
+    if _has_values(images, "root") and not (both := shard.images(["key", "file_path"]))["key"].equals(both[1]):
+        marks["path"] = text_hashes(pc.if_else(pc.equal(both["key"], both["file_path"]), None, both["file_path"]))
+    if (ids := _given_ids(images, names)).null_count < len(ids):
+        paths = shard.images(["file_path"])["file_path"]
+        file_names = _checksums(path.rpartition(b"/")[2] for path in as_bytes(paths.fill_null("")))
+        marks |= {"id": ids, "file_name": pa.array(file_names, mask=~(is_given(paths) & is_given(ids)))}
+    if "sha256" in images.column_names:
+        marks["digest"] = short_digests(images["sha256"])
+    if task.group_column:
+        marks["kin"] = text_hashes(field_values(shard, task.group_column))
+    supplied = StoredSplits.of_column(images["split"], folder) if _has_values(images, "split") else None
+    return Marks.stored(pa.table(marks), folder, supplied)
+
+
+def field_column(records: Records, name: str | None, flag: str) -> str | None:
+    """The column that a setting means."""
+    if name is None:
+        return None
+    columns = (column for shard in records.shards for group in shard.image_groups for column in group.names)
+    fields = {c.removeprefix(FIELD_PREFIX).strip().lower(): c for c in columns if c.startswith(FIELD_PREFIX)}
+    fields.setdefault("folder", _FOLDER)
+    if (wanted := name.strip().lower()) not in fields:
+        cause = f"{flag} names {name!r}, which the images do not have"
+        raise DataError(error("unknown-field", cause, f"choose from {', '.join(fields)}"))
+    return fields[wanted]
+
+
+def field_values(shard: Shard, column: str) -> pa.Array:
+    """As text, with null for a blank."""
+    images = shard.images([column])
+    return field_text(images, column) if images.num_columns else pa.nulls(shard.image_count, pa.large_string())
+
+
+def field_text(images: pa.Table, column: str) -> pa.Array:
+    values = in_one_piece(images[column]).cast(pa.large_string())
+    if column == _FOLDER:
+        values = pc.replace_substring_regex(values, r"/?[^/]*$", "", max_replacements=1)
+    else:
+        values = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.equal(values, ""), None, values)
+
+
+def text_hashes(texts: Column) -> pa.Array:
+    codes, distinct = codes_of(texts)
+    return pa.array(key_hashes(as_bytes(distinct))).take(pa.array(codes, mask=codes < 0))
+
+
+def short_digests(digests: Column) -> pa.Array:
+    """The first eight bytes of each SHA-256, as a number."""
+    whole = in_one_piece(digests).cast(pa.binary(32))
+    words = np.frombuffer(whole.buffers()[1], "<u8", 4 * len(whole), 32 * whole.offset)
+    return pa.array(np.ascontiguousarray(words[::4]), mask=~is_given(whole) if whole.null_count else None)
+
+
+def as_bytes(texts: Column) -> list[bytes]:
+    values: list[bytes] = texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False).tolist()
+    return values
+
+
+def _checksums(texts: Iterable[bytes]) -> NDArray[np.uint32]:
+    return np.fromiter(map(crc32, texts), np.uint32)
+
+
+def _given_ids(images: pa.Table, names: NDArray[np.uint64]) -> pa.Array:
+    """Null for an id that was derived from the name, and so says nothing more."""
+    ids = in_one_piece(images["id"])
+    is_derived = np.asarray(pc.equal(ids, pa.array(ids_of_hashes(names)).cast(ids.type))) | is_given(
+        images["source_id"]
+    )
+    if is_derived.all():
+        return pa.nulls(len(ids), pa.uint64())
+    numbers = filled(ids).view(np.uint64) if ids.type == pa.int64() else key_hashes(as_bytes(ids))
+    return pa.array(numbers, mask=is_derived if is_derived.any() else None)
+
+
+def _has_values(table: pa.Table, name: str) -> bool:
+    return name in table.column_names and table[name].null_count < len(table)

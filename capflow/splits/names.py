@@ -1,0 +1,70 @@
+"""Splits as small numbers, so that a dataset's splits take two bytes for each image."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.blobs import Blob, store_table
+from capflow.records.arrays import Column, codes_of
+from capflow.records.caption_table import read_table
+
+Codes = NDArray[np.int16]
+UNPLACED = -1
+
+
+class StoredSplits(msgspec.Struct, frozen=True):
+    """A split for each of some images: a place in `names`, which has just those in use, or `UNPLACED`."""
+
+    blob: Blob
+    names: tuple[str, ...]
+
+    @classmethod
+    def stored(cls, codes: NDArray[np.integer], names: list[str], folder: Path) -> "StoredSplits":
+        used = sorted(np.flatnonzero(np.bincount(codes + 1)[1:]), key=names.__getitem__)
+        places = np.full(len(names) + 1, UNPLACED, np.int8 if len(used) < 128 else np.int16)
+        places[used] = np.arange(len(used))
+        return cls(store_table(pa.table({"split": places[codes]}), folder), tuple(names[code] for code in used))
+
+    @classmethod
+    def of_column(cls, splits: Column, folder: Path) -> "StoredSplits":
+        codes, names = codes_of(splits)
+        return cls.stored(codes, names.to_pylist(), folder)
+
+    def places(self) -> NDArray[np.integer]:
+        return np.asarray(read_table(self.blob.checked())["split"])
+
+
+class SplitNames:
+    """A split's code is its place in `names`. Its partition is where it is served: itself, except for `restval`."""
+
+    def __init__(self, names: Iterable[str], restval: str) -> None:
+        self.names = sorted({*names, "train", restval})
+        served = [restval if name == "restval" else name for name in self.names]
+        # Each table ends with the answer for UNPLACED, which is -1.
+        self._partitions = self.codes(served)
+        self._is_held_out = np.array([*(name != "train" for name in served), False])
+        self.train = self.names.index("train")
+
+    def __getitem__(self, code: int) -> str:
+        return self.names[code]
+
+    def codes(self, names: Iterable[str]) -> Codes:
+        """And then `UNPLACED`."""
+        return np.array([*map(self.names.index, names), UNPLACED], np.int16)
+
+    def read(self, stored: StoredSplits) -> Codes:
+        return self.codes(stored.names)[stored.places()]
+
+    def partitions(self, splits: Codes) -> Codes:
+        return self._partitions[splits]
+
+    def is_held_out(self, splits: Codes) -> NDArray[np.bool_]:
+        return self._is_held_out[splits]
+
+    def counts(self, splits: Codes) -> NDArray[np.int64]:
+        """How many images each split has."""
+        return np.array([np.count_nonzero(splits == code) for code in range(len(self.names))], np.int64)

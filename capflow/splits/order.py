@@ -1,0 +1,86 @@
+"""The order of a version's images: those that survive keep theirs, as checkpoints hold positions. New ones follow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.database import Database
+from capflow.splits.arrivals import Arrivals, load_marks, number_batches
+from capflow.splits.lineage import ABSENT, Layout, PlacedShard, Positions
+
+# The marks by which an image claims an earlier position, strongest first.
+_SURE_CLAIMS = (("name", "digest"), ("digest",), ("name", "captions"), ("id", "captions"), ("any_path", "captions"))
+_UNSURE_CLAIMS = (("name",), ("id", "file_name"), ("any_path",))
+_NOW = """(
+    SELECT row, name, captions, id, file_name, coalesce(path, name) AS any_path,
+        coalesce(likenesses.digest, now.digest) AS digest
+    FROM now LEFT JOIN likenesses USING (row))"""
+
+
+class Succession(NamedTuple):
+    """For each position of the latest version, the row that is its image now or `ABSENT`, and whether that is sure."""
+
+    rows: Positions
+    is_sure: NDArray[np.bool_]
+
+    def order(self, keep: NDArray[np.bool_]) -> Positions:
+        """The rows to keep: survivors, and then the others."""
+        survivors = self.rows[self.rows != ABSENT]
+        is_new = keep.copy()
+        is_new[survivors] = False
+        return np.concatenate([survivors[keep[survivors]], np.flatnonzero(is_new).astype(np.int32)])
+
+    def shifted(self, order: Positions) -> int:
+        """How many survivors stand at another position than before."""
+        common = min(len(order), len(self.rows))
+        survivors = np.count_nonzero(self.rows != ABSENT)
+        return int(survivors - np.count_nonzero(self.rows[:common] == order[:common]))
+
+
+def follow_layout(database: Database, arrivals: Arrivals, columns: set[str], layout: Layout) -> Succession:
+    """The table `now` has the images of every shard that is not in the layout, with values in `columns`."""
+    rows = np.full(layout.image_count, ABSENT, np.int32)
+    gone = {placed.marks: placed for placed in layout.shards}
+    for _, marks, at in arrivals:
+        if placed := gone.pop(marks, None):
+            positions = placed.positions()
+            rows[positions[positions != ABSENT]] = np.arange(at.start, at.stop, dtype=np.int32)[positions != ABSENT]
+    if not gone or not columns:
+        return Succession(rows, rows != ABSENT)
+
+    known = load_marks(database, "before", list(gone), _positioned(list(gone.values())), position=pa.int32())
+    usable = columns & known | ({"any_path"} if "path" in columns | known else set())
+    has_position = np.zeros(len(arrivals), np.bool_)
+    has_position[rows[rows != ABSENT]] = True
+
+    def settle(claims: tuple[tuple[str, ...], ...]) -> NDArray[np.bool_]:
+        for marks in claims:
+            if usable.issuperset(marks) and (rows == ABSENT).any() and not has_position.all():
+                for claimants, positions in number_batches(database, _claims_by(marks)):
+                    is_free = ~has_position[claimants] & (rows[positions] == ABSENT)
+                    rows[positions[is_free]], has_position[claimants[is_free]] = claimants[is_free], True
+        return np.asarray(rows != ABSENT)
+
+    is_sure = settle(_SURE_CLAIMS)
+    settle(_UNSURE_CLAIMS)
+    return Succession(rows, is_sure)
+
+
+def _positioned(shards: list[PlacedShard]) -> Iterator[pa.Table]:
+    for placed in shards:
+        positions = placed.positions()
+        yield placed.marks.read().append_column("position", pa.array(positions)).filter(positions != ABSENT)
+
+
+def _claims_by(marks: tuple[str, ...]) -> str:
+    """Pairs of a row and a position. Names and ids are unique; images that share other marks pair off in order."""
+    listed = ", ".join(marks)
+    now, before = _NOW, "(SELECT *, coalesce(path, name) AS any_path FROM before)"
+    if {"name", "id"}.isdisjoint(marks):
+        now = f"(SELECT *, row_number() OVER (PARTITION BY {listed} ORDER BY row) AS turn FROM {now})"
+        before = f"(SELECT *, row_number() OVER (PARTITION BY {listed} ORDER BY position) AS turn FROM {before})"
+        listed += ", turn"
+    return f"SELECT row, position FROM {now} AS claiming JOIN {before} AS claimed USING ({listed})"

@@ -1,0 +1,111 @@
+"""The split that an image had before, by the strongest evidence that it is an image seen before."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.execution.database import Database
+from capflow.splits.arrivals import Arrivals, load_marks, number_batches
+from capflow.splits.lineage import Part
+from capflow.splits.looks import nearest, read_looks
+from capflow.splits.marks import MARKS
+from capflow.splits.names import Codes, SplitNames
+
+# Of all that an image matches in the history, the highest score gives its split. From the highest bits down, a score
+# has: the strength of the evidence, whether the split is held out, whether the name is the same, age, and the split.
+_PICTURE, _TWO_MARKS, _ONE_MARK = 3 << 48, 2 << 48, 1 << 48
+_HELD_OUT, _SAME_NAME = 1 << 47, 1 << 46
+_AGE_SHIFT = 16
+_AGE_AND_SPLIT = _SAME_NAME - 1
+
+_BY_NAME = f"""
+    SELECT row, score + {_SAME_NAME} + CASE
+        WHEN now.digest = past.digest THEN {_PICTURE}
+        WHEN now.captions = past.captions THEN {_TWO_MARKS}
+        WHEN past.digest IS NULL AND past.captions IS NOT NULL AND now.id IS NOT DISTINCT FROM past.id THEN {_TWO_MARKS}
+        ELSE {_ONE_MARK} END,
+        CASE WHEN {" AND ".join(f"now.{mark} IS NOT DISTINCT FROM past.{mark}" for mark in MARKS.names)}
+        THEN score & {_AGE_AND_SPLIT} ELSE -1 END
+    FROM now JOIN past USING (name)"""
+# A key starts with its folder's name only while each split has a folder of its own, and --images can change that.
+_BY_PATH = f"""
+    SELECT row, score + CASE WHEN now.captions = past.captions THEN {_TWO_MARKS} ELSE {_ONE_MARK} END
+    FROM now JOIN past ON coalesce(now.path, now.name) = coalesce(past.path, past.name)
+    WHERE (now.path IS NULL) != (past.path IS NULL)"""
+_BY_ID = f"""
+    SELECT row, score + CASE WHEN now.captions = past.captions THEN {_TWO_MARKS} ELSE {_ONE_MARK} END
+    FROM now JOIN past USING (id) WHERE now.captions = past.captions OR now.file_name = past.file_name"""
+# Copies and kin can be many, so the past is grouped first.
+_BY_PICTURE = f"""
+    SELECT row, score + {_PICTURE} FROM (SELECT row, digest FROM now UNION ALL SELECT row, digest FROM likenesses)
+    JOIN (SELECT digest, max(score) AS score FROM past GROUP BY digest) USING (digest)"""
+_BY_KIN = "SELECT row, score FROM now JOIN (SELECT kin, max(score) AS score FROM past GROUP BY kin) USING (kin)"
+
+
+class Recalled(NamedTuple):
+    """A split for each row, or `UNPLACED`. `unchanged` is the last one that it got with just the marks it has now."""
+
+    own: Codes
+    unchanged: Codes
+    of_kin: Codes
+    renamed: int
+
+
+def recall(
+    database: Database, arrivals: Arrivals, columns: set[str], parts: Sequence[Part], names: SplitNames
+) -> Recalled:
+    """For the images in the table `now`, which has values in `columns`. This fills the table `likenesses`."""
+    known = load_marks(database, "past", [part.marks for part in parts], _scored(parts, names), score=pa.int64())
+    best, unchanged = (np.full(len(arrivals), -1, np.int64) for _ in range(2))
+    for rows, scores, exact_scores in number_batches(database, _BY_NAME):
+        np.maximum.at(best, rows, scores)
+        np.maximum.at(unchanged, rows, exact_scores)
+    if "path" in columns | known:
+        _raise_scores(best, database, _BY_PATH)
+    if "id" in columns & known:
+        _raise_scores(best, database, _BY_ID)
+    if "digest" in columns & known:
+        _find_likenesses(database, arrivals, parts)
+        _raise_scores(best, database, _BY_PICTURE)
+    own, as_unchanged = _splits_in(best), _splits_in(unchanged)
+    renamed = np.count_nonzero(np.bitwise_and(best, _SAME_NAME, out=best) == 0)
+    best.fill(-1)
+    if "kin" in columns & known:
+        _raise_scores(best, database, _BY_KIN)
+    return Recalled(own, as_unchanged, _splits_in(best), int(renamed))
+
+
+def _scored(parts: Sequence[Part], names: SplitNames) -> Iterator[pa.Table]:
+    for age, part in enumerate(parts):
+        splits = names.read(part.splits)
+        scores = names.is_held_out(splits) * np.int64(_HELD_OUT) + (age << _AGE_SHIFT) + splits
+        yield part.marks.read().append_column("score", pa.array(scores))
+
+
+def _raise_scores(best: NDArray[np.int64], database: Database, query: str) -> None:
+    for rows, scores in number_batches(database, query):
+        np.maximum.at(best, rows, scores)
+
+
+def _splits_in(scores: NDArray[np.int64]) -> Codes:
+    """The lowest 16 bits, which make `UNPLACED` of -1."""
+    return scores.astype(np.int16)
+
+
+def _find_likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> None:
+    """Tie each new file to the departed file that shows the same picture. Copies that are present have their group."""
+    new = np.asarray(database.table("SELECT row FROM now ANTI JOIN past USING (digest) ORDER BY row")["row"])
+    if not len(new):
+        return
+    present = pa.concat_tables(marks.read().select(["digest"]) for marks in arrivals.marks)
+    query = "SELECT DISTINCT digest FROM past ANTI JOIN present USING (digest) WHERE digest IS NOT NULL ORDER BY digest"
+    departed = np.asarray(database.table(query, present=present)["digest"])
+    if not len(departed):
+        return
+    known = read_looks([part.looks for part in parts if part.looks], departed)
+    found = nearest(arrivals.looks(new), known)
+    pairs = pa.table({"row": new[found >= 0], "digest": known["digest"][found[found >= 0]]})
+    database.run("INSERT INTO likenesses FROM pairs", pairs=pairs)

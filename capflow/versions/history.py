@@ -1,0 +1,82 @@
+"""A version's `history/`: every split and vocabulary that the dataset ever had, so that `clean` loses none."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob, decode_json, encode_json
+from capflow.files import read_checksummed, write_checksummed
+from capflow.splits.lineage import Layout, Lineage
+from capflow.versions.manifest import Pins
+
+HISTORY = "history"
+FORMAT = 1
+# Two files of the same content. The other files are blobs, which every later version shares.
+INDEX_NAMES = ("index", "index.spare")
+
+
+class KeptVocabulary(msgspec.Struct, frozen=True):
+    """A `vocab.json`, with the pins of the last version that had it."""
+
+    file: Blob
+    size: int
+    pins: Pins
+
+
+class History(msgspec.Struct, frozen=True):
+    """Each list ends with what the version itself has. `layout` is None where that version's files are of format 1."""
+
+    lineages: list[Lineage] = []
+    vocabularies: list[KeptVocabulary] = []
+    layout: Layout | None = None
+    format: int = FORMAT
+
+    def with_lineage(self, lineage: Lineage) -> "History":
+        others = [other for other in self.lineages if other.number != lineage.number]
+        return msgspec.structs.replace(self, lineages=[*others, lineage])
+
+    def with_vocabulary(self, kept: KeptVocabulary) -> "History":
+        def identity(one: KeptVocabulary) -> object:
+            return one.file, one.pins.vocab, one.pins.lineage
+
+        others = [other for other in self.vocabularies if identity(other) != identity(kept)]
+        return msgspec.structs.replace(self, vocabularies=[*others, kept])
+
+    def turned_back_to(self, earlier: "History") -> "History":
+        """All that this one knows, with the splits, vocabulary and order of an earlier version as the current ones."""
+        history = msgspec.structs.replace(self, layout=earlier.layout)
+        if layout := earlier.layout:
+            known = {lineage.number: lineage for lineage in [*earlier.lineages, *self.lineages]}
+            history = history.with_lineage(known[layout.lineage]).with_vocabulary(earlier.vocabularies[-1])
+        return history
+
+    @property
+    def next_lineage(self) -> int:
+        return 1 + max((lineage.number for lineage in self.lineages), default=0)
+
+
+class _FormatOnly(msgspec.Struct):
+    format: int
+
+
+def read_history(version: Path) -> History | None:
+    """None where neither index is intact."""
+    for name in INDEX_NAMES:
+        try:
+            data = read_checksummed(version / HISTORY / name)
+        except (OSError, ValueError):
+            continue
+        if msgspec.json.decode(data, type=_FormatOnly).format > FORMAT:
+            raise DataError(f"{version} has a history from a newer capflow; upgrade capflow to build on it")
+        return decode_json(data, History, version / HISTORY)
+    return None
+
+
+def write_history(parent: Path, history: History, intact: Callable[[Blob], Blob | None]) -> None:
+    """`intact` finds a blob's file. One that is lost stays listed, so that a build which needs it stops."""
+    (folder := parent / HISTORY).mkdir()
+    index = encode_json(history, lambda blob: (found := intact(blob)) and found.link_into(folder))
+    for name in INDEX_NAMES:
+        write_checksummed(folder / name, index)

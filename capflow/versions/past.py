@@ -1,0 +1,137 @@
+"""What a build starts from: the history of the newest version, as seen from the latest one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob, encode_json, store_bytes
+from capflow.files import sha256_of
+from capflow.findings import error
+from capflow.records.file_names import LABELS, VOCAB
+from capflow.versions.folder import LATEST, linked_number, version_folders
+from capflow.versions.history import HISTORY, INDEX_NAMES, History, KeptVocabulary, read_history
+from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, Manifest, read_manifest
+
+_RESTORE = "restore it from a copy of the dataset, as the splits and token ids depend on it"
+
+
+@dataclass(frozen=True)
+class Past:
+    """`versions` are oldest first. `latest` differs from the newest where the link was pointed back.
+
+    `format_1` are the versions of that format which the history has yet to take in, ending with the latest.
+    `spares` are folders that may hold a blob which the versions have lost.
+    """
+
+    history: History = field(default_factory=History)
+    versions: Sequence[Path] = ()
+    latest: Path | None = None
+    format_1: Sequence[Path] = ()
+    spares: Sequence[Path] = ()
+
+    def intact(self, blob: Blob) -> Blob | None:
+        """The newest version's file if it is whole, so that the next version shares it; else any other."""
+        folders = [*(version / HISTORY for version in reversed(self.versions)), blob.path.parent, *self.spares]
+        return next((found for folder in folders if (found := Blob(folder / blob.path.name)).is_intact()), None)
+
+    def mend(self, needed: object) -> None:
+        """Point every blob in `needed` at an intact file, or stop."""
+
+        def mend_one(blob: Blob) -> None:
+            if not (found := self.intact(blob)):
+                raise damaged(blob.path)
+            blob.path = found.path
+
+        encode_json(needed, mend_one)
+
+    def vocabularies(self, scratch: Path) -> list[KeptVocabulary]:
+        """All that the dataset ever had, ending with the latest version's."""
+        history = self.history
+        for version in self.format_1:
+            if manifest := intact_manifest(version):
+                file = Blob(version / HISTORY / f"{manifest.files[VOCAB].sha256}.json")
+                history = history.with_vocabulary(KeptVocabulary(file, manifest.vocab_size, manifest.pins))
+        for kept in history.vocabularies:
+            if not self.intact(kept.file) and (twin := self._published_twin(kept.file.path.stem, VOCAB)):
+                kept.file.path = store_bytes(twin.read_bytes(), ".json", scratch).path
+        return history.vocabularies
+
+    def vocabulary_file(self, kept: KeptVocabulary) -> Path:
+        if found := self.intact(kept.file):
+            return found.path
+        is_of_format_1 = kept.pins.lineage is None
+        raise damaged(kept.file.path.parents[1] / VOCAB if is_of_format_1 else kept.file.path)
+
+    def published_file(self, version: Path, name: str) -> Path | None:
+        """A file that is as the manifest says. An older version may have the very same file, undamaged."""
+        return self._published_twin(read_manifest(version).files[name].sha256, name, version)
+
+    def _published_twin(self, digest: str, name: str, *first: Path) -> Path | None:
+        paths = (version / name for version in [*first, *reversed(self.versions)])
+        return next((path for path in paths if path.is_file() and sha256_of(path) == digest), None)
+
+
+def read_past(folder: Path, *, goes_past_damage: bool = False, spares: Sequence[Path] = ()) -> Past:
+    """Stops where something that the dataset once knew is lost, unless `goes_past_damage`."""
+    versions, linked = published_versions(folder), linked_number(folder / LATEST)
+    if linked and linked > max(versions, default=0) and not goes_past_damage:
+        remedy = "restore it from a copy of the dataset"
+        if versions:
+            remedy += f", or go on without what it added: capflow rollback {folder} {max(versions)}"
+        raise DataError(error("damaged-file", "the latest version is gone", remedy, file=folder / f"v{linked}"))
+    if not versions:
+        return Past(spares=spares)
+    latest = versions[linked] if linked in versions else versions[max(versions)]
+    newest, format_1 = _newest_history(list(versions.values()), goes_past_damage)
+    own = newest if latest == versions[max(versions)] and not format_1 else read_history(latest)
+    history = newest.turned_back_to(own or History()) if newest else History()
+    if not history.layout:
+        if _is_of_format_1(latest):
+            format_1 = [*(version for version in format_1 if version != latest), latest]
+        elif not goes_past_damage:
+            raise _without_history(latest)
+    return Past(history, list(versions.values()), latest, format_1, spares)
+
+
+def published_versions(folder: Path) -> dict[int, Path]:
+    """Without folders of the user's that happen to be named so, and with a `latest` that was copied alone."""
+    signs, linked = (MANIFEST_NAME, HISTORY, LABELS), linked_number(folder / LATEST)
+    versions = version_folders(folder)
+    if linked and linked not in versions and (folder / LATEST).is_dir():
+        versions[linked] = folder / LATEST
+    ours = {n: path for n, path in versions.items() if n == linked or any((path / name).exists() for name in signs)}
+    return dict(sorted(ours.items()))
+
+
+def intact_manifest(version: Path) -> Manifest | None:
+    try:
+        return read_manifest(version)
+    except DamagedManifestError:
+        return None
+
+
+def damaged(path: Path) -> DataError:
+    return DataError(error("damaged-file", "it is missing or damaged", _RESTORE, file=path))
+
+
+def _newest_history(versions: list[Path], goes_past_damage: bool) -> tuple[History | None, list[Path]]:
+    """And the versions of format 1 that are newer than it."""
+    format_1: list[Path] = []
+    for version in reversed(versions):
+        if history := read_history(version):
+            return history, format_1
+        if _is_of_format_1(version):
+            format_1.insert(0, version)
+        elif not goes_past_damage and not format_1:
+            raise _without_history(version)
+    return None, format_1
+
+
+def _is_of_format_1(version: Path) -> bool:
+    manifest = intact_manifest(version)
+    return manifest is not None and manifest.format == 1
+
+
+def _without_history(version: Path) -> DataError:
+    return damaged(version / HISTORY / INDEX_NAMES[0] if intact_manifest(version) else version / MANIFEST_NAME)

@@ -1,0 +1,17 @@
+import pytest
+
+from capflow.execution.budget import Budget
+from capflow.execution.cache import Cache
+from capflow.execution.database import open_database
+from capflow.execution.executor import LocalExecutor
+from capflow.splits.rules import Means
+from capflow_tests.splits.assigning import MEANS
+
+
+@pytest.fixture(scope="module")
+def workshop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workshop")
+    with open_database(Budget.of(1), folder) as database:
+        MEANS.append(Means(LocalExecutor(Budget.of(1)), Cache(folder / "cache"), database, folder))
+        yield
+    MEANS.clear()
