@@ -78,20 +78,30 @@ def export(
     to: Annotated[ExportFormat, Option(case_sensitive=False, help="The format.")],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The folder to write into.")],
     images: options.Images = None,
+    with_pictures: Annotated[bool, Option("--with-pictures", help="For parquet: embed the original pictures.")] = False,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="For conversations: the question. [default: Describe the image.]")
+    ] = None,
     version: Version = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a version in another tool's format."""
     from capflow.exports import formats
+    from capflow.exports.exported_version import ExportOptions
     from capflow.loading.dataset import open_dataset
 
+    if with_pictures and to != "parquet":
+        raise UsageError("--with-pictures is for --to parquet; the other formats always have pictures, or never")
+    if prompt is not None and to != "conversations":
+        raise UsageError("--prompt is for --to conversations")
+    chosen = ExportOptions(with_pictures, ExportOptions.prompt if prompt is None else prompt)
     dataset, home = open_dataset(folder, version), find_version(folder, version).parent
     roots = sources(images or [], Path.cwd())
     if not roots and (home / CONFIG_NAME).is_file():
         roots = sources(load_settings(home).images, home)
     with progress_line() as show:
         show(f"writing {to}", 0, None)
-        paths = [str(path) for path in formats.export(dataset, to, output, roots)]
+        paths = [str(path) for path in formats.export(dataset, to, output, roots, chosen)]
     if as_json:
         say_json({"files": paths})
     else:

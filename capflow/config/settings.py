@@ -26,7 +26,9 @@ from capflow.files import require_known_encoding
 
 MAX_IMAGE_SIZE = 4096
 
-ExportFormat = Literal["coco", "karpathy", "parquet", "webdataset", "neuraltalk2", "scst"]
+ExportFormat = Literal[
+    "coco", "karpathy", "parquet", "webdataset", "imagefolder", "sidecars", "conversations", "neuraltalk2", "scst"
+]
 
 
 class MapFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

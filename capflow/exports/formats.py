@@ -5,26 +5,33 @@ from pathlib import Path
 
 from capflow.config.values import Source
 from capflow.errors import DataError, UsageError
-from capflow.exports.caption_files import write_coco, write_karpathy, write_parquet
-from capflow.exports.exported import Exported
+from capflow.exports.caption_files import write_coco, write_karpathy
+from capflow.exports.exported_version import ExportedVersion, ExportOptions
 from capflow.exports.output import Output
-from capflow.exports.shards import write_webdataset
+from capflow.exports.parquet_files import write_parquet
+from capflow.exports.picture_folders import write_conversations, write_imagefolder, write_sidecars
+from capflow.exports.tar_shards import write_webdataset
 from capflow.exports.trainer_files import write_neuraltalk2, write_scst
 from capflow.loading.dataset import Dataset
 from capflow.versions.folder import version_folders
 
-WRITERS: dict[str, Callable[[Exported, Path], None]] = {
+WRITERS: dict[str, Callable[[ExportedVersion, Path], None]] = {
     "coco": write_coco,
     "karpathy": write_karpathy,
     "parquet": write_parquet,
     "webdataset": write_webdataset,
+    "imagefolder": write_imagefolder,
+    "sidecars": write_sidecars,
+    "conversations": write_conversations,
     "neuraltalk2": write_neuraltalk2,
     "scst": write_scst,
 }
 
 
-def export(dataset: Dataset, to: str, out: Path, roots: Sequence[Source] = ()) -> list[Path]:
-    """Write `dataset` into the folder `out`, and return the files. `roots` hold the original pictures."""
+def export(
+    dataset: Dataset, to: str, out: Path, roots: Sequence[Source] = (), options: ExportOptions | None = None
+) -> list[Path]:
+    """Write `dataset` into the folder `out`, and return its files and folders. `roots` hold the original pictures."""
     if to not in WRITERS:
         raise UsageError(f"there is no export format {to!r}; choose from {', '.join(WRITERS)}")
     if dataset.folder is None:
@@ -34,10 +41,10 @@ def export(dataset: Dataset, to: str, out: Path, roots: Sequence[Source] = ()) -
             raise UsageError(f"{out} is inside a published version, which never changes; export to another folder")
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; name a folder to export into")
-    exported, output = Exported(dataset.folder, roots), Output(out, to)
+    output = Output(out, to)
     try:
         with output.writing() as staging:
-            WRITERS[to](exported, staging)
+            WRITERS[to](ExportedVersion(dataset.folder, roots, options or ExportOptions(), staging), staging)
     except OSError as fault:
         raise DataError(
             f"cannot export to {out} ({fault.strerror or fault}); check its permissions and free space"

@@ -1,5 +1,6 @@
 """Putting an export's files into a folder that may also hold the user's own."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +13,12 @@ from capflow.errors import DataError, UsageError
 from capflow.files import flush_to_disk, replacing
 
 RECEIPT_FORMAT = 1
+# A folder of pictures is in the receipt as a whole. Its files, and those that trainers derive from them, are named so.
+_IN_A_FOLDER = re.compile(r"[0-9]{9,}_.*|metadata\.(jsonl|parquet)|\.DS_Store|Thumbs\.db")
 
 
 class Receipt(msgspec.Struct):
-    """The files that the last export of one format wrote: the only ones that the next may replace or remove."""
+    """What the last export of one format wrote: the only files and folders that the next may replace or remove."""
 
     format: int
     files: list[str]
@@ -27,13 +30,17 @@ class Output:
     def __init__(self, folder: Path, form: str) -> None:
         self.folder = folder
         self.staging = folder / f".capflow-{form}.tmp"
-        self._receipt = folder / f".capflow-{form}.json"
+        self._receipt = folder / f".capflow-{form}.receipt"
+        # Release 0.1.0 named it so, and programs that list the JSON files of an export took it for one of them.
+        self._old_receipt = folder / f".capflow-{form}.json"
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield an empty folder to write into."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".capflow-export.lock"):
+            if self._old_receipt.exists():
+                self._old_receipt.replace(self._receipt)
             earlier = set(self._recorded())
             shutil.rmtree(self.staging, ignore_errors=True)
             self.staging.mkdir()
@@ -50,20 +57,22 @@ class Output:
     def _move_in(self, earlier: set[str]) -> None:
         names = {path.name for path in self.staging.iterdir()}
         present = {path.name: path for path in self.folder.iterdir()}
-        ours = {name for name in earlier & present.keys() if present[name].is_file()}
+        ours = {name for name in earlier & present.keys() if present[name].is_file() or _holds_only_ours(present[name])}
         if in_the_way := sorted(name for name in names - ours if (self.folder / name).exists()):
             raise UsageError(
-                f"{self.folder} already holds {', '.join(in_the_way)}, which no earlier export of this format wrote; "
+                f"{self.folder} already holds {', '.join(in_the_way)}, with files that no export of this format wrote; "
                 "move that away, or export to another folder"
             )
-        for name in names:
-            flush_to_disk(self.staging / name)
+        for path in self.staging.rglob("*"):
+            flush_to_disk(path)
         # Claiming both sets first lets the next export tidy up after a kill between these renames.
         self._record(names | ours)
+        for name in ours:
+            # A folder cannot be replaced in one step, so it goes aside and is removed with the staging folder.
+            if name not in names or present[name].is_dir():
+                present[name].replace(self.staging / f".replaced-{name}")
         for name in names:
             (self.staging / name).replace(self.folder / name)
-        for name in ours - names:
-            present[name].unlink()
         self._record(names)
 
     def _recorded(self) -> list[str]:
@@ -80,3 +89,11 @@ class Output:
     def _record(self, names: set[str]) -> None:
         with replacing(self._receipt) as scratch:
             scratch.write_bytes(msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names))))
+
+
+def _holds_only_ours(folder: Path) -> bool:
+    return (
+        folder.is_dir()
+        and not folder.is_symlink()
+        and all(_IN_A_FOLDER.fullmatch(path.name) for path in folder.iterdir())
+    )

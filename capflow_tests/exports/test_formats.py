@@ -15,9 +15,10 @@ from pycocotools.coco import COCO
 import capflow
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.exports import exported, shards
+from capflow.exports import exported_version, tar_shards
 from capflow.exports.formats import WRITERS, export
 from capflow_tests.building import build
+from capflow_tests.exports.test_output import contents_of
 from capflow_tests.loading.album import FIRST_ID, assert_matches, build_album, captions_of, split_of
 
 
@@ -28,7 +29,7 @@ def album(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_runs(monkeypatch):
-    monkeypatch.setattr(exported, "IMAGES_PER_RUN", 7)
+    monkeypatch.setattr(exported_version, "IMAGES_PER_RUN", 7)
 
 
 def photos_of(dataset):
@@ -47,6 +48,7 @@ def captions_and_splits(dataset):
 
 def test_coco_in_pycocotools(album, tmp_path):
     files = export(album, "coco", tmp_path)
+    assert sorted(tmp_path.glob("*.json")) == files
     assert [path.name for path in files] == ["captions_test.json", "captions_train.json", "captions_val.json"]
     for split in album.splits:
         coco = COCO(tmp_path / f"captions_{split}.json")
@@ -142,7 +144,7 @@ def test_parquet_in_pandas_and_hugging_face_datasets(album, tmp_path, monkeypatc
 def test_webdataset_gives_the_original_bytes(album, tmp_path, monkeypatch):
     import webdataset
 
-    monkeypatch.setattr(shards, "SHARD_BYTES", 20_000)
+    monkeypatch.setattr(tar_shards, "SHARD_BYTES", 20_000)
     files = [str(path) for path in export(album, "webdataset", tmp_path, photos_of(album)) if "train" in path.name]
     assert len(files) > 2
     found = {}
@@ -163,9 +165,10 @@ def test_names_from_the_caption_file_never_become_member_names(tmp_path):
     dataset = capflow.open(build(tmp_path, captions=["train=a.jsonl"], images=["photos"], image_size=4))
     before, out = set(tmp_path.rglob("*")), tmp_path / "deep" / "out"
     for form in WRITERS:
-        export(dataset, form, out, photos_of(dataset))
-    assert {path.parent for path in set(tmp_path.rglob("*")) - before if path.is_file()} == {out}
-    with tarfile.open(out / "train-000000.tar") as shard:
+        export(dataset, form, out / form, photos_of(dataset))
+    assert all(path.is_relative_to(out) for path in set(tmp_path.rglob("*")) - before if path.is_file())
+    assert {path.name for path in out.rglob("*.jpg")} == {"000000000_up-one.jpg"}
+    with tarfile.open(out / "webdataset/train-000000.tar") as shard:
         assert shard.getnames() == ["000000000.jpg", "000000000.json", "000000000.txt"]
 
 
@@ -200,8 +203,9 @@ def test_scst_as_the_scorers_read_it(tmp_path, vocab):
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_the_same_version_gives_the_same_bytes(album, tmp_path, form):
-    one, other = (export(album, form, tmp_path / name, photos_of(album)) for name in "ab")
-    assert [path.read_bytes() for path in one] == [path.read_bytes() for path in other]
+    for name in "ab":
+        export(album, form, tmp_path / name, photos_of(album))
+    assert contents_of(tmp_path / "a") == contents_of(tmp_path / "b") != {}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def album(tmp_path):
 
 
 def contents_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def export_in_process(album, form, out, preparation):
@@ -52,13 +52,36 @@ def test_a_file_of_the_user_is_not_overwritten(album, tmp_path):
     assert [path.read_text() for path in tmp_path.glob("captions_*")] == ["mine"]
 
 
-def test_changed_and_missing_pictures_are_all_listed_and_earlier_output_stays(album, tmp_path):
+def test_an_export_of_the_first_release_is_replaced(album, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / ".capflow-coco.json").write_text('{"format": 1, "files": ["captions_old.json", "captions_train.json"]}')
+    for name in ("captions_old.json", "captions_train.json"):
+        (out / name).write_text("old")
+    assert export(album, "coco", out) == sorted(out.glob("*.json"))
+
+
+def test_a_folder_of_pictures_is_replaced_whole_unless_it_holds_a_file_of_the_user(album, tmp_path):
+    out, roots = tmp_path / "out", [Source(tmp_path / "photos")]
+    export(album, "sidecars", out, roots)
+    (out / "train/000000005_5.npz").write_text("a trainer's cache")
+    fewer = capflow.open(build_album(tmp_path, [3, 4]))
+    assert export(fewer, "sidecars", out, roots) == list(out.glob("[!.]*")) == [out / "train"]
+    assert len(contents_of(out / "train")) == 4
+    (out / "train/notes.txt").write_text("mine")
+    before = contents_of(out)
+    with pytest.raises(UsageError, match="already holds train"):
+        export(album, "sidecars", out, roots)
+    assert contents_of(out) == before
+
+
+@pytest.mark.parametrize("form", ["webdataset", "imagefolder", "sidecars", "conversations"])
+def test_changed_and_missing_pictures_are_all_listed_and_earlier_output_stays(album, tmp_path, form):
     out, photos = tmp_path / "out", tmp_path / "photos"
-    export(album, "webdataset", out, [Source(photos)])
+    export(album, form, out, [Source(photos)])
     before = contents_of(out)
     (photos / "a/3.png").replace(photos / "a/0.png")
     with pytest.raises(DataError) as caught:
-        export(album, "webdataset", out, [Source(photos)])
+        export(album, form, out, [Source(photos)])
     assert {(finding.code, finding.file) for finding in caught.value.findings} == {
         ("changed-image", str(photos / "a/0.png")),
         ("missing-image", str(photos / "a/3.png")),
@@ -87,7 +110,7 @@ sys.addaudithook(watch)
     out = tmp_path / "out"
     assert export_in_process(album, "coco", out, kill_at_second_file).returncode == -signal.SIGKILL
     export(capflow.open(build_album(tmp_path, [3, 4])), "coco", out)
-    assert set(contents_of(out)) - {".capflow-export.lock"} == {".capflow-coco.json", "captions_train.json"}
+    assert set(contents_of(out)) - {".capflow-export.lock"} == {".capflow-coco.receipt", "captions_train.json"}
 
 
 @pytest.mark.parametrize(("out", "message"), [("latest/more", "published version"), ("album.json", "is a file")])

@@ -73,7 +73,7 @@ def test_it_shows_what_the_build_found_and_captions_stay_text(report):
     assert report.locator("#lengths .cut").count() > 0
     assert report.locator("#leaks article header b").all_inner_texts() == ["0.png", "39.png"]
     assert report.locator("#duplicates article header b").all_inner_texts() == ["1.png", "2.png"]
-    assert "64 × 48" in report.locator("#leaks article").first.inner_text()  # noqa: RUF001
+    assert "64 × 48" in report.locator("#leaks article").first.inner_text()
     assert all(text in report.locator("#findings").inner_text() for text in ("leak: 1", "map.txt:2"))
     assert "8.png" in report.locator("#left-out").inner_text()
 

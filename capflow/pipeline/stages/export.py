@@ -1,6 +1,7 @@
 """A stage for each export that the settings keep current."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -32,10 +33,16 @@ def stages(plan: Plan) -> Iterator[Stage[ExportParameters]]:
 
 
 def run(parameters: ExportParameters, context: Context) -> StageOutput[ExportResult]:
+    from capflow.exports.exported_version import ExportOptions
     from capflow.exports.formats import export
     from capflow.loading.dataset import open_dataset
 
     out = context.folder / EXPORTS / parameters.to
-    paths = export(open_dataset(context.folder), parameters.to, out, context.sources(parameters.images))
-    files = [ExportedFile(path.name, path.stat().st_size) for path in paths[:_MOST_FILES_SHOWN]]
+    roots, options = context.sources(parameters.images), ExportOptions(budget=context.budget)
+    paths = export(open_dataset(context.folder), parameters.to, out, roots, options)
+    files = [ExportedFile(path.name, _size(path)) for path in paths[:_MOST_FILES_SHOWN]]
     return StageOutput(ExportResult(str(out), files), watched=[str(path.relative_to(context.folder)) for path in paths])
+
+
+def _size(path: Path) -> int:
+    return sum(map(_size, path.iterdir())) if path.is_dir() else path.stat().st_size

@@ -1,0 +1,64 @@
+"""The original bytes of a version's pictures, each checked against the digest that the version has for it."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+from capflow.errors import DataError
+from capflow.exports.exported_version import ExportedVersion, Run
+from capflow.findings import Finding, error
+from capflow.images.decoder import extension_of, quiet_pillow
+from capflow.images.store import PictureStore
+from capflow.sources.picture_files import PictureError
+from capflow.sources.picture_refs import PictureRef, picture_refs
+
+MOST_FAULTS = 1000
+_STEM_CHARACTERS = 40
+
+
+class Originals:
+    def __init__(self, version: ExportedVersion, store: PictureStore) -> None:
+        self._roots, self._store = version.roots, store
+        self.faults: list[Finding] = []
+
+    def read(self, run: Run) -> Iterator[tuple[int, bytes]]:
+        """Each picture with its place in the run. After the first fault the rest are only checked."""
+        refs = picture_refs(run.stored, self._roots)
+        digests = self._store.digests(run.stored["picture"].to_pylist())
+        for at, (ref, digest) in enumerate(zip(refs, digests, strict=True)):
+            try:
+                picture = _checked(ref, digest)
+            except PictureError as fault:
+                name = run.stored["key"][at].as_py()
+                self.faults.append(error(fault.code, f"{name} {fault.cause}", fault.remedy, file=ref))
+            if len(self.faults) == MOST_FAULTS:
+                raise DataError(self.faults)
+            if not self.faults:
+                yield at, picture
+
+
+@contextmanager
+def reading_originals(version: ExportedVersion, form: str) -> Iterator[Originals]:
+    """Raises at the end if any picture was missing or changed, so that one attempt lists them all."""
+    if (store := version.open_store()) is None or not version.roots:
+        raise DataError(f"{form} needs the original pictures, and this dataset names none; build with --images")
+    with quiet_pillow():
+        yield (originals := Originals(version, store))
+    if originals.faults:
+        raise DataError(originals.faults)
+
+
+def picture_name(run: Run, at: int, picture: bytes) -> str:
+    """Such as `000000012_cat.jpg`. The position makes it unique, and nothing in it can lead out of a folder."""
+    stem = re.sub(r"\W", "-", PurePosixPath(run.stored["key"][at].as_py()).stem[:_STEM_CHARACTERS])
+    return f"{run.positions[at]:09}_{stem}.{extension_of(picture)}"
+
+
+def _checked(ref: PictureRef, digest: bytes) -> bytes:
+    picture = ref.read()
+    if hashlib.sha256(picture).digest() != digest:
+        cause = "is not the file that this version was built from"
+        raise PictureError("changed-image", cause, "restore it, or rebuild")
+    return picture

@@ -1,0 +1,97 @@
+"""A folder of original pictures for each split, with the captions in the form that a trainer reads."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capflow.exports.exported_version import ExportedVersion, Positions, Record, Run, records
+from capflow.exports.json_text import ascii_json, write_list
+from capflow.exports.originals import Originals, picture_name, reading_originals
+from capflow.exports.parquet_files import write_tables
+from capflow.files import link_or_copy
+
+PICTURE_FOLDER = "images"
+
+
+def write_imagefolder(version: ExportedVersion, folder: Path) -> None:
+    with reading_originals(version, "imagefolder") as originals:
+        for split, positions in version.splits.items():
+            tables = _caption_rows(version, positions, originals, folder / split)
+            # Hugging Face datasets guesses the types of JSON from its first rows, and fails where those have gaps.
+            if version.has_gaps:
+                write_tables(folder / split / "metadata.parquet", tables)
+                continue
+            (folder / split).mkdir()
+            with (folder / split / "metadata.jsonl").open("w", encoding="ascii") as file:
+                file.writelines(f"{ascii_json(row)}\n" for table in tables for row in table.to_pylist())
+
+
+def write_conversations(version: ExportedVersion, folder: Path) -> None:
+    with reading_originals(version, "conversations") as originals:
+        for split, positions in version.splits.items():
+            tables = _caption_rows(version, positions, originals, folder / PICTURE_FOLDER)
+            with (folder / f"{split}.json").open("w", encoding="ascii") as file:
+                write_list(file, (_conversations(table, version.options.prompt) for table in tables))
+
+
+def write_sidecars(version: ExportedVersion, folder: Path) -> None:
+    """A caption on each line. Where lines cannot tell captions apart, each caption gets a file and a picture."""
+    has_paragraphs = any(_has_line_breaks(shard.captions(["text"])["text"]) for shard in version.records.shards)
+    with reading_originals(version, "sidecars") as originals:
+        for split, positions in version.splits.items():
+            for run in version.runs(positions):
+                texts = (text.strip() for text in run.captions["text"].to_pylist())
+                for name, count in zip(_saved(run, originals, folder / split), run.caption_counts, strict=False):
+                    captions = list(islice(texts, count))
+                    _write_sidecars(folder / split / name, captions if has_paragraphs else ["\n".join(captions)])
+
+
+def _saved(run: Run, originals: Originals, folder: Path) -> list[str]:
+    """Write the run's pictures, and return their names."""
+    folder.mkdir(exist_ok=True)
+    names = []
+    for at, picture in originals.read(run):
+        names.append(picture_name(run, at, picture))
+        (folder / names[-1]).write_bytes(picture)
+    return names
+
+
+def _caption_rows(
+    version: ExportedVersion, positions: Positions, originals: Originals, folder: Path
+) -> Iterator[pa.Table]:
+    """Write the pictures into `folder`, and give a row for each caption."""
+    renamed = {"id": "image_id", "file_path": "source_path"}
+    for run in version.runs(positions):
+        names = pa.array(_saved(run, originals, folder), pa.string())
+        if not originals.faults:
+            images = run.images.take(run.owners)
+            columns = {"file_name": names.take(run.owners), "text": run.captions["text"].cast(pa.string())}
+            columns |= {renamed.get(name, name): images[name] for name in images.column_names if name != "root"}
+            yield pa.table(columns | run.caption_fields)
+
+
+def _conversations(rows: pa.Table, prompt: str) -> list[Record]:
+    question, numbers = {"from": "human", "value": f"<image>\n{prompt}"}, Counter[str]()
+    conversations = []
+    for row in records(rows):
+        name, answer = row.pop("file_name"), {"from": "gpt", "value": row.pop("text")}
+        numbers[name] += 1
+        record_id = f"{row['image_id']}-{numbers[name]}"
+        conversations.append({"id": record_id, "image": name, "conversations": [question, answer], **row})
+    return conversations
+
+
+def _has_line_breaks(texts: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, r"\S\s*[\r\n]\s*\S")).as_py())
+
+
+def _write_sidecars(picture: Path, texts: list[str]) -> None:
+    for number, text in enumerate(texts, 1):
+        copy = picture if number == 1 else picture.with_stem(f"{picture.stem}-{number}")
+        if copy != picture:
+            link_or_copy(picture, copy)
+        copy.with_suffix(".txt").write_bytes(f"{text}\n".encode())

@@ -1,0 +1,69 @@
+"""WebDataset tar shards, with each picture's original bytes."""
+
+import io
+import tarfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from capflow.exports.exported_version import ExportedVersion, Positions, records
+from capflow.exports.json_text import ascii_json
+from capflow.exports.originals import Originals, reading_originals
+from capflow.images.decoder import extension_of
+from capflow.loading.sampler import shuffled
+
+SHARD_BYTES = 2**28
+_PROBED_PICTURES = 25
+
+Sample = dict[str, bytes]
+
+
+def write_webdataset(version: ExportedVersion, folder: Path) -> None:
+    with reading_originals(version, "webdataset") as originals:
+        extension = _usual_extension(version, originals)
+        for split, positions in version.splits.items():
+            # Readers shuffle only within a buffer, and sources are often sorted by subject.
+            order = shuffled(positions, seed=0, epoch=0) if split == "train" else positions
+            _write_shards(_samples(version, order, originals, extension), folder, split)
+
+
+def _usual_extension(version: ExportedVersion, originals: Originals) -> str:
+    """One for all pictures: readers make a column of each extension, and tell a picture's format from its bytes."""
+    images = version.records.image_count
+    probed = np.linspace(0, images - 1, min(images, _PROBED_PICTURES), dtype=np.int64)
+    found = Counter(extension_of(picture) for run in version.runs(probed) for _, picture in originals.read(run))
+    # The export itself meets these faults again.
+    originals.faults.clear()
+    return max(found, key=found.__getitem__, default="jpg")
+
+
+def _samples(version: ExportedVersion, positions: Positions, originals: Originals, extension: str) -> Iterator[Sample]:
+    """Members are named by position, so no name from a caption file reaches the archive."""
+    for run in version.runs(positions):
+        images = records(run.image_rows())
+        for at, picture in originals.read(run):
+            name = f"{run.positions[at]:09}"
+            yield {
+                f"{name}.{extension}": picture,
+                f"{name}.json": ascii_json(images[at]).encode(),
+                f"{name}.txt": images[at]["captions"][0].encode(),
+            }
+
+
+def _write_shards(samples: Iterable[Sample], folder: Path, split: str) -> None:
+    rest, numbers = iter(samples), count()
+    for first in rest:
+        with tarfile.open(folder / f"{split}-{next(numbers):06}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
+            _add(shard, first)
+            while shard.offset < SHARD_BYTES and (sample := next(rest, None)):
+                _add(shard, sample)
+
+
+def _add(shard: tarfile.TarFile, sample: Sample) -> None:
+    for name, data in sample.items():
+        member = tarfile.TarInfo(name)
+        member.size = len(data)
+        shard.addfile(member, io.BytesIO(data))
