@@ -6,6 +6,8 @@ import pytest
 import capflow
 from capflow_tests.building import build
 
+pytestmark = pytest.mark.slow
+
 COLOURS = {"red", "blue", "yellow", "purple", "pink"}
 SHAPES = {"ball", "box", "cone", "star"}
 

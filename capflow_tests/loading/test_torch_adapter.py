@@ -8,7 +8,9 @@ from capflow_tests.loading.album import assert_matches, plain
 WORKERS = [
     {},
     {"num_workers": 2, "multiprocessing_context": "fork"},
-    {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True},
+    pytest.param(
+        {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True}, marks=pytest.mark.slow
+    ),
 ]
 
 
@@ -31,7 +33,7 @@ def test_workers_change_neither_batches_nor_state(torch, album, options):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_the_dataset_under_a_plain_data_loader(torch, album, start):
     items = album.torch_dataset("train", captions_per_image=2)
     seen = []

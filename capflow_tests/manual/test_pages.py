@@ -51,7 +51,12 @@ def postgres_url():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in PAGES if NOT_RUN.sub("", blocks(name, "sh") + blocks(name, "python"))]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name == "training.md" else [])
+        for name in PAGES
+        if NOT_RUN.sub("", blocks(name, "sh") + blocks(name, "python"))
+    ],
 )
 def test_a_pages_commands_and_examples_run(name, tmp_path, monkeypatch, request):
     shell, python = NOT_RUN.sub("", blocks(name, "sh")), blocks(name, "python")
