@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from capflow.errors import DataError
+from capflow.findings import error
 
 Pair = tuple[str, str]
 
@@ -24,7 +25,7 @@ class Codes(NamedTuple):
         if lines[0].startswith("#version:"):
             header = _HEADER.fullmatch(lines[0].strip())
             if not header:
-                raise DataError(f"line 1 of the BPE codes is {lines[0][:40]!r}; only versions 0.1 and 0.2 can be used")
+                raise _bad_line(1, lines[0], "only versions 0.1 and 0.2 can be used")
             version = f"0.{header[1]}"
         skipped = 1 if version or lines == [""] else 0
         rows = [line.strip("\r ").split(" ") for line in lines[skipped:]]
@@ -32,11 +33,13 @@ class Codes(NamedTuple):
         for number, row in enumerate(rows, skipped + 1):
             if len(row) != 2 + counted or not all(row) or (counted and not row[2].isdecimal()):
                 expected = "two symbols and a count, as the first merge has," if counted else "two symbols"
-                raise DataError(
-                    f"line {number} of the BPE codes is {' '.join(row)[:40]!r}; "
-                    f"it needs {expected} with one space between, so mend or remove it"
-                )
+                remedy = f"it needs {expected} with one space between, so mend or remove it"
+                raise _bad_line(number, " ".join(row), remedy)
         return cls([(row[0], row[1]) for row in rows], version or ("0.2" if counted else "0.1"))
 
     def __str__(self) -> str:
         return "".join([f"#version: {self.version}\n", *(f"{left} {right}\n" for left, right in self.merges)])
+
+
+def _bad_line(number: int, line: str, remedy: str) -> DataError:
+    return DataError(error("bad-vocabulary", f"line {number} of the BPE codes is {line[:40]!r}", remedy))

@@ -51,9 +51,8 @@ def load_pretrained(source: str | Path, label: str) -> PretrainedVocabulary:
         raise DataError(error("bad-tokenizer", "it has no tokens", "train it first", file=files[DEFINITION]))
     settings = {key: value for name in SETTINGS_FILES if name in files for key, value in _settings(files[name]).items()}
     added = {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
-    special_ids = {
-        role: number for role in _USUAL_TOKENS if (number := _special_id(role, settings, ids, added)) is not None
-    }
+    found = {role: _special_id(role, settings, ids, added) for role in _USUAL_TOKENS}
+    special_ids = {role: number for role, number in found.items() if number is not None}
     pretrained = Pretrained(definition, special_ids, "left" if settings.get("truncation_side") == "left" else "right")
     return PretrainedVocabulary(tokens, pretrained, label)
 

@@ -203,7 +203,7 @@ def _by_falling_uses(
     neighbours: NDArray[np.int64],
     uses: NDArray[np.int64],
     bounds: NDArray[np.intp],
-    places: NDArray[np.uint32],
+    places: NDArray[np.integer],
 ) -> Iterator[_Candidate]:
     for at in uses.argsort()[::-1]:
         neighbour = neighbours.item(at)

@@ -36,7 +36,7 @@ class Speller:
         else:
             spelled = Tokens(self._by_id, self._look_up(words), np.arange(len(words) + 1))
         if not spelled.ids.all():
-            first_word = words[np.searchsorted(spelled.offsets, spelled.ids.argmin(), side="right") - 1]
+            first_word = words[int(np.searchsorted(spelled.offsets, spelled.ids.argmin(), side="right")) - 1]
             spelled.ids[spelled.ids == 0] = self._unknown(first_word)
         return spelled
 

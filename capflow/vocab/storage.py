@@ -19,6 +19,8 @@ AnyVocabulary = LearnedVocabulary | PretrainedVocabulary
 FORMAT = 2
 PRETRAINED_FILES = ("tokenizer.json", "tokenizer_config.json")
 
+_GIVE_ONE = "give a dataset's vocab.json, or an info JSON that has ix_to_word"
+
 
 class _Stored(msgspec.Struct):
     """The fields of `vocab.json`, then those of an info JSON."""
@@ -72,58 +74,55 @@ def _json(value: object) -> bytes:
 
 def load_vocabulary(path: Path, tokenizer: str = "words") -> AnyVocabulary:
     """Read `vocab.json` or an info JSON. The latter names no tokeniser, so it gets `tokenizer`."""
-    text = _text_of(path)
     try:
-        return _vocabulary_in(text, tokenizer)
-    except DataError as fault:
-        raise DataError(error("bad-vocabulary", str(fault), file=path)) from None
+        stored = msgspec.json.decode(_text_of(path), type=_Stored)
+    except (msgspec.DecodeError, RecursionError) as fault:
+        raise _bad(path, f"not a vocabulary ({fault})", _GIVE_ONE) from None
+    if stored.ix_to_word:
+        return LearnedVocabulary(_in_id_order(stored.ix_to_word, path), _usable_codes(stored.bpe, path), tokenizer)
+    if stored.format > FORMAT:
+        raise _bad(path, f"written in vocabulary format {stored.format}, and this capflow reads {FORMAT}", "upgrade it")
+    if not stored.tokens or stored.tokenizer is None:
+        raise _bad(path, "holds no vocabulary", _GIVE_ONE)
+    if stored.pretrained:
+        return PretrainedVocabulary(stored.tokens, stored.pretrained, stored.tokenizer)
+    if (stored.tokenizer, stored.tokenizer_version) not in TOKENIZER_VERSION.items():
+        cause = f"made with version {stored.tokenizer_version} of the tokeniser {stored.tokenizer!r}"
+        raise _bad(path, f"{cause}, which this capflow lacks", "upgrade it")
+    return LearnedVocabulary(stored.tokens, stored.codes, stored.tokenizer)
 
 
 def _text_of(path: Path) -> str:
     with reading(path), path.open("rb") as file:
         # A label file can hold gigabytes of pictures, so it is told by its first bytes.
         if file.peek(4).startswith(b"\x89HDF"):
-            message = "this is an HDF5 file where a JSON is expected; give the JSON first and the label file second"
-            raise DataError(error("bad-vocabulary", message, file=path))
+            cause = "this is an HDF5 file where a JSON is expected"
+            raise _bad(path, cause, "give the JSON first and the label file second")
         data = file.read()
     try:
         return decode_text(data, path)
     except DataError:
         # No option names a vocabulary's encoding, so the usual remedy would mislead.
-        message = "not UTF-8 text; give a dataset's vocab.json or an info JSON, saved as UTF-8"
-        raise DataError(error("bad-vocabulary", message, file=path)) from None
+        raise _bad(path, "not UTF-8 text", "give a dataset's vocab.json or an info JSON, saved as UTF-8") from None
 
 
-def _vocabulary_in(text: str, tokenizer: str) -> AnyVocabulary:
-    remedy = "give a dataset's vocab.json, or an info JSON that has ix_to_word"
-    try:
-        stored = msgspec.json.decode(text, type=_Stored)
-    except (msgspec.DecodeError, RecursionError) as fault:
-        raise DataError(f"not a vocabulary ({fault}); {remedy}") from None
-    if stored.ix_to_word:
-        codes = None if stored.bpe is None else str(Codes.parse(stored.bpe))
-        return LearnedVocabulary(_in_id_order(stored.ix_to_word), codes, tokenizer)
-    if stored.format > FORMAT:
-        raise DataError(f"written in vocabulary format {stored.format}, and this capflow reads {FORMAT}; upgrade it")
-    if not stored.tokens or stored.tokenizer is None:
-        raise DataError(f"holds no vocabulary; {remedy}")
-    if stored.pretrained:
-        return PretrainedVocabulary(stored.tokens, stored.pretrained, stored.tokenizer)
-    if (stored.tokenizer, stored.tokenizer_version) not in TOKENIZER_VERSION.items():
-        raise DataError(
-            f"made with version {stored.tokenizer_version} of the tokeniser {stored.tokenizer!r}, "
-            "which this capflow lacks; upgrade it"
-        )
-    return LearnedVocabulary(stored.tokens, stored.codes, stored.tokenizer)
-
-
-def _in_id_order(ix_to_word: dict[str, str]) -> list[str]:
+def _in_id_order(ix_to_word: dict[str, str], path: Path) -> list[str]:
     if "0" in ix_to_word:
-        raise DataError('ix_to_word has the id "0", which is kept for padding; number the words from "1"')
+        remedy = 'number the words from "1" or, for a pretrained tokeniser, give the dataset\'s vocab.json'
+        raise _bad(path, 'ix_to_word has the id "0", which is kept for padding', remedy)
     try:
         return [ix_to_word[str(number)] for number in range(1, len(ix_to_word) + 1)]
     except KeyError as missing:
-        raise DataError(
-            f'ix_to_word has {len(ix_to_word):,} entries but no id "{missing.args[0]}"; '
-            'its keys must run from "1" without a gap'
-        ) from None
+        cause = f'ix_to_word has {len(ix_to_word):,} entries but no id "{missing.args[0]}"'
+        raise _bad(path, cause, 'its keys must run from "1" without a gap') from None
+
+
+def _usable_codes(text: str | None, path: Path) -> str | None:
+    try:
+        return None if text is None else str(Codes.parse(text))
+    except DataError as fault:
+        raise _bad(path, fault.findings[0].cause, fault.findings[0].remedy) from None
+
+
+def _bad(path: Path, cause: str, remedy: str) -> DataError:
+    return DataError(error("bad-vocabulary", cause, remedy, file=path))
