@@ -142,7 +142,8 @@ class ShardBuilder:
                 records, clashes = with_distinct_ids(records, database, self.executor, self.cache)
 
         read = [piece for piece in pieces if piece.draft]
-        stored = (finding for part in [*read, *merged] for finding in _read_findings(part.findings))
+        blobs = [piece.findings for piece in read] + [part.findings for part in merged]
+        stored = (finding for blob in blobs for finding in _read_findings(blob))
         lengths = np.zeros(max((len(part.lengths) for part in merged), default=0), np.int64)
         for part in merged:
             lengths[: len(part.lengths)] += np.array(part.lengths, np.int64)
@@ -232,7 +233,7 @@ def merge_shard(task: MergeTask, folder: Path) -> MergeResult:
     origins = [(portion.source_number, portion.source) for portion in task.portions]
     table, findings, left_out, images, captions = merge_drafts(drafts, origins, task.rules, np.concatenate(flags))
     return MergeResult(
-        table and Shard.stored(table, folder),
+        Shard.stored(table, folder) if table else None,
         _store_findings(findings, folder),
         store_table(left_out, folder) if len(left_out) else None,
         images,

@@ -68,7 +68,7 @@ def observed_name(text: str, source: Source, file: Path) -> str:
 
 def _paths(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, Path]:
     """A glob without a match stands for itself, and so is missing."""
-    paths = {}
+    paths: dict[str, Path] = {}
     for text, source in zip(parameters.files, inputs.sources(parameters.files), strict=True):
         files = [file.path for file in files_of(source).files] if parameters.may_be_shards else []
         paths |= {observed_name(text, source, file): file for file in files or [source.path]}

@@ -50,7 +50,7 @@ _Sample = dict[str, _Member]  # by extension
 
 def is_tar(path: Path) -> bool:
     with suppress(EOFError, zlib.error, gzip.BadGzipFile), _opened(path) as file:
-        return file.read(262)[257:] == b"ustar"
+        return bool(file.read(262)[257:] == b"ustar")
     return False
 
 
