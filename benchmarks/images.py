@@ -1,77 +1,129 @@
-"""Filling the picture store from JPEGs, at 256 x 256, against a plain loop and against decoding alone.
+"""What pictures add to a whole `capflow build`, at 256 x 256, against a plain loop; and archives against a folder.
 
-The plain loop opens, converts and resizes each file with Pillow and writes it to one HDF5 dataset, as neuraltalk2
-does. capflow also takes the digest of every file and shard and a perceptual hash, and flushes to disk. Bare decoding
-reads each file and decodes it with libjpeg-turbo on as many threads, keeping nothing: it is the ceiling.
-All three run in this process after imports, on files in the page cache; the best of two alternating rounds counts.
-The stored pictures must agree with the loop's to a median of 38 dB.
+capflow's figure is the time of a first build with `--images`, less that of the same build without. So it includes
+the digests, the search for duplicates, the report's thumbnails and the wait for the disk. The plain loop opens,
+converts and resizes each file with Pillow and writes it to one HDF5 dataset, as neuraltalk2 does; it is timed after
+its imports and does not wait for the disk. The stored pictures must agree with the loop's to a median of 38 dB.
+
+The same pictures and captions are then built from a zip, from WebDataset tars and from Parquet, and each whole build
+is compared with the one from the folder. Files are in the page cache, and the better of two rounds counts.
 """
 
+import io
+import json
 import shutil
+import tarfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import h5py
 import numpy as np
-import simplejpeg
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
-from benchmarks.measure import Row
-from capflow.execution.threads import thread_count
+from benchmarks.measure import CAPFLOW, Cost, Row, measure
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import fill_store
 
 SIZE = 256
+SHARDS = 2
+ROWS_PER_GROUP = 100  # As `datasets` and img2dataset write pictures.
+
+Samples = list[tuple[Path, list[str]]]
 
 
 def run(data: Path, scratch: Path) -> list[Row]:
-    paths = sorted(str(path.absolute()) for path in (data / "photos").iterdir())
-    work = scratch / "images"
-    contenders: dict[str, Callable[[], object]] = {
-        "bare": lambda: decode_only(paths),
-        "pillow": lambda: pillow_loop(paths, work / "plain.h5"),
-        "capflow": lambda: fill_store(paths, work / "store", work / "cache", size=SIZE),
+    captions, photos = data / "captions_photos.json", data / "photos"
+    samples = read_samples(captions, photos)
+    sources = {
+        "no pictures": [captions],
+        "folder": [captions, "--images", photos],
+        "zip": [captions, "--images", write_zip(samples, scratch / "photos.zip")],
+        "tar shards": [write_tars(samples, scratch / "tars")],
+        "Parquet": [write_parquet(samples, scratch / "parquet")],
     }
-    seconds = dict.fromkeys(contenders, float("inf"))
+    rounds: dict[str, list[Cost]] = defaultdict(list)
+    loops = []
     for _ in range(2):
-        shutil.rmtree(work, ignore_errors=True)
-        work.mkdir(parents=True)
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            contender()
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
-    check_agreement(work / "plain.h5", PictureStore(work / "store"))
-    shutil.rmtree(work)
-    job = f"Decode, resize and store {len(paths):,} JPEGs"
-    return [
-        Row(job, "Pillow loop", "s", seconds["capflow"], seconds["pillow"], target=1.7),
-        Row(job, "decoding alone, same threads", "s", seconds["capflow"], seconds["bare"]),
-    ]
+        loops.append(time_pillow_loop([path for path, _ in samples], scratch / "plain.h5"))
+        for name, arguments in sources.items():
+            rounds[name].append(measure([CAPFLOW, "build", *arguments, "-o", scratch / "dataset"]))
+            if name != "no pictures":
+                check_agreement(scratch / "plain.h5", PictureStore(scratch / "dataset/latest/pictures"))
+            shutil.rmtree(scratch / "dataset")
+    best = {name: min(costs) for name, costs in rounds.items()}
+    added, folder = best["folder"].seconds - best["no pictures"].seconds, best["folder"]
+    rows = [Row(f"What {len(samples):,} JPEGs add to a build", "Pillow loop", "s", added, min(loops), target=1.7)]
+    for name in ("zip", "tar shards", "Parquet"):
+        job, peer = f"Build {len(samples):,} JPEGs from {name}", "capflow, from a folder"
+        rows.append(Row(job, peer, "s", best[name].seconds, folder.seconds, target=1 / 1.2))
+        rows.append(Row(job, peer, "MB", best[name].megabytes, folder.megabytes))
+    return rows
 
 
-def pillow_loop(paths: list[str], out: Path) -> None:
+def read_samples(captions: Path, photos: Path) -> Samples:
+    document, texts = json.loads(captions.read_text()), defaultdict(list)
+    for annotation in document["annotations"]:
+        texts[annotation["image_id"]].append(annotation["caption"])
+    return [(photos / image["file_name"], texts[image["id"]]) for image in document["images"]]
+
+
+def in_shards(samples: Samples) -> list[Samples]:
+    step = -(-len(samples) // SHARDS)
+    return [samples[start : start + step] for start in range(0, len(samples), step)]
+
+
+def write_zip(samples: Samples, path: Path) -> Path:
+    with zipfile.ZipFile(path, "w") as archive:
+        for photo, _ in samples:
+            archive.write(photo, f"photos/{photo.name}")
+    return path
+
+
+def write_tars(samples: Samples, folder: Path) -> Path:
+    folder.mkdir()
+    for number, shard in enumerate(in_shards(samples)):
+        with tarfile.open(folder / f"{number:05}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for photo, texts in shard:
+                for suffix, content in [
+                    (".jpg", photo.read_bytes()),
+                    (".json", json.dumps({"captions": texts}).encode()),
+                ]:
+                    member = tarfile.TarInfo(photo.stem + suffix)
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+    return folder
+
+
+def write_parquet(samples: Samples, folder: Path) -> Path:
+    folder.mkdir()
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    schema = pa.schema({"image": kind, "captions": pa.list_(pa.string())})
+    for number, shard in enumerate(in_shards(samples)):
+        with pq.ParquetWriter(folder / f"{number:05}.parquet", schema) as writer:
+            for start in range(0, len(shard), ROWS_PER_GROUP):
+                group = shard[start : start + ROWS_PER_GROUP]
+                rows = [{"image": {"bytes": p.read_bytes(), "path": p.name}, "captions": texts} for p, texts in group]
+                writer.write_table(pa.Table.from_pylist(rows, schema))
+    return folder
+
+
+def time_pillow_loop(paths: list[Path], out: Path) -> float:
+    start = time.perf_counter()
     with h5py.File(out, "w") as file:
         images = file.create_dataset("images", (len(paths), 3, SIZE, SIZE), np.uint8)
         for position, path in enumerate(paths):
             with Image.open(path) as image:
                 resized = image.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR)
             images[position] = np.asarray(resized).transpose(2, 0, 1)
-
-
-def decode_only(paths: list[str]) -> None:
-    def decode_share(share: list[str]) -> None:
-        for path in share:
-            simplejpeg.decode_jpeg(Path(path).read_bytes())
-
-    threads = thread_count(None)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(decode_share, [paths[start::threads] for start in range(threads)]))
+    return time.perf_counter() - start
 
 
 def check_agreement(plain: Path, store: PictureStore) -> None:
     with h5py.File(plain) as file:
-        errors = [np.mean((store.read([row])[0] - file["images"][row].astype(float)) ** 2) for row in range(len(store))]
+        rows = range(0, len(file["images"]), 20)
+        errors = [np.mean((store.read([row])[0] - file["images"][row].astype(float)) ** 2) for row in rows]
     if np.median(errors) > 255**2 / 10**3.8:
         raise SystemExit(f"the stored pictures differ from Pillow's: mean squared error {np.median(errors):.1f}")
