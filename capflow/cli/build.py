@@ -11,12 +11,16 @@ from capflow.cli import options
 from capflow.cli.build_run import run_under_dagster
 from capflow.cli.summary import print_summary
 from capflow.cli.terminal import say, say_json
+from capflow.config.addresses import require_local
 from capflow.config.file import CONFIG_NAME, load_settings, settings_with
+from capflow.config.settings import Settings
 from capflow.config.values import parse_bytes
 from capflow.errors import UsageError
+from capflow.pipeline.locks import locked
 from capflow.pipeline.runner import RunOptions, StageRun
 from capflow.pipeline.workspace import Workspace
-from capflow.records.file_names import REPORT
+from capflow.records.file_names import DOWNLOADS, REPORT
+from capflow.sources.downloads.store import DownloadStore
 from capflow.versions.folder import LATEST
 from capflow.versions.past import published_versions
 
@@ -30,6 +34,12 @@ def build(
     annotations: Annotated[
         list[str] | None, Option(metavar="[SPLIT=]FILE", help="A COCO instance or keypoint file. Repeatable.")
     ] = None,
+    download: options.Download = None,
+    allow_hosts: options.AllowHosts = None,
+    download_connections: Annotated[int | None, Option(metavar="N", help="To one host. [default: 16]")] = None,
+    download_timeout: Annotated[int | None, Option(metavar="SECONDS", help="For one request. [default: 30]")] = None,
+    download_max_mb: Annotated[int | None, Option(metavar="N", help="The largest picture. [default: 50]")] = None,
+    retry_downloads: Annotated[bool, Option("--retry-downloads", help="Ask again for every failed address.")] = False,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
     id_column: options.IdColumn = None,
@@ -87,6 +97,8 @@ def build(
     settings = settings_with(folder, changes)
     if memory:
         parse_bytes(memory)
+    if retry_downloads:
+        _forget_failed_downloads(folder, settings)
     results: dict[str, StageRun] = {}
     if fresh or settings != saved or not Workspace(folder, settings).is_current():
         run_options = RunOptions(workers, dask, os.urandom(8).hex() if fresh else None, memory)
@@ -120,10 +132,20 @@ def _folder_and_sources(arguments: list[str], output: Path | None) -> tuple[Path
         return folder, []
     if len(arguments) == 1 and folder.name == CONFIG_NAME and folder.is_file():
         return folder.parent, []
+    if arguments:
+        require_local(arguments[0], "to build from it, name a folder for the dataset with -o DIR")
     raise UsageError(
         f"{folder} is not a dataset's folder, as there is no {CONFIG_NAME} in it; "
         "to make one, give the captions and a folder: capflow build CAPTIONS -o DIR"
     )
+
+
+def _forget_failed_downloads(folder: Path, settings: Settings) -> None:
+    if not settings.download:
+        raise UsageError("--retry-downloads is for a dataset that is built with --download; leave it out")
+    if (folder / DOWNLOADS).is_dir():
+        with locked(folder), DownloadStore(folder / DOWNLOADS) as store:
+            store.forget_failures()
 
 
 def _require_room(folder: Path) -> None:

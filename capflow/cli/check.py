@@ -1,5 +1,6 @@
 """`capflow check` and `capflow check-map`."""
 
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,8 @@ from capflow.pipeline.trial import run_trial
 def check(
     captions: Annotated[list[str], Argument(metavar="[SPLIT=]CAPTIONS... | DIR", help="Caption files, or a dataset.")],
     images: options.Images = None,
+    download: options.Download = None,
+    allow_hosts: options.AllowHosts = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
     id_column: options.IdColumn = None,
@@ -34,15 +37,16 @@ def check(
     """List every fault in captions and pictures. Keeps nothing."""
     flags = dict(locals())
     is_dataset = len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file()
-    if is_dataset:
-        folder = Path(captions[0]).resolve()
-        settings = settings_with(folder, options.changed_settings(flags | {"captions": None}, folder))
-    else:
-        folder = Path()
-        changes = options.with_own_pictures(options.changed_settings(flags, folder), folder)
-        settings = parse_settings({key: value for key, value in changes.items() if value is not None})
-    with progress_line() as show:
-        found = run_trial(folder, settings, carries_over=is_dataset, progress=show)
+    with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
+        if is_dataset:
+            folder = Path(captions[0]).resolve()
+            settings = settings_with(folder, options.changed_settings(flags | {"captions": None}, folder))
+        else:
+            folder = Path()
+            changes = options.with_own_pictures(options.changed_settings(flags, folder), folder, work=Path(work))
+            settings = parse_settings({key: value for key, value in changes.items() if value is not None})
+        with progress_line() as show:
+            found = run_trial(folder, settings, carries_over=is_dataset, progress=show, work=Path(work))
     counts = f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}"
     _conclude(found._asdict() if as_json else None, counts, found.findings, shown=5)
 

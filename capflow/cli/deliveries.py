@@ -7,6 +7,7 @@ from typer import Option
 
 from capflow.cli import options
 from capflow.cli.terminal import progress_line, say, say_json
+from capflow.config.addresses import require_local
 from capflow.config.file import CONFIG_NAME, load_settings
 from capflow.config.settings import ExportFormat, sources
 from capflow.errors import UsageError
@@ -76,7 +77,7 @@ def report(
 def export(
     folder: options.Folder,
     to: Annotated[ExportFormat, Option(case_sensitive=False, help="The format.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The folder to write into.")],
+    output: Annotated[str, Option("--output", "-o", metavar="OUT", help="A folder, or an address in a bucket.")],
     images: options.Images = None,
     with_pictures: Annotated[bool, Option("--with-pictures", help="For parquet: embed the original pictures.")] = False,
     prompt: Annotated[
@@ -87,6 +88,7 @@ def export(
 ) -> None:
     """Write a version in another tool's format."""
     from capflow.exports import formats
+    from capflow.exports.bucket_output import export_to
     from capflow.exports.exported_version import ExportOptions
     from capflow.loading.dataset import open_dataset
 
@@ -97,11 +99,13 @@ def export(
     chosen = ExportOptions(with_pictures, ExportOptions.prompt if prompt is None else prompt)
     dataset, home = open_dataset(folder, version), find_version(folder, version).parent
     roots = sources(images or [], Path.cwd())
+    for address in filter(None, (root.address for root in roots)):
+        require_local(address, "without --images, the copies that the last build made are used")
     if not roots and (home / CONFIG_NAME).is_file():
-        roots = sources(load_settings(home).images, home)
+        roots = sources(load_settings(home).picture_roots, home)
     with progress_line() as show:
         show(f"writing {to}", 0, None)
-        paths = [str(path) for path in formats.export(dataset, to, output, roots, chosen)]
+        paths = export_to(output, to, lambda out: formats.export(dataset, to, out, roots, chosen))
     if as_json:
         say_json({"files": paths})
     else:

@@ -4,16 +4,34 @@ import errno
 import gc
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import capflow
-from capflow.cli import build, check, deliveries, prepro, show, ui, versions
+from capflow.cli import build, check, deliveries, prepro, push, show, ui, versions
+from capflow.config.addresses import require_local
 from capflow.errors import CapflowError, UsageError
 from capflow.findings import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _with_local_paths(command: Callable[..., None]) -> Callable[..., None]:
+    """An option that also takes an address is text, and not a Path."""
+
+    @wraps(command)
+    def checked(**arguments: object) -> None:
+        for value in arguments.values():
+            if isinstance(value, Path):
+                require_local(value, "`capflow push DIR ADDRESS` uploads a dataset, and `capflow.open` reads it there")
+        command(**arguments)
+
+    return checked
+
 
 for command in (
     build.build,
@@ -25,6 +43,7 @@ for command in (
     show.show,
     deliveries.report,
     deliveries.export,
+    push.push,
     versions.diff,
     versions.verify,
     versions.clean,
@@ -33,7 +52,7 @@ for command in (
     prepro.prepro_ngrams,
     prepro.prepro_reference,
 ):
-    app.command()(command)
+    app.command()(_with_local_paths(command))
 
 
 @app.callback(invoke_without_command=True)

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from capflow.cli.terminal import progress_line
+from capflow.config.addresses import require_local
 from capflow.config.settings import Settings, sources
-from capflow.config.values import Source, pretrained_source
+from capflow.config.values import WORK_FOLDER, Source, pretrained_source
 from capflow.errors import UsageError
 from capflow.sources.shard_files import files_of, is_glob
 
@@ -47,6 +50,11 @@ SplitLists = Annotated[
 GroupBy = Annotated[str | None, Option(metavar="FIELD", help="Keep images with one value of this field in one split.")]
 StratifyBy = Annotated[str | None, Option(metavar="FIELD", help="Give each split the same mix of this field.")]
 
+Download = Annotated[bool | None, Option(help="Fetch the pictures from the web addresses in the captions' table.")]
+AllowHosts = Annotated[
+    list[str] | None, Option("--allow-host", metavar="HOST", help="Download from this private host too. Repeatable.")
+]
+
 _SOURCES = ("captions", "images", "annotations", "split_lists")
 _GLOBS = ("captions", "images")
 
@@ -65,6 +73,7 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key in _SOURCES:
             changes[key] = [_seen_from(folder, Source.parse(text), may_be_glob=key in _GLOBS) for text in value]
         elif key == "vocab_from":
+            require_local(value, "download the file first")
             changes[key] = _seen_from(folder, Source(Path(value)))
         elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
             path = _seen_from(folder, Source(tokenizer))
@@ -72,13 +81,19 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return changes
 
 
-def with_own_pictures(changes: dict[str, Any], folder: Path, saved: Settings | None = None) -> dict[str, Any]:
+def with_own_pictures(
+    changes: dict[str, Any], folder: Path, saved: Settings | None = None, work: Path | None = None
+) -> dict[str, Any]:
     """Sources that hold their pictures need no `--images`, nor do those that take their place."""
     from capflow.sources.forms.containers import holds_pictures
 
     if saved and (saved.images not in ([], saved.captions) or changes.get("captions") == saved.captions):
         return changes
-    given = sources(changes.get("captions") or [], folder.resolve())
+    if "images" in changes or changes.get("download", saved and saved.download):
+        return changes
+    work = work or folder.resolve() / WORK_FOLDER
+    given = sources(changes.get("captions") or [], folder.resolve(), work)
+    _copy_addressed(given, work)
     found = list(map(files_of, given))
     plain = [source for source, files in zip(given, found, strict=True) if files.is_plain_folder(source.path)]
     if plain and (len(plain) < len(given) or len({source.split for source in plain}) < len(plain)):
@@ -88,7 +103,20 @@ def with_own_pictures(changes: dict[str, Any], folder: Path, saved: Settings | N
     return changes
 
 
+def _copy_addressed(given: list[Source], work: Path) -> None:
+    """Only its files tell what a source holds. The build would copy them anyway, and does not do so again."""
+    from capflow.sources.mirror import list_source, update_mirror
+
+    for address in filter(None, (source.address for source in given)):
+        if not (listing := list_source(address)).wanted:
+            raise UsageError(f"{address}: there is no such object or folder")
+        with progress_line() as show:
+            update_mirror(listing, work, partial(show, f"fetching {address}"))
+
+
 def _seen_from(folder: Path, source: Source, *, may_be_glob: bool = False) -> str:
+    if source.address:
+        return f"{source.split}={source.address}" if source.split else source.address
     if may_be_glob and is_glob(source.path):
         if not files_of(source).files:
             raise UsageError(f"{source.path}: no file matches this pattern")

@@ -55,7 +55,7 @@ def save_settings(folder: Path, changes: Mapping[str, Any]) -> Settings:
 def _key(written: str) -> str:
     """Keys may be spelled like the flags."""
     key = written.lower().replace("-", "_")
-    return f"{key}s" if key in {"split_list", "caption_column", "export", "map"} else key
+    return f"{key}s" if key in {"split_list", "allow_host", "caption_column", "export", "map"} else key
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import msgspec
 
 from capflow.config.shares import DEFAULT_SHARES, Shares
 from capflow.config.values import (
+    DOWNLOADS,
     MAX_LABEL_LENGTH,
     SPLIT_NAME,
     Source,
@@ -55,6 +56,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     tokenizer: Tokenizer = "words"
     skip_bad: bool = False
 
+    download: bool = False
+    allow_hosts: list[str] = []
+    download_connections: Annotated[int, msgspec.Meta(ge=1, le=256)] = 16
+    download_timeout: Annotated[int, msgspec.Meta(ge=1, le=3600)] = 30
+    download_max_mb: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
+
     image_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_IMAGE_SIZE)] = 256
     image_fit: Literal["squeeze", "crop"] = "squeeze"
 
@@ -89,6 +96,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def vocab_spec(self) -> VocabSpec:
         return VocabSpec.parse(self.vocab)
 
+    @property
+    def picture_roots(self) -> list[str]:
+        """Where the original pictures lie."""
+        return [DOWNLOADS] if self.download else self.images
+
     def pick(self, *names: str) -> dict[str, Any]:
         picked: dict[str, Any] = msgspec.to_builtins({name: getattr(self, name) for name in names})
         return picked
@@ -96,6 +108,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def for_data(self) -> dict[str, Any]:
         """The settings that shape a version, without those on when and where a build runs."""
         operational = {"name", "maps", "exports", "schedule", "timezone", "watch", "workers", "memory", "dask"}
+        operational |= {"allow_hosts", "download_connections", "download_timeout", "download_max_mb"}
         return self.pick(*(name for name in self.__struct_fields__ if name not in operational))
 
     def split_pins(self) -> dict[str, Any]:
@@ -119,9 +132,9 @@ def resolve(text: str, folder: Path) -> Path:
     return Path(os.path.normpath(folder / Path(text).expanduser()))
 
 
-def sources(texts: Sequence[str], folder: Path) -> list[Source]:
-    parsed = (Source.parse(text, folder) for text in texts)
-    return [Source(Path(os.path.normpath(source.path)), source.split) for source in parsed]
+def sources(texts: Sequence[str], folder: Path, work: Path | None = None) -> list[Source]:
+    parsed = (Source.parse(text, folder, work) for text in texts)
+    return [source._replace(path=Path(os.path.normpath(source.path))) for source in parsed]
 
 
 def asset_name(text: str) -> str:
@@ -190,6 +203,16 @@ def _allowed(kind: msgspec.inspect.Type) -> str:
     return "text in quotes"
 
 
+def _check_addresses(settings: Settings) -> None:
+    for text in settings.captions + settings.images + settings.annotations:
+        Source.parse(text)
+    if settings.download and settings.images:
+        raise UsageError("download and images both say where the pictures are; pass --no-download or --images none")
+    # An IPv6 address has several colons.
+    if any(not host or re.search(r"[/@*\s]|]:", host) or host.count(":") == 1 for host in settings.allow_hosts):
+        raise UsageError("allow_hosts takes a host's name or IP address alone, such as 10.0.0.5, without a port")
+
+
 def _check_meaning(settings: Settings) -> None:
     if not pretrained_source(settings.vocab):
         VocabSpec.parse(settings.vocab)
@@ -204,6 +227,7 @@ def _check_meaning(settings: Settings) -> None:
         raise UsageError(f"name is {settings.name!r}; use only a-z, A-Z, digits and underscores, as in {suggestion}")
     if not SPLIT_NAME.fullmatch(settings.restval):
         raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
+    _check_addresses(settings)
     for text in settings.split_lists:
         if not Source.parse(text).split:
             raise UsageError(f"the split list {text!r} names no split; write it as train={text}")

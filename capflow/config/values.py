@@ -5,9 +5,14 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from capflow.config.addresses import address_in, mirror_of
 from capflow.errors import UsageError
 
 Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
+
+# The folders of a dataset that hold fetched inputs, so that a setting may lead into them.
+WORK_FOLDER = ".capflow"
+DOWNLOADS = "downloads"
 
 STANDARD_SPLITS = ("train", "val", "test")
 MAX_LABEL_LENGTH = 4096
@@ -34,18 +39,24 @@ def parse_bytes(text: str) -> int:
 
 
 class Source(NamedTuple):
-    """An input file or folder, and the split that it is given for, if any."""
+    """An input file or folder, and the split that it is given for, if any.
+
+    One that has an `address` is read from its local copy at `path`, which the stage that observes it keeps current.
+    """
 
     path: Path
     split: str | None = None
+    address: str | None = None
 
     @classmethod
-    def parse(cls, text: str, base: Path = Path()) -> "Source":
+    def parse(cls, text: str, base: Path = Path(), work: Path | None = None) -> "Source":
         """Read `PATH` or `SPLIT=PATH`. A file that really has such a name is taken as a path."""
         name, equals, path = text.partition("=")
-        if equals and SPLIT_NAME.fullmatch(name) and not (base / text).exists():
-            return cls(base / Path(path).expanduser(), canonical_split(name))
-        return cls(base / Path(text).expanduser())
+        has_split = equals and SPLIT_NAME.fullmatch(name) and not (base / text).exists()
+        split, path = (canonical_split(name), path) if has_split else (None, text)
+        if address := address_in(path):
+            return cls(mirror_of(address, work or base / WORK_FOLDER), split, address)
+        return cls(base / Path(path).expanduser(), split)
 
 
 class VocabSpec(NamedTuple):

@@ -30,7 +30,7 @@ class Contents(ABC):
     vocab: Vocabulary
     labels: LabelFile
     splits: dict[str, NDArray[np.int64]]
-    paths: tuple[Path, ...]
+    paths: tuple[object, ...]
     """What it was opened with."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class Contents(ABC):
         return DataError(error("mismatched-files", fault, remedy, file=self.labels.path))
 
 
-def _reopened(kind: Callable[..., Contents], paths: tuple[Path, ...], identity: str) -> Contents:
+def _reopened(kind: Callable[..., Contents], paths: tuple[object, ...], identity: str) -> Contents:
     contents = kind(*paths)
     if contents.identity != identity:
         raise DataError(

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from capflow.config.addresses import address_in
 from capflow.errors import UsageError
 from capflow.loading.arguments import image_positions, whole_number
 from capflow.loading.contents import Contents
@@ -31,9 +32,18 @@ if TYPE_CHECKING:
     from capflow.loading.dataloader import EpochLoader
 
 
-def open_dataset(folder: str | os.PathLike[str], version: int | None = None) -> "Dataset":
-    """Open the newest version in `folder`, or the one given. Later builds do not change what it holds."""
+def open_dataset(
+    folder: str | os.PathLike[str], version: int | None = None, *, cache_dir: str | os.PathLike[str] | None = None
+) -> "Dataset":
+    """Open the newest version in `folder`, or the one given. Later builds do not change what it holds.
+
+    `folder` may be the address that a dataset was pushed to. What is read of it is then kept in `cache_dir`.
+    """
     number = None if version is None else whole_number("version", version, least=None)
+    if address := address_in(folder):
+        from capflow.loading.remote import open_remote
+
+        return Dataset(open_remote(address, number, cache_dir))
     return Dataset(PublishedContents(find_version(folder, number)))
 
 

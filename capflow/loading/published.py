@@ -51,7 +51,7 @@ class PublishedContents(Contents):
             self.images = self.records.images(checked=False)
             self._captions = self.records.captions(checked=False)
             self.splits = {name: self._open_split(name) for name in self.manifest.counts.splits}
-            self.store = PictureStore(folder / PICTURES) if (folder / PICTURES).is_dir() else None
+            self.store = self._open_store() if (folder / PICTURES).is_dir() else None
             self._annotations = self._open_annotations()
 
     @cached_property
@@ -100,6 +100,9 @@ class PublishedContents(Contents):
 
     def annotations(self) -> dict[str, "COCO"]:
         return self._annotations
+
+    def _open_store(self) -> PictureStore:
+        return PictureStore(self.folder / PICTURES)
 
     def _open_split(self, name: str) -> NDArray[np.int64]:
         """Checked whole: a stretch of zeros would still load, and bring a held-out image into training."""

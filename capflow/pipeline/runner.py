@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from capflow.config.addresses import address_of_copy
 from capflow.config.values import parse_bytes
 from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import DamagedBlobError, digest_of, encode_json, is_blob_name
@@ -153,12 +154,15 @@ def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progres
         context = _context(workspace, stage, options, draft / stamps.OUT, scratch, progress)
         try:
             output = stage.run(stage.parameters, context)
-            output.findings = capped(output.findings)
+            output.findings = _at_addresses(capped(output.findings), workspace)
+            output.dropped = _at_addresses(capped(output.dropped), workspace)
             if not options.goes_past_faults and _is_blocked(stage, output.findings):
                 raise DataError(output.findings)
-        except CapflowError:
+        except CapflowError as fault:
             # A file read while it was being written gives faults that are not the data's.
             _require_steady_inputs(workspace, stage, dict(context.observed), slow_ones=True)
+            if isinstance(fault, DataError) and (named := _at_addresses(fault.findings, workspace)) != fault.findings:
+                raise DataError(named) from None
             raise
         context.require_steady_inputs()
         _stamp(workspace, stage, context, output)
@@ -173,6 +177,16 @@ def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progres
     workspace.digests.save()
     if stage.publishes and not options.goes_past_faults:
         Thread(target=_start_saving, args=[kept], daemon=True).start()
+
+
+def _at_addresses(findings: list[Finding], workspace: Workspace) -> list[Finding]:
+    """A finding in the local copy of a source names the address, where the user can mend it."""
+    return [
+        msgspec.structs.replace(finding, file=address_of_copy(finding.file, workspace.work))
+        if finding.file
+        else finding
+        for finding in findings
+    ]
 
 
 def _is_blocked(stage: Stage[Any], findings: list[Finding]) -> bool:
@@ -191,6 +205,7 @@ def _context(
     shared = [cache.folder, *filter(Path.exists, given)]
     return Context(
         inputs.folder,
+        inputs.work,
         inputs.digests,
         inputs.outputs,
         inputs.stamps,
@@ -228,7 +243,7 @@ def _unsteady(stage: Stage[Any], changes: list[str]) -> DataError:
 
 def _stamp(workspace: Workspace, stage: Stage[Any], context: Context, output: StageOutput[Any]) -> None:
     draft = context.out.parent
-    (draft / stamps.FINDINGS).write_bytes(msgspec.json.encode(StageFindings(output.findings, capped(output.dropped))))
+    (draft / stamps.FINDINGS).write_bytes(msgspec.json.encode(StageFindings(output.findings, output.dropped)))
     if output.watched is not None:
         (draft / stamps.WATCHED).write_bytes(os.fsencode("\0".join(output.watched)))
     if output.preview:

@@ -61,12 +61,13 @@ class Inputs:
     """All that a stage may read: the stages that it needs, and the files that its parameters name."""
 
     folder: Path  # the dataset's, where relative paths start
+    work: Path  # where its working files are
     digests: InputDigests
     outputs: Mapping[str, Path]
     stamps: "Mapping[str, Stamp]"
 
     def sources(self, texts: Sequence[str]) -> list[Source]:
-        return sources(texts, self.folder)
+        return sources(texts, self.folder, self.work)
 
     def result(self, stage: str, kind: type[Result]) -> Result:
         return decode_json(self.stamps[stage].result, kind, self.outputs[stage])

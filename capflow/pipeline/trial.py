@@ -24,13 +24,22 @@ class Trial(NamedTuple):
 
 
 def run_trial(
-    folder: Path, settings: Settings, *, carries_over: bool, progress: Callable[[str, int, int | None], None]
+    folder: Path,
+    settings: Settings,
+    *,
+    carries_over: bool,
+    progress: Callable[[str, int, int | None], None],
+    work: Path | None = None,
 ) -> Trial:
-    """Go as far as a build would, on past every fault that leaves something to look at, and keep nothing."""
+    """Go as far as a build would, on past every fault that leaves something to look at, and keep nothing.
+
+    `work` is a temporary folder of the caller's, which may already hold copies of the sources.
+    """
     settings = msgspec.structs.replace(settings, image_size=0, skip_bad=False, dask=None)
     options, findings = RunOptions(goes_past_faults=True), []
-    with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
-        workspace = Workspace(folder, settings, fresh=None if carries_over else "check", work=Path(work))
+    with tempfile.TemporaryDirectory(prefix="capflow-check-") as own:
+        work = work or Path(own)
+        workspace = Workspace(folder, settings, fresh=None if carries_over else "check", work=work)
         try:
             for name in [name for name, stage in workspace.stages.items() if stage.finds_faults]:
                 progress(name, 0, None)
@@ -41,5 +50,5 @@ def run_trial(
             findings += fault.findings
         if not (stamp := workspace.stamp("captions")):
             return Trial(0, 0, findings)
-        read = decode_json(stamp.result, CaptionsResult, Path(work))
+        read = decode_json(stamp.result, CaptionsResult, work)
     return Trial(read.images, read.row_count, findings)

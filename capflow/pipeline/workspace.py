@@ -70,7 +70,7 @@ class Workspace:
         """The stages before it must be built."""
         names = [name for name in self.stages if name in stage.needs or name in stage.collects]
         outputs, stamps = {name: self.output(name) for name in names}, {name: self.built(name) for name in names}
-        return Inputs(self.folder, self.digests, outputs, stamps)
+        return Inputs(self.folder, self.work, self.digests, outputs, stamps)
 
     def observe(self, stage: Stage[Any]) -> dict[str, str]:
         observed = stage.observe(stage.parameters, self.inputs_of(stage)) if stage.observe else {}

@@ -1,6 +1,8 @@
 """The names of the files in a dataset's folder and in a version."""
 
-WORK_FOLDER = ".capflow"
+from capflow.config.values import DOWNLOADS as DOWNLOADS
+from capflow.config.values import WORK_FOLDER as WORK_FOLDER
+
 REPORT = "report.html"
 EXPORTS = "exports"
 

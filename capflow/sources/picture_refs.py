@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -90,21 +90,28 @@ def picture_refs(images: pa.Table, roots: Sequence[Source]) -> list[PictureRef]:
 
     A root is a folder, a zip or a tar. An image without a file name is looked for by its id.
     """
-    locations = {root.split: os.fspath(root.path) for root in roots}
-    default = locations.get(None, os.fspath(roots[0].path))
     base, finder = os.fspath(base_of(roots[0].path)), cache(_finder)
-    names = images["file_path"].to_pylist()
-    if images["file_path"].null_count:
-        names = [name or str(given) for name, given in zip(names, _given_ids(images), strict=True)]
     absent = [None] * len(images)
     held = [images[name].to_pylist() if name in images.column_names else absent for name in REF_COLUMNS]
     refs = []
-    for root, name, container, *place in zip(images["root"].to_pylist(), names, *held, strict=True):
+    for (root, name), container, *place in zip(picture_names(images, roots), *held, strict=True):
         if container is None:
-            refs.append(finder(locations.get(root, default))(name))
+            refs.append(finder(os.fspath(root.path))(name))
         else:
             refs.append(PictureRef(os.path.normpath(_joined(base, container)), *place))
     return refs
+
+
+def picture_names(images: pa.Table, roots: Sequence[Source]) -> Iterator[tuple[Source, str]]:
+    """Each image's root, and the name to look for there. A whole address is taken from its root on."""
+    by_split = {root.split: root for root in roots}
+    default = by_split.get(None, roots[0])
+    names = images["file_path"].to_pylist()
+    if images["file_path"].null_count:
+        names = [name or str(given) for name, given in zip(names, _given_ids(images), strict=True)]
+    for split, name in zip(images["root"].to_pylist(), names, strict=True):
+        root = by_split.get(split, default)
+        yield root, name.removeprefix(f"{root.address}/") if root.address else name
 
 
 def _signatures(locations: Iterable[str]) -> dict[str, tuple[object, bool]]:

@@ -20,7 +20,7 @@ def source_warnings(
         split = _unused_split(source, files, is_alone=len(given) == 1)
         if split and records.images(["split"], checked=False)["split"].null_count:
             cause = f"its name suggests the split {split}, but its images may be assigned to any split"
-            remedy = f"to keep them in {split}, give it as {shlex.quote(f'{split}={source.path}')}"
+            remedy = f"to keep them in {split}, give it as {shlex.quote(f'{split}={source.address or source.path}')}"
             yield warning("named-like-a-split", cause, remedy, file=source.path)
     if not has_roots and records.has_image_column("ref:container"):
         remedy = "to use them, give the same source as --images"

@@ -17,7 +17,7 @@ _REMEDY = "restore it from a copy, or run `capflow build` to publish a whole ver
 def verify_version(version_folder: Path) -> list[Finding]:
     files = read_manifest(version_folder).files
     with ThreadPoolExecutor() as threads:
-        faults = threads.map(_fault, (version_folder / name for name in files), files.values())
+        faults = threads.map(file_fault, (version_folder / name for name in files), files.values())
         return [fault for fault in faults if fault]
 
 
@@ -36,7 +36,7 @@ def is_as_published(path: Path, record: FileRecord) -> bool:
     return path.is_file() and sha256_of(path) == record.sha256
 
 
-def _fault(path: Path, record: FileRecord) -> Finding | None:
+def file_fault(path: Path, record: FileRecord) -> Finding | None:
     if not path.is_file():
         return error("missing-file", "the file is gone", _REMEDY, file=path)
     if (size := path.stat().st_size) != record.size:

@@ -66,7 +66,7 @@ def test_saving_keeps_comments_and_restores_defaults(tmp_path):
 
 def test_paths_start_at_the_dataset_and_split_names_are_made_canonical(tmp_path):
     (found,) = sources(["Validation=../a.json"], tmp_path / "dataset")
-    assert found == (tmp_path / "a.json", "val")
+    assert found == (tmp_path / "a.json", "val", None)
 
 
 @pytest.mark.parametrize(

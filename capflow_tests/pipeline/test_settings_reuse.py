@@ -59,6 +59,8 @@ CHANGES = {
     "encoding": [Change("cp1252")],
     "tokenizer": [Change("chars")],
     "skip_bad": [Change(False, {"skip_bad": True, "captions": ["../a.csv", "../faulty.csv"]})],
+    # These images have no addresses, so nothing is asked for. The tests of downloads go on from here.
+    "download": [Change(True, {"images": None})],
     "image_size": [Change(4), Change(0)],
     "image_fit": [Change("crop")],
     "split": [Change("train=0.75,test=0.25")],
@@ -85,6 +87,10 @@ HARMLESS = {
     "workers": [Change(1)],
     "memory": [Change("1GB")],
     "dask": [],
+    "allow_hosts": [Change(["photos.test"])],
+    "download_connections": [Change(1)],
+    "download_timeout": [Change(1)],
+    "download_max_mb": [Change(1)],
 }
 
 

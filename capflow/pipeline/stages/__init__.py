@@ -11,6 +11,7 @@ from capflow.pipeline.stages import (
     assignment,
     captions,
     coco_index,
+    downloads,
     export,
     images,
     labels,
@@ -28,6 +29,7 @@ from capflow.pipeline.stages import (
 _MODULES = (
     raw_files,
     captions,
+    downloads,
     raw_images,
     images,
     annotations,
@@ -48,5 +50,7 @@ def plan_stages(folder: Path, settings: Settings) -> dict[str, Stage[Any]]:
     planned: dict[str, Stage[Any]] = {}
     for module in _MODULES:
         for stage in module.stages(Plan(folder, settings, dict(planned))):
-            planned[stage.name] = replace(stage, needs=tuple(need for need in stage.needs if need in planned))
+            # The records of `downloads`, where there is such a stage, take the place of those of `captions`.
+            needs = (*stage.needs, "downloads") if "captions" in stage.needs else stage.needs
+            planned[stage.name] = replace(stage, needs=tuple(need for need in needs if need in planned))
     return planned

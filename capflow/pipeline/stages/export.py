@@ -29,7 +29,8 @@ class ExportResult(msgspec.Struct):
 def stages(plan: Plan) -> Iterator[Stage[ExportParameters]]:
     for form in plan.settings.exports:
         description = f"The latest version as {form}, in `{EXPORTS}/{form}`."
-        yield Stage(f"export_{form}", description, plan.parameters(ExportParameters, to=form), run, needs=("release",))
+        parameters = ExportParameters(form, plan.settings.picture_roots)
+        yield Stage(f"export_{form}", description, parameters, run, needs=("release",))
 
 
 def run(parameters: ExportParameters, context: Context) -> StageOutput[ExportResult]:

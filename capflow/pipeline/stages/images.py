@@ -55,10 +55,12 @@ class ImagesWork(msgspec.Struct):
 
 def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
     if "raw_images" in plan.earlier:
+        # The user cannot mend a stranger's picture, so a broken one must not stop the build.
+        skip_bad = plan.settings.skip_bad or plan.settings.download
         yield Stage(
             "images",
             "Every picture decoded once, as square RGB pixels in HDF5 shards, with its digest and perceptual hash.",
-            plan.parameters(ImagesParameters, resizer=RESIZER),
+            plan.parameters(ImagesParameters, resizer=RESIZER, skip_bad=skip_bad),
             run,
             needs=("captions", "raw_images"),
             checks=CHECKS,

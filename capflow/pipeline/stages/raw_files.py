@@ -11,6 +11,7 @@ from capflow.execution.threads import map_threaded
 from capflow.findings import error
 from capflow.pipeline.input_digests import MISSING
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.sources.mirror import Listing, list_source, update_mirror
 from capflow.sources.shard_files import base_of, files_of
 
 
@@ -48,17 +49,20 @@ def stages(plan: Plan) -> Iterator[Stage[RawFilesParameters]]:
 
 
 def observe(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, str]:
-    return _digests(_paths(parameters, inputs), inputs)
+    return _digests(_paths(parameters, inputs), inputs) | _listed(_listings(parameters, inputs))
 
 
 def run(parameters: RawFilesParameters, context: Context) -> StageOutput[RawFilesResult]:
+    listings = _listings(parameters, context)
+    for listing in listings.values():
+        update_mirror(listing, context.work, context.progress)
     paths = _paths(parameters, context)
     digests = _digests(paths, context)
     if gone := [path for text, path in paths.items() if digests[text] == MISSING]:
         remedy = "restore it, or correct the path in capflow.toml"
         raise DataError(error("missing-file", "there is no such file", remedy, file=path) for path in gone)
     files = [RawFile(text, path.stat().st_size if path.is_file() else 0, digests[text]) for text, path in paths.items()]
-    return StageOutput(RawFilesResult(files), observed=digests)
+    return StageOutput(RawFilesResult(files), observed=digests | _listed(listings))
 
 
 def observed_name(text: str, source: Source, file: Path) -> str:
@@ -77,3 +81,14 @@ def _paths(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, Path]:
 
 def _digests(paths: dict[str, Path], inputs: Inputs) -> dict[str, str]:
     return dict(zip(paths, map_threaded(inputs.digests.of, paths.values(), None), strict=True))
+
+
+def _listings(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, Listing]:
+    """Of the sources that have an address. Their copies are observed like any other file."""
+    return {
+        source.address: list_source(source.address) for source in inputs.sources(parameters.files) if source.address
+    }
+
+
+def _listed(listings: dict[str, Listing]) -> dict[str, str]:
+    return {f"the listing of {address}": listing.digest() for address, listing in listings.items()}

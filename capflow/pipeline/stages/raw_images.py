@@ -11,17 +11,20 @@ from capflow.execution.blobs import Blob, decode_json, digest_of, encode_json
 from capflow.findings import Finding, error
 from capflow.images.picture_list import PictureList, list_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages.downloads import downloads_folder
 from capflow.records.arrays import is_given
 from capflow.records.sharded_records import Records
 from capflow.sources.archives import is_gzipped, open_archive
+from capflow.sources.mirror import Listing, list_pictures_at, update_mirror
 from capflow.sources.picture_files import PictureError, patiently
-from capflow.sources.picture_refs import LOCATING_COLUMNS, PictureRef, picture_refs, stamps_of
+from capflow.sources.picture_refs import LOCATING_COLUMNS, PictureRef, picture_names, picture_refs, stamps_of
 
 PICTURE_LIST = "pictures.json"
 
 
 class RawImagesParameters(msgspec.Struct, frozen=True):
     images: list[str]
+    download: bool
 
 
 class PictureFolder(msgspec.Struct):
@@ -35,7 +38,7 @@ class RawImagesResult(msgspec.Struct):
 
 
 def stages(plan: Plan) -> Iterator[Stage[RawImagesParameters]]:
-    if plan.settings.images:
+    if plan.settings.images or plan.settings.download:
         yield Stage(
             "raw_images",
             "The picture files that the captions name.",
@@ -50,12 +53,16 @@ def stages(plan: Plan) -> Iterator[Stage[RawImagesParameters]]:
 
 
 def observe(parameters: RawImagesParameters, inputs: Inputs) -> dict[str, str]:
-    parts = _refs_by_shard(inputs.records(), inputs.sources(parameters.images), checked=False)
-    return _observed([stamps_of(refs).digest() for refs in parts])
+    roots, records = _roots(parameters, inputs), inputs.records()
+    parts = _refs_by_shard(records, roots, checked=False)
+    return _observed([stamps_of(refs).digest() for refs in parts], _listings(records, roots))
 
 
 def run(parameters: RawImagesParameters, context: Context) -> StageOutput[RawImagesResult]:
-    roots, records = context.sources(parameters.images), context.records()
+    roots, records = _roots(parameters, context), context.records()
+    listings = _listings(records, roots)
+    for listing in listings.values():
+        update_mirror(listing, context.work, context.progress)
     if not _has_all_containers(records) and (faults := [fault for root in roots if (fault := _root_fault(root))]):
         raise DataError(faults)
     parts = []
@@ -65,8 +72,8 @@ def run(parameters: RawImagesParameters, context: Context) -> StageOutput[RawIma
     _require_names(records, PictureList([part.table for part in parts]))
     tables = encode_json([part.table for part in parts], lambda blob: blob.link_into(context.out))
     (context.out / PICTURE_LIST).write_bytes(tables)
-    folders = [PictureFolder(root.split or "all", str(root.path)) for root in roots]
-    observed = _observed([part.state for part in parts])
+    folders = [PictureFolder(root.split or "all", root.address or str(root.path)) for root in roots]
+    observed = _observed([part.state for part in parts], listings)
     return StageOutput(RawImagesResult(records.image_count, folders), observed=observed)
 
 
@@ -80,8 +87,27 @@ def _refs_by_shard(records: Records, roots: Sequence[Source], *, checked: bool) 
     return (picture_refs(shard.images(LOCATING_COLUMNS, checked=checked), roots) for shard in records.shards)
 
 
-def _observed(states: list[str]) -> dict[str, str]:
-    return {"a picture": digest_of(states)}
+def _roots(parameters: RawImagesParameters, inputs: Inputs) -> list[Source]:
+    return [Source(downloads_folder(inputs))] if parameters.download else inputs.sources(parameters.images)
+
+
+def _listings(records: Records, roots: Sequence[Source]) -> dict[str, Listing]:
+    """What each root that has an address holds of the pictures that the records name."""
+
+    def names_under(address: str) -> Iterator[str]:
+        for shard in records.shards:
+            named = picture_names(shard.images(LOCATING_COLUMNS, checked=False), roots)
+            yield from (name for root, name in named if root.address == address)
+
+    addresses = dict.fromkeys(root.address for root in roots if root.address)
+    if not addresses or _has_all_containers(records):
+        return {}
+    return {address: list_pictures_at(address, names_under(address)) for address in addresses}
+
+
+def _observed(states: list[str], listings: dict[str, Listing]) -> dict[str, str]:
+    listed = {f"a picture at {address}": listing.digest() for address, listing in listings.items()}
+    return {"a picture": digest_of(states)} | listed
 
 
 def _has_all_containers(records: Records) -> bool:

@@ -1,0 +1,62 @@
+"""Addresses of files in a bucket or on a web server, as the user names them."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from capflow.errors import UsageError
+
+BUCKET_SCHEMES = ("s3", "gs")
+WEB_SCHEMES = ("https", "http")
+# Among a dataset's working files: the local copies of its sources that have an address.
+MIRROR = "mirror"
+
+# A Path keeps only one of the slashes, so with a scheme that is well known, one is enough.
+_ADDRESS = re.compile(r"(s3|gs|https?|s3a|gcs|az|abfss?|hf|r2|ftp):/+(.*)|([a-z][a-z0-9+]+)://(.*)", re.I | re.S)
+# Any other parameter may be a signature or a token.
+_HARMLESS_PARAMETERS = {"download", "dl", "raw"}
+
+
+def address_in(text: str | os.PathLike[str]) -> str | None:
+    """The address that `text` is, or None for a local path. One that could hold a credential is refused unquoted."""
+    match = _ADDRESS.fullmatch(os.fspath(text))
+    if not match:
+        return None
+    scheme, rest = (match[1] or match[3]).lower(), (match[2] or match[4] or "").rstrip("/")
+    if scheme not in BUCKET_SCHEMES + WEB_SCHEMES:
+        raise UsageError(f"{scheme}:// is not supported; use s3://, gs://, https:// or a local path")
+    path, _, query = rest.partition("?") if scheme in WEB_SCHEMES else (rest, "", "")
+    host = path.partition("/")[0]
+    parameters = {name for name, _ in parse_qsl(query, keep_blank_values=True)}
+    # A secret key may have slashes, so what follows a colon must be a port.
+    if "@" in host or re.search(r":(?![0-9]*$)", host.rpartition("]")[2]) or parameters - _HARMLESS_PARAMETERS:
+        raise UsageError(
+            f"the {scheme}:// address has a password or parameters, and capflow saves no credentials; name the object "
+            "as s3://BUCKET/KEY or gs://BUCKET/KEY with the keys in the environment, or download the file first"
+        )
+    if not host or {".", ".."} & set(path.split("/")):
+        raise UsageError(f"{scheme}://{path} is not a whole address; write it as {scheme}://NAME/PATH, without ..")
+    return f"{scheme}://{rest}"
+
+
+def is_bucket(address: str) -> bool:
+    return address.partition(":")[0] in BUCKET_SCHEMES
+
+
+def mirror_of(address: str, work: Path) -> Path:
+    """s3://bucket/key is copied to WORK/mirror/s3/bucket/key."""
+    scheme, _, rest = address.partition("://")
+    return work / MIRROR / scheme / (rest if is_bucket(address) else rest.partition("?")[0])
+
+
+def address_of_copy(file: str, work: Path) -> str:
+    """The reverse of `mirror_of`, for messages. Any other file keeps its name."""
+    copy = file.removeprefix(f"{work}/{MIRROR}/")
+    return file if copy == file else copy.replace("/", "://", 1)
+
+
+def require_local(path: str | os.PathLike[str], remedy: str) -> None:
+    """An address that is taken for a path would make a folder named `s3:`."""
+    if address := address_in(path):
+        raise UsageError(f"{address} is an address, and this takes a local path; {remedy}")

@@ -1,0 +1,35 @@
+"""The contents of a version that was pushed to a bucket."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from capflow.images.store import PictureStore
+from capflow.loading.published import PublishedContents
+from capflow.records.file_names import PICTURES
+from capflow.versions.remote_version import RemoteVersion
+
+
+class RemoteContents(PublishedContents):
+    """Records, labels and the like are fetched now, and a shard of pictures when it is first read."""
+
+    def __init__(self, remote: RemoteVersion) -> None:
+        self._remote = remote
+        remote.fetch_all([name for name in remote.files if not _is_fetched_late(name)])
+        super().__init__(remote.folder)
+        self.paths = (remote,)
+
+    def _open_store(self) -> PictureStore:
+        return PictureStore(self.folder / PICTURES, partial(self._remote.fetch_all, below=PICTURES))
+
+    def _check_sizes(self) -> None:
+        """Each file is checked against its digest as it arrives."""
+
+
+def open_remote(address: str, version: int | None, cache_dir: str | os.PathLike[str] | None) -> RemoteContents:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capflow", "datasets")
+    return RemoteContents(RemoteVersion.at(address, version, Path(cache_dir or default).expanduser().absolute()))
+
+
+def _is_fetched_late(name: str) -> bool:
+    return name.startswith(f"{PICTURES}/") and name.endswith(".h5")

@@ -1,0 +1,168 @@
+"""The stage `downloads`: the pictures that the records name by web address, fetched once."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.config.file import CONFIG_NAME
+from capflow.errors import DataError
+from capflow.execution.blobs import store_table
+from capflow.findings import Finding, error, warning
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.records.arrays import is_given
+from capflow.records.caption_table import read_table
+from capflow.records.file_names import DOWNLOADS
+from capflow.records.left_out import left_out_images, write_left_out
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+from capflow.sources.downloads import outcomes, verdicts
+from capflow.sources.downloads.address_rule import AddressRule
+from capflow.sources.downloads.addresses import addresses_of, without_secrets
+from capflow.sources.downloads.outcomes import Outcome
+from capflow.sources.downloads.store import LEDGER, DownloadStore, stored_name
+
+CHECKS = (Check("links_alive", "Every address gives the picture that was meant."),)
+
+
+class DownloadsParameters(msgspec.Struct, frozen=True):
+    allow_hosts: list[str]
+    download_connections: int
+    download_timeout: int
+    download_max_mb: int
+
+
+class FailureCount(msgspec.Struct):
+    code: str
+    cause: str
+    host: str
+    images: int
+
+
+class DownloadsResult(msgspec.Struct):
+    row_count: int
+    images_left_out: int
+    captions_left_out: int
+    commonest_failures: list[FailureCount]
+
+
+class DownloadsWork(msgspec.Struct):
+    asked: int = 0
+    fetched: int = 0
+    fetched_bytes: int = 0
+
+
+def stages(plan: Plan) -> Iterator[Stage[DownloadsParameters]]:
+    if plan.settings.download:
+        yield Stage(
+            "downloads",
+            "The records whose address gave a picture, which is fetched once and kept under its digest.",
+            plan.parameters(DownloadsParameters),
+            run,
+            needs=("captions",),
+            checks=CHECKS,
+            finds_faults=True,
+        )
+
+
+def downloads_folder(inputs: Inputs) -> Path:
+    """`capflow check` keeps nothing, unless it checks a dataset."""
+    return (inputs.folder if (inputs.folder / CONFIG_NAME).is_file() else inputs.work) / DOWNLOADS
+
+
+def run(parameters: DownloadsParameters, context: Context) -> StageOutput[DownloadsResult]:
+    records, work, folder = context.records(), DownloadsWork(), downloads_folder(context)
+    with DownloadStore(folder) as store, context.database() as database:
+        fetch, judged = _fetcher(parameters, store, work), []
+        for shard, at in records.image_ranges():
+            images = shard.images()
+            found = fetch(images, lambda part, at=at: context.progress(_reached(at, part), records.image_count))
+            judged.append(store_table(verdicts.judge(images, found, folder), context.scratch).path)
+        repeated = verdicts.repeated_pictures(database, pa.concat_tables(map(read_table, judged)))
+        tables = [
+            read_table(store_table(verdicts.without_placeholders(read_table(path), repeated), context.scratch).path)
+            for path in judged
+        ]
+        for table in tables:
+            store.doubt(verdicts.doubted(table))
+        failures = verdicts.failure_counts(database, pa.concat_tables(tables)).to_pylist()
+    findings = [_finding(**failure) for failure in failures]
+    kept = _save_records(records, tables, context, findings)
+    left_out = records.image_count - kept.image_count, records.caption_count - kept.caption_count
+    commonest = [FailureCount(f["code"], f["cause"], f["host"], f["images"]) for f in failures[:50]]
+    note = f"downloads: {work.fetched:,} fetched ({work.fetched_bytes / 1e6:,.1f} MB), {left_out[0]:,} left out"
+    return StageOutput(
+        DownloadsResult(kept.image_count, *left_out, commonest),
+        findings,
+        work=work,
+        notes=[note],
+        dropped=findings,
+        watched=[f"{DOWNLOADS}/{LEDGER}"],
+    )
+
+
+def _reached(images: slice, part: float) -> int:
+    return int(images.start + part * (images.stop - images.start))
+
+
+def _fetcher(
+    parameters: DownloadsParameters, store: DownloadStore, work: DownloadsWork
+) -> Callable[..., dict[str, Outcome]]:
+    """A function that gives the outcome of each address of a shard, and asks for those that are due."""
+    from capflow.sources.downloads.downloader import Downloader
+
+    downloader = Downloader(
+        store,
+        AddressRule(parameters.allow_hosts),
+        host_connections=parameters.download_connections,
+        seconds=parameters.download_timeout,
+        most_bytes=parameters.download_max_mb * 10**6,
+    )
+
+    def fetch(images: pa.Table, progress: Callable[[float], None]) -> dict[str, Outcome]:
+        addresses = addresses_of(images).drop_null().unique().to_pylist()
+        found, before = store.outcomes(addresses), work.asked
+        due = [address for address in addresses if store.is_due(found.get(address))]
+
+        def record(address: str, outcome: Outcome) -> None:
+            earlier = found.get(address)
+            tries = earlier.tries + 1 if earlier and earlier.code == outcome.code else 1
+            found[address] = store.record(address, outcome._replace(tries=tries))
+            work.asked += 1
+            work.fetched += outcome.code is None
+            work.fetched_bytes += outcome.size
+            progress((work.asked - before) / len(due))
+
+        downloader.fetch(due, record)
+        return found
+
+    return fetch
+
+
+def _finding(code: str, cause: str, host: str, images: int, example: str) -> Finding:
+    shown = without_secrets(example)
+    text = f"{shown} is left out: {cause}" if images == 1 else f"{images:,} images are left out, as {shown}: {cause}"
+    return msgspec.structs.replace(warning(code, text, outcomes.REMEDIES[code], file=host or None), count=images)
+
+
+def _save_records(records: Records, tables: list[pa.Table], context: Context, findings: list[Finding]) -> Records:
+    failed = [is_given(table["code"]) for table in tables]
+    if all(mask.all() for mask in failed):
+        raise DataError([error("no-downloads", "no address gave a picture", "see the warnings"), *findings])
+    located = Records([_located(shard, table, context) for shard, table in zip(records.shards, tables, strict=True)])
+    kept = context.take(located, np.flatnonzero(~np.concatenate(failed)))
+    kept.save(context.out)
+    parts = (
+        left_out_images(shard.read().select(mask), table["code"].drop_null().to_pylist())
+        for shard, table, mask in zip(records.shards, tables, failed, strict=True)
+        if mask.any()
+    )
+    write_left_out(context.out, "downloads", parts)
+    return kept
+
+
+def _located(shard: Shard, table: pa.Table, context: Context) -> Shard:
+    names = [digest and stored_name(digest) for digest in table["sha256"].to_pylist()]
+    return shard.with_image_columns(pa.table({"ref:container": pa.array(names, pa.large_string())}), context.scratch)

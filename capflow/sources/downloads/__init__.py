@@ -1,0 +1,1 @@
+"""Fetching the pictures that a table names by their web addresses."""

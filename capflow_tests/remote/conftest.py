@@ -1,0 +1,72 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from capflow_tests.remote.web import Site, running
+
+
+@pytest.fixture(autouse=True)
+def _only_loopback(monkeypatch):
+    """No name is looked up for real: those in .test lead to the tests' own server, and the others are unknown."""
+    real = socket.getaddrinfo
+
+    def resolve(host, *arguments, **options):
+        if host != "127.0.0.1" and not host.endswith(".test"):
+            raise socket.gaierror(socket.EAI_NONAME, "unknown name")
+        return real("127.0.0.1", *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture
+def site():
+    with running(Site()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _buckets():
+    pytest.importorskip("s3fs", reason="needs the s3 extra")
+    from capflow_tests.remote.bucket import Buckets
+
+    buckets = Buckets()
+    with running(buckets.server):
+        yield buckets
+
+
+@pytest.fixture
+def bucket(_buckets, _only_loopback, monkeypatch):
+    """The empty bucket s3://team."""
+    from capflow_tests.remote.bucket import SECRET
+
+    settings = {
+        "AWS_ENDPOINT_URL": _buckets.endpoint,
+        "FSSPEC_S3_ENDPOINT_URL": _buckets.endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy-key-for-the-tests",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    _buckets.reset()
+    return _buckets
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(*arguments, status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "capflow", *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done.stdout + done.stderr
+
+    return run

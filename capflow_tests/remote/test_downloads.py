@@ -1,0 +1,248 @@
+import hashlib
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import capflow
+from capflow.errors import DataError
+from capflow.pipeline.workspace import Workspace
+from capflow.records.left_out import read_left_out
+from capflow.sources.downloads import downloader, outcomes
+from capflow.sources.downloads.address_rule import AddressRule
+from capflow.sources.downloads.store import LEDGER, MOST_TRIES, DownloadStore, stored_name
+from capflow.versions.manifest import read_findings
+from capflow_tests.building import build, run_stages
+from capflow_tests.remote.web import Answer, picture
+from capflow_tests.scenes import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(downloader, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
+def fetch(tmp_path):
+    def run(addresses, allowed=("127.0.0.1",), **limits):
+        found = {}
+        limits = {"host_connections": 4, "seconds": 30, "most_bytes": 10_000} | limits
+        with DownloadStore(tmp_path / "store") as store:
+            downloader.Downloader(store, AddressRule(allowed), **limits).fetch(addresses, found.__setitem__)
+        return [found[address] for address in addresses]
+
+    return run
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def moved(location):
+    return Answer(status=302, headers={"Location": location})
+
+
+def write_list(path, addresses, **columns):
+    rows = zip(addresses, (f"a picture at {a.rpartition('/')[2]}" for a in addresses), *columns.values(), strict=True)
+    path.write_text("".join("\t".join(row) + "\n" for row in [("url", "caption", *columns), *rows]))
+    return path
+
+
+def build_list(tmp_path, addresses, **columns):
+    table = write_list(tmp_path / "urls.tsv", addresses, **columns)
+    settings = {"image_size": 8, "vocab": "word:0", "split": "train=0.5,test=0.5", "allow_hosts": ["127.0.0.1"]}
+    return capflow.open(build(tmp_path / "data", captions=[table], download=True, **settings))
+
+
+def gallery(site, count):
+    site.pages |= {f"/{number}.png": picture(number) for number in range(count)}
+    return [site.url(f"/{number}.png") for number in range(count)]
+
+
+def reasons(dataset):
+    rows = read_left_out(dataset.folder).to_pylist()
+    return {row["file_path"].rpartition("/")[2]: row["reason"] for row in rows}
+
+
+def retry(folder):
+    with DownloadStore(folder / "downloads") as store:
+        store.forget_failures()
+    run_stages(folder)
+    return capflow.open(folder)
+
+
+def test_each_kind_of_answer_gets_its_outcome_and_only_pictures_are_kept(site, fetch, tmp_path):
+    good = picture(0)
+    cases = {
+        "/good": (Answer(good, headers={"Content-Type": "text/plain"}), None),
+        "/moved": (moved("good"), None),
+        "/flaky": ([Answer(status=500), Answer(good[:99], length=len(good)), good], None),
+        "/gone": (Answer(status=410), outcomes.DEAD),
+        "/circle": (moved("/circle"), outcomes.DEAD),
+        "/down": (Answer(status=503), outcomes.UNREACHED),
+        "/cut": (Answer(good[:99], length=len(good)), outcomes.UNREACHED),
+        "/page": (Answer(b"<!doctype html>Sorry", headers={"Content-Type": "image/png"}), outcomes.NOT_A_PICTURE),
+        "/empty": (b"", outcomes.NOT_A_PICTURE),
+        "/noai": (Answer(picture(1), headers={"X-Robots-Tag": "noai"}), outcomes.OPTED_OUT),
+        "/large": (picture(2, 99), outcomes.TOO_LARGE),
+        "/endless": (Answer(picture(3, 99), length=False), outcomes.TOO_LARGE),
+    }
+    site.pages = {path: page for path, (page, _) in cases.items()}
+    found = fetch([*map(site.url, cases), "http://nowhere.invalid/a.png", "http://[broken/a.png"])
+    assert [outcome.code for outcome in found] == [
+        *(code for _, code in cases.values()),
+        "download-failed",
+        "dead-link",
+    ]
+    kept = [path for path in (tmp_path / "store").rglob("*") if path.is_file() and path.name != LEDGER]
+    assert kept == [tmp_path / "store" / stored_name(sha256(good))] and kept[0].read_bytes() == good
+    asked = site.asked()
+    assert (asked.count("/down"), asked.count("/gone")) == (downloader.ATTEMPTS, 1)
+
+
+def test_the_rule_holds_for_names_and_after_a_redirect(site, fetch):
+    site.pages = {"/a": picture(0), "/to-ip": moved(site.url("/a")), "/to-name": moved(site.url("/a", "other.test"))}
+    addresses = [
+        site.url("/a"),
+        site.url("/a", "other.test"),
+        *(site.url(p, "own.test") for p in ["/to-ip", "/to-name"]),
+    ]
+    assert [outcome.code for outcome in fetch(addresses, allowed=["own.test"])] == [outcomes.REFUSED] * 4
+    assert site.asked() == ["/to-ip", "/to-name"]
+    assert all(outcome.sha256 for outcome in fetch(addresses, allowed=["127.0.0.1"]))
+
+
+def test_a_host_gets_no_more_connections_or_time_than_set(site, fetch):
+    site.pages = {f"/{number}": Answer(picture(number), delay=0.02) for number in range(20)}
+    site.pages |= {f"/to/{number}": moved(site.url(f"/{number}")) for number in range(20)}
+    assert all(found.sha256 for found in fetch([site.url(f"/{n}") for n in range(20)], host_connections=3))
+    assert site.most_busy <= 3
+    site.pages["/slow"] = Answer(picture(0), delay=1)
+    assert fetch([site.url("/slow")], seconds=0.05)[0].cause == "no whole answer in 0.05 s"
+
+
+def test_retry_after_pauses_the_whole_host_and_a_long_one_ends_the_asking(site, fetch):
+    site.pages = {"/a": [Answer(status=429, headers={"Retry-After": "1"}), picture(0)], "/b": picture(1)}
+    assert all(found.sha256 for found in fetch([site.url("/a"), site.url("/b")], host_connections=1))
+    first, *later = [when for _, _, when in site.requests]
+    assert min(later) - first >= 1
+    site.asked()
+    site.pages["/a"] = Answer(status=429, headers={"Retry-After": "3600"})
+    found = fetch([site.url("/a"), site.url("/b")], host_connections=1)
+    assert site.asked() == ["/a"] and {outcome.code for outcome in found} == {outcomes.UNREACHED}
+
+
+def test_a_host_that_always_fails_is_given_up(site, fetch, monkeypatch):
+    monkeypatch.setattr(downloader, "MOST_FAILURES_IN_A_ROW", 6)
+    site.pages = {f"/{number}": Answer(status=502) for number in range(30)}
+    assert {found.cause for found in fetch(list(map(site.url, site.pages)), host_connections=1)} == {"HTTP 502"}
+    assert len(site.asked()) == 6
+
+
+def test_failures_are_counted_by_cause_and_host_and_stop_no_build(site, tmp_path):
+    addresses = gallery(site, 4)
+    site.pages |= {f"/same{number}": picture(99) for number in range(5)}
+    site.pages |= {"/old": moved("/removed.png"), "/removed.png": picture(98), "/cut": picture(97)[:200]}
+    odd = [*(f"/same{number}" for number in range(5)), "/old", "/cut", "/dead1?token=SECRET", "/dead2"]
+    dataset = build_list(tmp_path, [*addresses, *map(site.url, odd), site.url("/dead3", "other.test")])
+    assert dataset.images["file_path"].tolist() == addresses
+    findings = [found for found in read_findings(dataset.folder) if found.code in outcomes.REMEDIES]
+    assert [(found.code, found.file, found.count) for found in findings] == [
+        ("placeholder-picture", "127.0.0.1", 5),
+        ("dead-link", "127.0.0.1", 2),
+        ("dead-link", "other.test", 1),
+        ("placeholder-picture", "127.0.0.1", 1),
+    ]
+    assert "SECRET" not in str(findings)
+    assert len(reasons(dataset)) == 10 and reasons(dataset)["dead2"] == "dead-link"
+
+
+def test_an_address_is_fetched_once_and_a_link_that_dies_or_revives_moves_no_split(site, tmp_path):
+    addresses, folder = gallery(site, 16), tmp_path / "data"
+    late = {path: site.pages.pop(path) for path in ["/0.png", "/1.png"]}
+    first = build_list(tmp_path, addresses[:12]).images.set_index("file_path")["split"]
+    assert len(site.asked()) == 12 and Workspace(folder).is_current()
+    del site.pages["/5.png"]
+    site.pages |= late
+    shutil.rmtree(folder / ".capflow")
+    assert len(build_list(tmp_path, addresses).images) == 14
+    assert site.asked() == [f"/{number}.png" for number in range(12, 16)]
+    last = retry(folder).images.set_index("file_path")["split"]
+    assert site.asked() == ["/0.png", "/1.png"]
+    assert len(last) == 16 and last[first.index].equals(first)
+
+
+def test_a_passing_fault_is_tried_in_a_few_builds_and_a_lost_file_is_fetched_again(site, tmp_path):
+    addresses = gallery(site, 10)
+    site.pages["/0.png"] = Answer(status=503)
+    for count in range(5, 6 + MOST_TRIES):
+        build_list(tmp_path, addresses[:count])
+    assert site.asked().count("/0.png") == MOST_TRIES * downloader.ATTEMPTS
+    (tmp_path / "data/downloads" / stored_name(sha256(picture(2)))).write_bytes(b"")
+    assert reasons(retry(tmp_path / "data")) == {"0.png": "download-failed"}
+    assert set(site.asked()) == {"/0.png", "/2.png"}
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "md5"])
+def test_a_stated_digest_refuses_another_picture_and_vouches_for_a_repeated_one(site, tmp_path, algorithm):
+    site.pages = {f"/{number}": picture(0) for number in range(6)} | {"/changed": picture(1), "/unstated": picture(2)}
+    digests = [hashlib.new(algorithm, picture(0)).hexdigest().upper()] * 7 + [""]
+    dataset = build_list(tmp_path, list(map(site.url, site.pages)), **{algorithm: digests})
+    assert reasons(dataset) == {"changed": "digest-mismatch"}
+    site.pages["/changed"] = picture(0)
+    assert len(retry(tmp_path / "data").images) == 8
+
+
+def test_a_picture_that_was_taken_down_is_gone_and_not_fetched_again(site, tmp_path):
+    addresses, folder = gallery(site, 6), tmp_path / "data"
+    build_list(tmp_path, addresses)
+    with DownloadStore(folder / "downloads") as store:
+        assert store.take_down([sha256(picture(3))]) == len(picture(3))
+    site.asked()
+    assert reasons(retry(folder)) == {"3.png": "taken-down"} and not site.asked()
+    site.pages["/copy"] = picture(3)
+    assert reasons(build_list(tmp_path, [*addresses, site.url("/copy")]))["copy"] == "taken-down"
+    assert not (folder / "downloads" / stored_name(sha256(picture(3)))).exists()
+
+
+def test_a_private_host_is_not_asked_until_it_is_allowed(site, tmp_path):
+    table = write_list(tmp_path / "urls.tsv", gallery(site, 20))
+    with pytest.raises(DataError, match=r"(?s)no-downloads.*20 images.*--allow-host"):
+        build(tmp_path / "data", captions=[table], download=True, image_size=8)
+    assert not site.asked()
+    assert len(capflow.open(build(tmp_path / "data", allow_hosts=["127.0.0.1"])).images) == 20
+    (tmp_path / "data/downloads" / LEDGER).write_bytes(b"junk" * 99)
+    with pytest.raises(DataError, match="restore it from a copy"):
+        run_stages(tmp_path / "data")
+
+
+def test_failures_are_judged_across_shards(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("capflow.records.shard.SHARD_CAPTIONS", 3)
+    good = gallery(site, 6)
+    site.pages |= {f"/same{number}": picture(99) for number in range(6)}
+    lists = [write_list(tmp_path / f"{n}.tsv", [good[n], site.url(f"/same{n}"), site.url(f"/no{n}")]) for n in range(6)]
+    settings = {"download": True, "allow_hosts": ["127.0.0.1"], "image_size": 8, "split": "train=0.5,test=0.5"}
+    dataset = capflow.open(build(tmp_path / "data", captions=lists, **settings))
+    assert dataset.images["file_path"].tolist() == good and len(reasons(dataset)) == 12
+
+
+@pytest.mark.slow
+def test_a_killed_download_goes_on_where_it_was_and_the_flag_retries(site, tmp_path, command):
+    addresses = gallery(site, 20)
+    site.pages |= {"/9.png": Answer(picture(9), delay=1.2), "/10.png": [Answer(delay=20), picture(10)]}
+    last = site.pages.pop("/19.png")
+    table = write_list(tmp_path / "urls.tsv", addresses)
+    flags = ["--download", "--allow-host", "127.0.0.1", "--download-connections", "1", "--image-size", "8"]
+    process = subprocess.Popen([sys.executable, "-m", "capflow", "build", table, "-o", tmp_path / "data", *flags])
+    try:
+        wait_for(lambda: len(site.requests) == 11)
+    finally:
+        process.kill()
+        process.wait()
+    site.asked()
+    assert "dead-link" in command("build", "data")
+    assert site.asked() == [f"/{number}.png" for number in range(10, 20)]
+    site.pages["/19.png"] = last
+    assert "v2 published" in command("build", "data", "--retry-downloads")
+    assert site.asked() == ["/19.png"]

@@ -1,0 +1,196 @@
+"""Pushing, opening what was pushed, and exporting to a bucket."""
+
+import json
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import capflow
+from capflow.cli.main import app
+from capflow.errors import DataError, UsageError
+from capflow.versions.manifest import read_manifest
+from capflow.versions.pusher import push_version
+from capflow_tests.building import build
+from capflow_tests.remote.web import picture
+from capflow_tests.scenes import CAPFLOW, records, wait_for, write_json, write_pictures
+
+ADDRESS = "s3://team/sets/shapes"
+OBJECTS = "sets/shapes/objects/"
+
+
+def grow(tmp_path, count, name="data"):
+    """The folder of a new version that has `count` images."""
+    table, photos = write_json(tmp_path / "c.json", records(range(count))), write_pictures(tmp_path / "p", range(count))
+    return capflow.open(build(tmp_path / name, captions=[table], images=[photos], image_size=8)).folder
+
+
+def objects_of(version, pattern="*"):
+    files = read_manifest(version).files
+    return {OBJECTS + record.sha256 for name, record in files.items() if (version / name).match(pattern)}
+
+
+def assert_same_batch(one, other):
+    batches = [next(iter(dataset.loader("train", batch_size=8))) for dataset in (one, other)]
+    assert np.array_equal(batches[0].images, batches[1].images) and np.array_equal(batches[0].tokens, batches[1].tokens)
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.mark.slow
+def test_push_sends_what_is_missing_and_the_pointer_last(bucket, tmp_path):
+    first = grow(tmp_path, 20)
+    invoke("push", tmp_path / "data", ADDRESS)
+    *files, manifest, pointer = bucket.asked("PUT")
+    assert sorted(files) == sorted(objects_of(first))
+    assert (manifest, pointer) == ("sets/shapes/v1/manifest.json", "sets/shapes/latest.json")
+    second = grow(tmp_path, 24)
+    assert objects_of(first) & objects_of(second)
+    push_version(second, ADDRESS)
+    assert set(bucket.asked("PUT")[:-2]) == objects_of(second) - objects_of(first)
+    assert "0 files uploaded" in invoke("push", tmp_path / "data", ADDRESS, "--version", 1) and not bucket.asked("PUT")
+    assert [capflow.open(ADDRESS, number).version for number in (None, 1)] == [2, 1]
+    with pytest.raises(DataError, match="has no version 3"):
+        capflow.open(ADDRESS, 3)
+    with pytest.raises(UsageError, match="already has another v1"):
+        push_version(grow(tmp_path, 21, "other"), ADDRESS)
+
+
+@pytest.mark.slow
+def test_a_failed_killed_or_damaged_push_shows_no_version_and_the_next_goes_on(bucket, tmp_path):
+    push_version(grow(tmp_path, 20), ADDRESS)
+    second = grow(tmp_path, 24)
+    (held,) = objects_of(second, "labels.h5")
+    bucket.interfere = lambda method, path: path.endswith(held) and (403, "AccessDenied")
+    with pytest.raises(DataError, match="remote-failure"):
+        push_version(second, ADDRESS)
+    bucket.requests.clear()
+    killed = threading.Event()
+    bucket.interfere = lambda method, path: path.endswith(held) and killed.wait(240) and (400, "RequestTimeout")
+    with subprocess.Popen([*CAPFLOW, "push", tmp_path / "data", ADDRESS]) as process:
+        try:
+            wait_for(lambda: ("PUT", f"/team/{held}") in bucket.requests)
+        finally:
+            process.kill()
+            killed.set()
+    bucket.interfere = lambda method, path: None
+    labels = second / "labels.h5"
+    whole = labels.read_bytes()
+    labels.chmod(0o644)
+    labels.write_bytes(whole[::-1])
+    with pytest.raises(DataError, match="damaged-file"):
+        push_version(second, ADDRESS)
+    assert capflow.open(ADDRESS).version == 1 and not bucket.keys("sets/shapes/v2")
+    labels.write_bytes(whole)
+    missing = objects_of(second) - set(bucket.keys())
+    assert held in missing and push_version(second, ADDRESS).uploaded_files == len(missing)
+    assert_same_batch(capflow.open(ADDRESS), capflow.open(second))
+
+
+@pytest.mark.slow
+def test_open_fetches_pictures_when_they_are_read_and_trusts_no_damaged_file(bucket, tmp_path):
+    version, cache = grow(tmp_path, 20), tmp_path / "cache"
+    with pytest.raises(DataError, match="holds no complete version"):
+        capflow.open(ADDRESS)
+    push_version(version, ADDRESS)
+    (shard,) = objects_of(version, "pictures/*.h5")
+    dataset = capflow.open(ADDRESS, cache_dir=cache)
+    assert dataset.captions.equals(capflow.open(version).captions) and shard not in bucket.asked("GET")
+    assert_same_batch(pickle.loads(pickle.dumps(dataset)), capflow.open(version))
+    assert bucket.asked("GET") == [shard]
+
+    (copy,) = dataset.folder.glob("pictures/*.h5")
+    copy.chmod(0o644)
+    copy.write_bytes(bytes(copy.stat().st_size))
+    good = bucket.get(shard)
+    bucket.put(shard, good[:-1] + bytes([good[-1] ^ 1]))
+    with pytest.raises(DataError, match=f"{shard}: error damaged-file"):
+        next(iter(capflow.open(ADDRESS, cache_dir=cache).loader()))
+    bucket.put(shard, good)
+    assert_same_batch(capflow.open(ADDRESS, cache_dir=cache), capflow.open(version))
+
+    manifest = json.loads(bucket.get("sets/shapes/v1/manifest.json"))
+    manifest["files"]["../../escaped"] = manifest["files"]["labels.h5"]
+    bucket.put("sets/shapes/v1/manifest.json", json.dumps(manifest).encode())
+    with pytest.raises(DataError, match="which no version can hold"):
+        capflow.open(ADDRESS, cache_dir=cache)
+
+
+@pytest.mark.slow
+def test_ranks_share_one_cache_and_a_web_server_can_serve_what_was_pushed(bucket, site, tmp_path):
+    version = grow(tmp_path, 20)
+    push_version(version, ADDRESS)
+    site.pages = {f"/{key}": bucket.get(key) for key in bucket.keys()}  # noqa: SIM118
+    code = "import capflow, sys; print(next(iter(capflow.open(sys.argv[1], cache_dir='cache').loader())).images.sum())"
+    command = [sys.executable, "-c", code, site.url("/sets/shapes")]
+    ranks = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) for _ in range(3)]
+    assert {int(rank.communicate()[0]) for rank in ranks} == {next(iter(capflow.open(version).loader())).images.sum()}
+    assert [path[1:] for path in site.asked() if OBJECTS in path] == sorted(objects_of(version))
+
+
+@pytest.mark.slow
+def test_an_export_to_a_bucket_equals_one_to_a_folder_and_spares_the_users_objects(bucket, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grow(tmp_path, 20)
+    bucket.put("wds/notes.txt", b"mine")
+    for out in ("s3://team/wds", "local"):
+        invoke("export", "data", "--to", "webdataset", "-o", out)
+    local = {f"wds/{path.name}": path.read_bytes() for path in (tmp_path / "local").glob("[!.]*")}
+    assert local and {key: bucket.get(key) for key in local} == local
+    build(tmp_path / "data", split="train=1.0", fresh=True)
+    written = json.loads(invoke("export", "data", "--to", "webdataset", "-o", "s3://team/wds", "--json"))["files"]
+    assert len(written) < len(local)
+    assert {f"s3://team/{key}" for key in bucket.keys("wds/") if "/." not in key} == {
+        *written,
+        "s3://team/wds/notes.txt",
+    }
+    invoke("export", "data", "--to", "sidecars", "-o", "s3://team/loose")
+    assert len(bucket.keys("loose/train/")) == 40
+    bucket.put(written[0].replace("s3://team/wds", "theirs"), b"mine")
+    with pytest.raises(UsageError, match="already holds"):
+        invoke("export", "data", "--to", "webdataset", "-o", "s3://team/theirs")
+    for elsewhere in ("https://example.test/out", "az://team/out"):
+        with pytest.raises(UsageError, match="s3://"):
+            invoke("export", "data", "--to", "coco", "-o", elsewhere)
+    assert not list(tmp_path.glob("*:"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("build c.json -o s3://team/data", "capflow push"),
+        ("build s3://team/c.json", "-o DIR"),
+        ("report data -o s3://team/report.html", "local path"),
+        ("sample data -o gs://team/batch.png", "local path"),
+        ("push data elsewhere", "not in a bucket"),
+        ("verify s3://team/data", "capflow.open"),
+        ("status s3://team/data", "capflow.open"),
+    ],
+)
+def test_an_address_is_never_taken_for_a_folder(arguments, advice, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=advice):
+        invoke(*arguments.split())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_no_credential_is_in_any_file_that_a_build_or_a_push_writes(bucket, tmp_path, command):
+    from capflow_tests.remote.bucket import SECRET
+
+    for number in range(20):
+        bucket.put(f"photos/{number}.png", picture(number))
+        bucket.put(f"photos/{number}.txt", b"a field of noise")
+    assert "v1 published" in command("build", "s3://team/photos", "--image-size", 8, "-o", "data")
+    command("push", "data", ADDRESS)
+    assert next(iter(capflow.open(ADDRESS).loader(batch_size=2))).images.shape == (2, 3, 8, 8)
+    written = [path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file()]
+    written += map(bucket.get, bucket.keys("sets"))
+    assert any(b"s3://team/photos" in data for data in written)
+    assert not any(SECRET.encode() in data or b"dummy-key" in data for data in written)
