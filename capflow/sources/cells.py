@@ -18,7 +18,8 @@ Cells: TypeAlias = Sequence[Any] | pa.Array
 _SAMPLE = 200
 _EXACT_IN_A_FLOAT = 2**53
 _WHOLE_NUMBER = r"(?:0|-?[1-9][0-9]{0,17})"
-_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?|nan|NaN"
+_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?|-?(?:inf|Infinity)"
+_NO_NUMBER = "(?i:nan|n/?a|null|none|#N/A|-)"
 _FLAG = "true|false|True|False|TRUE|FALSE"
 
 
@@ -181,9 +182,14 @@ def written_ids(texts: pa.Array) -> pa.Array:
 
 
 def written_values(texts: pa.Array) -> pa.Array:
-    """Numbers or flags, if all cells are written as such."""
+    """Numbers or flags, if all cells are written as such. Among those, `NaN` and `n/a` are blanks."""
     texts = _without_blanks(texts)
     for pattern, kind in ((_WHOLE_NUMBER, pa.int64()), (_NUMBER, pa.float64()), (_FLAG, pa.bool_())):
         if _all_match(texts, pattern):
             return texts.cast(kind)
-    return texts
+    if not _all_match(texts, f"{_WHOLE_NUMBER}|{_NUMBER}|{_FLAG}|{_NO_NUMBER}"):
+        return texts
+    values = pc.if_else(pc.match_substring_regex(texts, f"^{_NO_NUMBER}$"), text_scalar(None), texts)
+    if values.null_count in (texts.null_count, len(texts)):
+        return texts
+    return texts if holds_text(values := written_values(values)) else values

@@ -4,10 +4,12 @@ import gzip
 import json
 import pickle
 import random
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
+import capflow
 from capflow.errors import DataError
 from capflow.records.arrays import stacked
 from capflow.sources import limits
@@ -16,6 +18,7 @@ from capflow.sources.forms import parquet as parquet_form
 from capflow.sources.forms.column_roles import Choice
 from capflow.sources.forms.form_detector import read_source
 from capflow.sources.pieces import pieces_of, read_piece
+from capflow_tests.building import build
 from capflow_tests.sources.samples import coco, delimited, parquet
 
 TEXTS = ["A cat on a mat", "A dog, asleep; at home", 'A "big" cat | here', "Un café très noir\u00a0", "", " padded "]
@@ -158,6 +161,36 @@ def test_written_numbers_and_flags_are_typed(save):
     )
     expected = {"n": [3, None], "score": [0.5, 2.0], "ok": [True, False], "code": ["007", "8"]}
     assert fields(save(text)) == expected | {"big": ["1", "12345678901234567890"]}
+
+
+def test_marks_for_a_missing_number_are_blanks_only_among_numbers(save):
+    text = "image,caption,score,country\na.jpg,A cat,n/a,NA\nb.jpg,A pet,2.5,NA\n"
+    assert fields(save(text)) == {"score": [None, 2.5], "country": ["NA", "NA"]}
+
+
+def test_parquet_columns_of_rarer_types(save):
+    columns = {
+        "image": pa.array(["a.jpg"], pa.string_view()),
+        "caption": pa.array(["A cat"]).dictionary_encode(),
+        "far": pa.array([2**62], pa.timestamp("us")),
+        "day": pa.array([0], pa.date32()),
+        "hash": pa.array([2**64 - 1], pa.uint64()),
+        "half": pa.array([0.5], pa.float32()),
+        "price": pa.array([Decimal("1.50")]),
+        "tags": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        "uuid": pa.array([b"\xff" * 16], pa.uuid()),
+    }
+    found = fields(save(parquet(columns)))
+    assert [found[name][0] for name in ("day", "hash", "half", "price")] == ["1970-01-01", str(2**64 - 1), 0.5, 1.5]
+    assert found["uuid"] == ["ffffffff-ffff-ffff-ffff-ffffffffffff"]
+
+
+@pytest.mark.parametrize("form", ["csv", "json lines"])
+def test_a_build_passes_over_pieces_without_a_record(save, tmp_path, form):
+    lines = json_lines(60) if form == "json lines" else [f"{n}.jpg,A cat on mat {n}" for n in range(60)]
+    lines[40:40] = ["{broken" if form == "json lines" else "x.jpg,far,too,wide"] * 30 + [""] * 900
+    folder = build(tmp_path / "set", captions=[save("\n".join(lines) + "\n")], skip_bad=True, vocab="word:0")
+    assert len(capflow.open(folder).captions) == (50 if form == "json lines" else 60)
 
 
 def test_each_caption_keeps_its_own_typed_fields(save):
