@@ -151,7 +151,8 @@ def _field_of_values(values: Sequence[Any]) -> pa.Array:
 
 
 def _json_text(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=str).decode()
+    plain = msgspec.to_builtins(value, enc_hook=str, str_keys=True)
+    return plain if type(plain) is str else msgspec.json.encode(plain).decode()
 
 
 def _without_nan(numbers: pa.Array) -> pa.Array:

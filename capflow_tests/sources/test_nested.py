@@ -61,6 +61,10 @@ SHAPES = {
     "JSON text in Parquet": parquet({"image": list(TEXTS), "caption": list(map(json.dumps, TEXTS.values()))}),
     "a list of one path": [{"id": name[0], "image_path": [name], "caption": texts} for name, texts in TEXTS.items()],
     "a nested picture": [{"id": n[0], "data": {"photo": n}, "caption": texts} for n, texts in TEXTS.items()],
+    "COCO under a key": {"data": coco(TEXTS)},
+    "COCO with a list called captions": {"images": coco(TEXTS)["images"], "captions": coco(TEXTS)["annotations"]},
+    "columns keyed by picture": {"caption": TEXTS, "n": {"b.jpg": 2}},
+    "records under ids": {"7": [{"image": name, "caption": text} for name, text in PAIRS]},
     "NaN": json.dumps([{"image": name, "caption": text, "width": float("nan")} for name, text in PAIRS]),
 }
 
@@ -86,6 +90,33 @@ def test_keys_that_are_splits(read, holder):
         ["a.jpg", "b.jpg", "c.jpg"],
         ["train", "val", "test"],
     )
+
+
+def test_names_that_start_like_a_split_are_names(read):
+    assert captions_in(read({"test_1": [CAT], "val_0002": ["dog"]})) == {"test_1": [CAT], "val_0002": ["dog"]}
+
+
+def test_pictures_and_captions_in_one_list_stay_paired(read):
+    photos = [{"file": "a.jpg", "says": [CAT, PET]}, {"file": "x.jpg"}, {"file": "b.jpg", "says": DOG}]
+    options = {"image_column": "photos[].file", "caption_columns": ["photos[].says"]}
+    reading = read([{"id": 5, "photos": photos}], **options)
+    assert (captions_in(reading), codes(reading, "error")) == (TEXTS, ["non-text-caption"])
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ([{"images": ["a.jpg", "b.jpg"], "captions": [CAT, DOG]}], "shared-captions"),
+        ({"name": "My own little set", "about": "It has some pictures"}, "guessed-column"),
+        ({"photos": [{"id": 1, "file": "a.jpg"}], "notes": [{"photo_id": 1, "text": CAT}]}, "unread-column"),
+        (coco({"a.jpg": [CAT]}) | {"images": [{"id": 1, "file_name": "a.jpg", "caption": DOG}]}, "unread-column"),
+        ({"train": coco(TEXTS), "test": coco(TEXTS)}, "unclear-columns"),
+        ({"en": TEXTS, "de": TEXTS}, "unclear-columns"),
+    ],
+    ids=range(6),
+)
+def test_what_could_be_read_another_way_is_said(read, content, code):
+    assert code in codes(read(content))
 
 
 def test_captions_beside_the_splits_are_not_skipped(read):

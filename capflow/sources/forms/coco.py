@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from capflow.findings import warning
 from capflow.records.arrays import codes_of, filled, in_one_piece, is_given, take
+from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.tokens import BATCH
 from capflow.sources.cells import id_array
 from capflow.sources.draft import (
@@ -24,7 +25,7 @@ from capflow.sources.draft import (
 )
 from capflow.sources.forms.caption_cells import captions_in
 from capflow.sources.forms.chosen_fields import use_chosen_fields
-from capflow.sources.forms.column_roles import Choice, is_caption_name
+from capflow.sources.forms.column_roles import Choice, is_caption_name, is_prose, mostly
 from capflow.sources.forms.json_records import fields_of, names_chosen, spread_of
 from capflow.sources.forms.json_text import Records, batches, decode_as, decode_columns
 from capflow.sources.forms.rejected_captions import warn_of_rejected
@@ -82,6 +83,10 @@ def read_coco(path: Path, images: Records, annotations: Records, choice: Choice)
         else:
             cause, remedy = "a caption has no usable `image_id`", "give it the id of its image"
         draft.findings.append(draft.caption_places[caption].error("unlisted-image", cause, remedy))
+    for name in [key.removeprefix(FIELD_PREFIX) for key in entries.column_names]:
+        if is_caption_name(name) and mostly(is_prose, in_one_piece(entries[FIELD_PREFIX + name])):
+            cause = f"captions come from `annotations`, not from the {name!r} of `images`"
+            draft.findings.append(warning("unread-column", cause, "add them to `annotations` to use them", file=path))
     if copies := len(images) - len(listings):
         cause = f"{copies:,} records in `images` are exact copies of earlier ones, and each image is read once"
         draft.findings.append(warning("repeated-image", cause, "list each image once", file=path))

@@ -1,6 +1,7 @@
 """JMESPath expressions, such as `regions[].phrase`, that make a column of values nested in other columns."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from capflow.sources.cells import Cells, sample_of, values_of
 from capflow.sources.forms.structures import structure_in, with_structures
 
 _DEEPEST = 8
+_THROUGH_A_LIST = re.compile(r"\[(?:\*|\?[^\]]*)?\](?=\.)")
 _MOST_PATHS = 500
 
 
@@ -33,29 +35,49 @@ def fields_in(expression: str) -> list[str]:
 
 def evaluated(expression: str, names: Sequence[str], columns: Sequence[Cells]) -> list[Any] | None:
     """A value for each row, with lists of lists made flat. None if no row has one."""
+    values = list(map(_flattened, _searched(expression, names, columns)))
+    return values if any(value not in (None, []) for value in values) else None
+
+
+def paired(image: str, caption: str, names: Sequence[str], columns: Sequence[Cells]) -> list[list[list[Any]]] | None:
+    """For each row, the image and the caption of each item, if both come from one list.
+
+    `photos[].file` and `photos[].text` pair each file with its own text, not with all the texts of its row.
+    """
+    for step in reversed(list(_THROUGH_A_LIST.finditer(image))):
+        items = image[: step.end()]
+        if caption.startswith(f"{items}.") or caption == image[: step.start()]:
+            inner = [name[len(items) + 1 :] or "@" for name in (image, caption)]
+            found = _searched(f"map(&[{', '.join(inner)}], {items})", names, columns)
+            return [
+                [list(map(_flattened, pair or [None, None])) for pair in pairs or [None]] for pairs in found
+            ] or None
+    return None
+
+
+def _searched(expression: str, names: Sequence[str], columns: Sequence[Cells]) -> list[Any]:
     used = fields_in(expression)
     cells = {
         name: values_of(with_structures(cells)) for name, cells in zip(names, columns, strict=True) if name in used
     }
     if not cells:
-        return None
+        return []
     search = jmespath.compile(expression).search
 
     def value_in(row: Sequence[Any]) -> Any:
         try:
-            value = search(dict(zip(cells, row, strict=True)))
+            return search(dict(zip(cells, row, strict=True)))
         except (JMESPathError, TypeError):
             # A function or comparison met another type than it takes.
             return None
-        return list(_flat(value)) if type(value) is list else value
 
-    values = list(map(value_in, zip(*cells.values(), strict=True)))
-    return values if any(value not in (None, []) for value in values) else None
+    return list(map(value_in, zip(*cells.values(), strict=True)))
 
 
-def _flat(values: list[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _flat(value) if type(value) is list else [value]
+def _flattened(value: Any) -> Any:
+    if type(value) is not list:
+        return value
+    return [leaf for item in value for leaf in (_flattened(item) if type(item) is list else [item])]
 
 
 def nested_values(names: Sequence[str], columns: Sequence[Cells]) -> dict[str, list[Any]]:

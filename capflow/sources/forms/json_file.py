@@ -72,21 +72,32 @@ def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -
     if is_keyed_by_pictures([key for key, _ in members]):
         keys, values = zip(*decode_members(data), strict=True)
         return read_rows(rows_of_collections(path, [Collection("", values, keys)], choice), choice)
-    named = [(key, value) for key, value in members if key in ("images", "annotations")]
-    refuse_repeats(path, named)
-    images, annotations = (_records_in(dict(named).get(key)) for key in ("images", "annotations"))
-    image_fields, annotation_fields = fields_of(images), fields_of(annotations)
-    if type(dict(named).get("images")) is list and _is_karpathy(image_fields, choice):
-        return read_karpathy(path, images, choice, tokens_only=tokens_only)
-    if "images" in dict(named) and (image_fields or "image_id" in annotation_fields):
-        if names_captions(annotation_fields, choice):
-            return read_coco(path, images, annotations, choice)
-        if not names_captions(image_fields, choice):
-            _refuse_detections(path, annotation_fields)
-            if annotation_fields:
-                return read_coco(path, images, annotations, choice)
-            _refuse_bare_images(path, dict(members), images)
+    parts = dict(members)
+    if "images" in parts:
+        refuse_repeats(path, [(key, value) for key, value in members if type(value) in (list, dict)])
+        return _read_listed_images(path, parts, choice, tokens_only) or _read_other_document(path, data, choice)
+    inner = [value for value in parts.values() if type(value) is dict]
+    if len(inner) == 1 and {"images", "annotations"} <= inner[0].keys():
+        return _read_document(path, msgspec.json.encode(inner[0]), choice, tokens_only)
     return _read_other_document(path, data, choice)
+
+
+def _read_listed_images(path: Path, parts: dict[str, Any], choice: Choice, tokens_only: bool) -> Draft | None:
+    """Karpathy JSON or COCO. None if `images` is just a list of records or of names."""
+    images, annotations = _records_in(parts["images"]), _records_in(parts.get("annotations", parts.get("captions")))
+    image_fields, annotation_fields = fields_of(images), fields_of(annotations)
+    if type(parts["images"]) is list and _is_karpathy(image_fields, choice):
+        return read_karpathy(path, images, choice, tokens_only=tokens_only)
+    if not image_fields and "image_id" not in annotation_fields:
+        return None
+    if not names_captions(annotation_fields, choice):
+        if names_captions(image_fields, choice):
+            return None
+        _refuse_detections(path, annotation_fields)
+    if annotation_fields:
+        return read_coco(path, images, annotations, choice)
+    _refuse_bare_images(path, parts, images)
+    return None
 
 
 def _records_in(value: Any) -> Records:
@@ -104,11 +115,7 @@ def _refuse_bare_images(path: Path, members: dict[str, Any], images: Records) ->
         raise not_captions(path, "a trainer's info file", "give the captions that it was made from")
     values = [value for image in decode_each(spread_of(images), dict[str, Any], {}) for value in image.values()]
     if not any(is_prose(value) or (value and type(value) in (list, dict)) for value in values):
-        others = [key for key, value in members.items() if key != "images" and is_caption_name(key) and value]
-        if not others:
-            raise not_captions(path, "a COCO file without annotations")
-        cause = f"it has `images` and `{others[0]}`, but no `annotations`"
-        raise DataError(error("unclear-columns", cause, f"rename `{others[0]}` to `annotations`", file=path))
+        raise not_captions(path, "a COCO file without annotations")
 
 
 def _refuse_detections(path: Path, fields: set[str]) -> None:
@@ -120,14 +127,18 @@ def _refuse_detections(path: Path, fields: set[str]) -> None:
 def _read_other_document(path: Path, data: bytes, choice: Choice) -> Draft:
     if (table := table_of_columns(path, data, choice)) is not None:
         return read_rows(table, choice)
-    collections = collections_in(path, data, choice)
+    collections, warnings = collections_in(path, data, choice)
     first = collections[0]
     fields = fields_of(first.records)
     if first.keys is None and not split_of(first) and _is_karpathy(fields, choice):
-        return read_karpathy(path, first.records, choice)
+        draft = read_karpathy(path, first.records, choice)
+        draft.findings += warnings
+        return draft
     if not choice.captions and not any("caption" in plain_name(name) or is_caption_name(name) for name in fields):
         _refuse_detections(path, fields)
-    return read_rows(rows_of_collections(path, collections, choice), choice)
+    rows = rows_of_collections(path, collections, choice)
+    rows.warnings += warnings
+    return read_rows(rows, choice)
 
 
 def _records_on_lines(path: Path, data: bytes, first_line: int) -> tuple[Records, Places, list[Finding]]:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from capflow.errors import DataError
-from capflow.findings import Finding, error
+from capflow.findings import Finding, error, warning
 from capflow.records.tokens import BATCH
 from capflow.sources.cells import Cells
 from capflow.sources.draft import not_captions, shortened
 from capflow.sources.forms.column_roles import (
     PICTURE_NAME,
     Choice,
+    gives_text,
     is_caption_name,
     is_image_name,
     is_prose,
@@ -39,8 +40,12 @@ from capflow.sources.places import Places
 
 _PEEK = 200
 _DEEPEST = 3
-_SPLIT_KEY = re.compile(r"(?:train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?|restval)(?:[AB]|[-_\d][-\w]*)?", re.I)
+# `testA`, `val_seen` and `train2017` are splits, but `test_12` is an image.
+_SPLIT_KEY = re.compile(
+    r"(?:train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?|restval)(?:[AB\d]|20[12]\d|(?:[-_][a-z]+)*)", re.IGNORECASE
+)
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+_NULL = msgspec.Raw(b"null")
 _NOT_RECORDS = ("licenses", "categories", "info", "schema")
 
 Members = list[tuple[str, msgspec.Raw]]
@@ -134,17 +139,22 @@ def _are_field_names(keys: Sequence[str], choice: Choice) -> bool:
 
 
 def _of_labelled_columns(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Rows | None:
-    """Each field with its values by row label, which is how pandas writes a table unless told otherwise."""
-    if not _are_field_names(list(members), choice):
+    """Each field with its values by row number or by picture, which is how pandas writes a table by default."""
+    columns = [decode_as(value, dict[str, msgspec.Raw]) for value in members.values()]
+    if not all(columns) or any(map(_SPLIT_KEY.fullmatch, members)):
         return None
-    columns = [decode_as(value, dict[str, Any]) for value in members.values()]
-    if not all(column and column.keys() == columns[0].keys() for column in columns):
+    by_picture = all(is_keyed_by_pictures(list(column)) for column in columns)
+    is_table = _are_field_names(list(members), choice) or all(map(str.isdigit, columns[0]))
+    if not by_picture and not (is_table and all(column.keys() == columns[0].keys() for column in columns)):
         return None
     for column in members.values():
         refuse_repeats(path, decode_members(column))
-    labels = list(columns[0])
-    cells: list[Cells] = [[column[label] for label in labels] for column in columns]
-    return Rows(path, "JSON columns", list(members), cells, Places.of(path, ("row ",), labels))
+    labels = list(dict.fromkeys(label for column in columns for label in column))
+    cells: list[Cells] = [decode_each([column.get(label, _NULL) for label in labels], Any, None) for column in columns]
+    rows = Rows(path, "JSON columns", list(members), cells, Places.of(path, ("row ",), labels))
+    if by_picture:
+        _add_column(rows, "file_name", labels)
+    return rows
 
 
 def _of_parallel_lists(path: Path, members: dict[str, msgspec.Raw], choice: Choice) -> Rows | None:
@@ -177,22 +187,28 @@ def is_keyed_by_pictures(keys: Sequence[str]) -> bool:
     return 2 * sum(bool(PICTURE_NAME.search(key)) for key in keys) > len(keys)
 
 
-def collections_in(path: Path, data: bytes, choice: Choice) -> list[Collection]:
-    """The one collection that holds the captions, or one for each split."""
+def collections_in(path: Path, data: bytes, choice: Choice) -> tuple[list[Collection], list[Finding]]:
+    """The one collection that holds the captions, or one for each split, and a warning for each that is passed over."""
     found = _collections(path, "", msgspec.Raw(data), choice, _DEEPEST)
-    splits = [collection for collection in found if split_of(collection)]
-    named = [collection for collection in found if _holds_captions(collection, choice)]
-    found = (
-        [collection for collection in found if collection in splits or collection in named]
-        if splits
-        else named or found
-    )
     if not found:
         raise not_captions(path, "JSON without a list of records")
-    if len(found) > max(len(splits), 1):
-        cause = f"it has several lists of records, {shortened([collection.label for collection in found])}"
+    wanted = [each for each in found if split_of(each) or _holds_captions(each, choice)] or found
+    splits = set(map(split_of, wanted))
+    if len(wanted) > 1 and (None in splits or len(splits) < len(wanted)):
+        cause = f"it has several lists of records, {shortened([each.label for each in wanted])}"
         raise DataError(error("unclear-columns", cause, "save each as a file of its own", file=path))
-    return found
+    labels = {each.label for each in wanted}
+    return wanted, [_passed_over(path, each) for each in found if each.label not in labels and _has_content(each)]
+
+
+def _has_content(collection: Collection) -> bool:
+    records = decode_each(spread_of(collection.records), dict[str, Any], {})
+    return any(_has_prose(value) or names_pictures(value) for record in records for value in record.values())
+
+
+def _passed_over(path: Path, collection: Collection) -> Finding:
+    cause = f"the records in `{shortened(collection.label)}` have text or pictures, but are not read"
+    return warning("unread-column", cause, "if you need them, save one record for each image, with all", file=path)
 
 
 def split_of(collection: Collection) -> str | None:
@@ -217,26 +233,16 @@ def _collections(path: Path, label: str, value: msgspec.Raw, choice: Choice, dep
     refuse_repeats(path, [(key, item) for key, item in members if bytes(memoryview(item)[:1]) in b"[{"])
     below = [(f"{label}.{key}".lstrip("."), item) for key, item in members if depth and key not in _NOT_RECORDS]
     found = [collection for place, item in below for collection in _collections(path, place, item, choice, depth - 1)]
-    is_one_record = not label and _is_record(members, choice)
-    return (
-        [Collection(label, [value])]
-        if is_one_record or (not label and not found and names_captions(keys, choice))
-        else found
-    )
+    is_one_record = not label and (_is_record(members, choice) or (not found and names_captions(keys, choice)))
+    return [Collection(label, [value])] if is_one_record else found
 
 
 def _is_record(members: Members, choice: Choice) -> bool:
     """Whether these are the fields of one image, as in JSON Lines of a single line."""
     plain = {key: decode_as(value, str | int) for key, value in members}
-    return (
-        any(map(names_pictures, plain.values()))
-        and not any(
-            names_captions(fields := fields_of(decode_as(value, list[msgspec.Raw]) or []), choice)
-            and any(map(is_image_name, fields))
-            for _, value in members
-        )
-        and (names_captions(plain, choice) or any(map(is_image_name, plain)))
-    )
+    nested = (fields_of(decode_as(value, list[msgspec.Raw]) or []) for _, value in members)
+    has_own_records = any(names_captions(fields, choice) and any(map(is_image_name, fields)) for fields in nested)
+    return any(map(names_pictures, plain.values())) and _are_field_names(list(plain), choice) and not has_own_records
 
 
 def _is_keyed(members: Members, choice: Choice) -> bool:
@@ -246,26 +252,20 @@ def _is_keyed(members: Members, choice: Choice) -> bool:
     is_field = _are_field_names(keys, choice) or any(key in _NOT_RECORDS for key in keys)
     if len(members) <= _PEEK and (is_field or any(map(_SPLIT_KEY.fullmatch, keys))):
         return False
-
-    def is_images_value(value: Any) -> bool:
-        if type(value) is dict:
-            items = value.values()
-            is_flat = any(type(item) not in (list, dict) for item in items)
-            return not is_keyed_by_pictures(list(value)) and (
-                any(map(names_pictures, items))
-                or any(
-                    names_captions([key], choice) and type(item) is not dict and not _lists_images(item)
-                    for key, item in value.items()
-                )
-                or (len(members) > 1 and (is_flat or len(members) > _DEEPEST) and any(map(_has_prose, items)))
-            )
-        return not _lists_images(value) and any(map(is_prose, captions_of(value)))
-
     values = decode_each([value for _, value in sample], Any, None)
-    if len(members) > 1 and all(type(value) is list for value in values) and not any(map(str.isalpha, keys)):
-        # Under each id, a list of its annotations.
-        return mostly(_has_prose, values)
-    return mostly(is_images_value, values)
+    if all(any(map(str.isdigit, key)) for key in keys) and (len(members) > 1 or keys[0].isdigit()):
+        return mostly(lambda value: _has_prose(value) or gives_text(value), values)
+    return mostly(lambda value: _is_one_images(value, choice, len(members)), values)
+
+
+def _is_one_images(value: Any, choice: Choice, siblings: int) -> bool:
+    """Whether `value` is the captions or the record of one image, and not a collection of many."""
+    if type(value) is not dict:
+        return not _lists_images(value) and any(map(is_prose, captions_of(value)))
+    if is_keyed_by_pictures(list(value)) or any(map(_lists_images, value.values())):
+        return False
+    has_caption = any(names_captions([key], choice) and type(item) is not dict for key, item in value.items())
+    return has_caption or any(map(names_pictures, value.values())) or (siblings > _DEEPEST and _has_prose(value))
 
 
 def _lists_images(value: Any) -> bool:
@@ -324,6 +324,11 @@ def _add_keys(rows: Rows, keys: list[str | None]) -> None:
         _add_column(rows, "image_id", [key and int(key) for key in keys])
     else:
         _add_column(rows, "file_name", keys)
+        if not any(map(str.isdigit, "".join(given))):
+            cause = f"took keys such as {shortened(given[0], 40)!r} for the names of images"
+            rows.warnings.append(
+                warning("guessed-column", cause, "to confirm that, add their extension", file=rows.path)
+            )
 
 
 def _add_column(rows: Rows, name: str, cells: Cells) -> None:

@@ -13,6 +13,7 @@ from capflow.errors import DataError
 from capflow.findings import error
 from capflow.records.arrays import in_one_piece
 from capflow.sources import limits
+from capflow.sources.cells import is_text
 from capflow.sources.draft import not_captions, shortened
 from capflow.sources.forms.parked import park, unpark
 from capflow.sources.forms.rows import Rows
@@ -61,9 +62,8 @@ def row_runs(path: Path) -> list[RowRun]:
 def parquet_rows(path: Path, run: RowRun) -> Rows:
     with _damage_named(path):
         table = pa.Table.from_batches(_batches_of(path, run))
-        columns = list(map(in_one_piece, table.columns))
-        for column in columns:
-            column.validate(full=True)
+        table.validate(full=True)
+        columns = [_as_text_where_rare(in_one_piece(column)) for column in table.columns]
     places = Places.of(path, ("row ",), np.arange(len(table)) + run.first_row + 1)
     return Rows(path, "Parquet", table.column_names, columns, places)
 
@@ -112,6 +112,14 @@ def _batches_from(path: Path, first_group: int) -> Iterator[pa.RecordBatch]:
         columns = list(_readable_columns(file).values())
         for group in range(first_group, file.num_row_groups):
             yield from file.iter_batches(_ROWS_PER_BATCH, [group], columns, use_threads=False)
+
+
+def _as_text_where_rare(column: pa.Array) -> pa.Array:
+    """Python has no value for some dates and times, and few of Arrow's functions take string views."""
+    if isinstance(column, pa.ExtensionArray) and is_text(column.storage.type):
+        column = column.storage
+    is_rare = pa.types.is_temporal(column.type) or column.type == pa.string_view()
+    return column.cast(pa.large_string()) if is_rare else column
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:

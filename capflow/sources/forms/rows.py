@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from capflow.findings import Finding
 from capflow.records.arrays import filled, in_one_piece, lengths_of, take, text_array, text_scalar
@@ -22,7 +24,7 @@ from capflow.sources.cells import (
     written_ids,
     written_values,
 )
-from capflow.sources.draft import Draft, entry_table
+from capflow.sources.draft import Draft, and_more, entry_table
 from capflow.sources.forms.caption_cells import captions_in
 from capflow.sources.forms.column_advice import Adviser
 from capflow.sources.forms.column_roles import (
@@ -36,7 +38,7 @@ from capflow.sources.forms.column_roles import (
     plain_name,
     with_late_columns,
 )
-from capflow.sources.forms.expressions import evaluated, fields_in
+from capflow.sources.forms.expressions import evaluated, fields_in, paired
 from capflow.sources.forms.rejected_captions import warn_of_rejected
 from capflow.sources.forms.structures import with_structures
 from capflow.sources.places import Places
@@ -139,25 +141,48 @@ def arranged(rows: Rows, layout: Layout) -> Rows:
 
 
 def _one_image_a_row(rows: Rows, roles: Roles) -> Rows:
-    """A row with a list of paths becomes a row for each. Its ids cannot be theirs, and stay as `record_id`."""
-    cells = rows.column(roles.path)
-    if roles.path is None or isinstance(cells, pa.StructArray) or holds_text(cells := with_structures(cells)):
+    """A row with several images becomes a row for each."""
+    if roles.path is None or isinstance(rows.columns[roles.path], pa.StructArray):
         return rows
-    if list not in set(map(type, cells)):
-        return replace(rows, columns=[cells if at == roles.path else old for at, old in enumerate(rows.columns)])
+    image = rows.names[roles.path]
+    pairs = {at: found for at in roles.captions if (found := paired(image, rows.names[at], rows.names, rows.columns))}
+    if pairs:
+        items = {at: [[caption for _, caption in row] for row in found] for at, found in pairs.items()}
+        items[roles.path] = [[name for name, _ in row] for row in next(iter(pairs.values()))]
+        rows = _a_row_an_item(rows, roles, items)
+    cells = with_structures(rows.columns[roles.path])
+    if holds_text(cells):
+        return rows
     lists = [(cell or [None]) if type(cell) is list else [cell] for cell in cells]
-    counts = lengths_of(lists)
+    rows = replace(rows, warnings=rows.warnings + _parallel_lists_warning(rows, roles, lengths_of(lists)))
+    return _a_row_an_item(rows, roles, {roles.path: lists})
+
+
+def _a_row_an_item(rows: Rows, roles: Roles, items: dict[int, list[list[Any]]]) -> Rows:
+    """`items` has a list for each row of some columns. A row's ids cannot be those of several items."""
+    counts = lengths_of(next(iter(items.values())))
     source = np.repeat(np.arange(len(rows)), counts)
     names, columns = list(rows.names), [at_rows(column, source) for column in rows.columns]
-    columns[roles.path] = [name for names in lists for name in names]
-    for at in {roles.image_id, roles.caption_id} if counts.max() > 1 else ():
-        if at is not None and at != roles.path:
-            if at == roles.image_id:
-                names, columns = [*names, "record_id"], [*columns, columns[at]]
+    for at, lists in items.items():
+        columns[at] = [item for row in lists for item in row]
+    if len(source) > len(rows):
+        if roles.image_id is not None and "record_id" not in names:
+            names, columns = [*names, "record_id"], [*columns, columns[roles.image_id]]
+        for at in {at for at in (roles.image_id, roles.caption_id) if at is not None} - items.keys():
             pairs = zip(values_of(columns[at]), counts[source], strict=True)
             ids = [value if count == 1 else None for value, count in pairs]
             columns[at] = text_array(ids) if holds_text(columns[at]) else ids
     return replace(rows, names=names, columns=columns, places=rows.places.take(source))
+
+
+def _parallel_lists_warning(rows: Rows, roles: Roles, path_counts: NDArray[np.int64]) -> list[Finding]:
+    several = np.flatnonzero(path_counts > 1)
+    caption_counts = captions_in([at_rows(rows.columns[at], several) for at in roles.captions])[1]
+    if not len(several) or (caption_counts != path_counts[several]).any():
+        return []
+    cause = f"{and_more('this row', len(several))} has as many captions as pictures, and each picture gets them all"
+    remedy = "if each caption is for one picture, give each pair a row of its own"
+    return [rows.places[several[0]].warning("shared-captions", cause, remedy)]
 
 
 def _others(rows: Rows, roles: Roles) -> dict[str, Cells]:
