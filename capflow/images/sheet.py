@@ -3,30 +3,33 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from capflow.findings import printable
+from capflow.images.fonts import Font, fonts_for, runs_of
 
 _CELL = 224
 _GAP = 12
 _LINE = 16
+_BASELINE = 12
 _MOST_LINES = 3
 _MOST_CAPTIONS = 8
-# Pillow's own font has little beyond ASCII, so a system font with more scripts comes first.
-_FONTS = ("Arial Unicode.ttf", "DejaVuSans.ttf", "NotoSans-Regular.ttf", "arial.ttf")
-_CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "msyh.ttc")
+_MOST_CHARACTERS = 400
+NO_FONT = "(no font here can show this caption; it is listed as text)"
 
-_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+_Line = list[tuple[str, Font]]
 
 
 def contact_sheet(pictures: NDArray[np.uint8] | None, captions: Sequence[Sequence[str]]) -> Image.Image:
-    """`pictures` is (B, 3, S, S), or None for captions alone; `captions` has a list for each."""
-    shown = [[printable(" ".join(text.split()))[:400] for text in texts[:_MOST_CAPTIONS]] for texts in captions]
-    font = _font("".join(text for texts in shown for text in texts))
-    cells = [[_wrap(text, font) for text in texts] for texts in shown]
+    """`pictures` is (B, 3, S, S), or None for captions alone; `captions` has a list for each.
+
+    A caption for which there is no font is replaced by a note, so list the captions beside the sheet.
+    """
+    cells = [[_wrap(text) for text in texts[:_MOST_CAPTIONS]] for texts in captions]
     columns = max(1, len(cells)) if len(cells) <= 6 else max(4, math.isqrt(len(cells)))
     picture_height = 0 if pictures is None else _CELL + 4
     heights = [picture_height + sum(len(lines) * _LINE + 4 for lines in cell) + _GAP for cell in cells]
@@ -42,31 +45,37 @@ def contact_sheet(pictures: NDArray[np.uint8] | None, captions: Sequence[Sequenc
         top += picture_height
         for position, lines in enumerate(cell):
             for line in lines:
-                draw.text((left, top), line, "#555555" if position % 2 else "black", font)
+                _draw_line(draw, left, top, line, "#555555" if position % 2 else "black")
                 top += _LINE
             top += 4
     return sheet
 
 
-def _font(text: str) -> _Font:
-    has_cjk = any("\u2e80" <= character <= "\ud7af" for character in text)
-    for name in (*_CJK_FONTS, *_FONTS) if has_cjk else _FONTS:
-        try:
-            return ImageFont.truetype(name, 12)
-        except OSError:
-            continue
-    return ImageFont.load_default(12)
-
-
-def _wrap(text: str, font: _Font) -> list[str]:
+def _wrap(caption: str) -> list[_Line]:
     """Break at spaces where there are any, and end with an ellipsis where the text goes on."""
-    lines: list[str] = []
+    # Joiners are part of the spelling in Persian and the Indic scripts.
+    text = "".join(c if c in "\u200c\u200d" else printable(c) for c in " ".join(caption.split())[:_MOST_CHARACTERS])
+    fonts = fonts_for(text)
+    if fonts is None:
+        return _wrap(NO_FONT)
+    lines: list[_Line] = []
     while text and len(lines) < _MOST_LINES:
-        fitting = bisect_right(range(1, len(text) + 1), _CELL - 12.0, key=lambda end: font.getlength(text[:end])) or 1
-        if fitting < len(text) and " " in text[: fitting + 1]:
-            fitting = text.rindex(" ", 0, fitting + 1)
-        lines.append(text[:fitting])
-        text = text[fitting:].lstrip()
+        end = bisect_right(range(1, len(text) + 1), _CELL - 12.0, key=partial(_width, text, fonts)) or 1
+        if end < len(text) and " " in text[: end + 1]:
+            end = text.rindex(" ", 0, end + 1)
+        lines.append(runs_of(text[:end], fonts))
+        end += text[end : end + 1] == " "
+        text, fonts = text[end:], fonts[end:]
     if text:
-        lines[-1] += "…"
+        lines[-1] += runs_of("...", fonts_for("...") or [])
     return lines
+
+
+def _width(text: str, fonts: list[Font], end: int) -> float:
+    return sum(font.getlength(run) for run, font in runs_of(text[:end], fonts))
+
+
+def _draw_line(draw: ImageDraw.ImageDraw, left: float, top: int, line: _Line, colour: str) -> None:
+    for run, font in line:
+        draw.text((left, top + _BASELINE), run, colour, font, anchor="ls")
+        left += font.getlength(run)

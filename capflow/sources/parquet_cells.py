@@ -13,7 +13,7 @@ import pyarrow as pa
 from capflow.execution.signatures import signature_of
 from capflow.sources.picture_files import PictureError, damaged_container, is_system_error, open_file
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 4
 
 _last = threading.local()
 

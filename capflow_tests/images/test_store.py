@@ -4,9 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import ImageFont
 
 from capflow.errors import DataError, UsageError
-from capflow.images.sheet import contact_sheet
+from capflow.images import fonts
+from capflow.images.sheet import NO_FONT, contact_sheet
 from capflow.images.store import PictureStore
 
 
@@ -62,3 +64,22 @@ def test_a_contact_sheet_shows_each_picture_and_any_text():
     assert text_only.height < 224
     assert np.asarray(text_only).min() < 128
     assert contact_sheet(None, []).height > 0
+
+
+@pytest.mark.parametrize("text", ["一只猫在垫子上", "एक बिल्ली on a mat", "قطة على حصيرة", "\U00013000 \U00020000"])
+def test_a_caption_is_never_drawn_as_empty_boxes(text):
+    """Which of these have a font depends on the machine."""
+    found = fonts.fonts_for(text)
+    if found is None:
+        assert contact_sheet(None, [[text]]) == contact_sheet(None, [[NO_FONT]])
+    else:
+        for letter, font in zip(text, found, strict=True):
+            assert not letter.isalpha() or bytes(font.getmask(letter)) != bytes(font.getmask("\U0010fffd"))
+
+
+def test_without_system_fonts_only_latin_is_drawn(monkeypatch):
+    monkeypatch.setattr(fonts, "_usual_fonts", lambda: [ImageFont.load_default(12)])
+    monkeypatch.setattr(fonts, "_suggested", lambda _: None)
+    monkeypatch.setattr(fonts, "_font_with", fonts._font_with.__wrapped__)
+    assert fonts.fonts_for("a cat")
+    assert contact_sheet(None, [["一只猫"]]) == contact_sheet(None, [[NO_FONT]]) != contact_sheet(None, [["a cat"]])
