@@ -56,6 +56,8 @@ CHANGES = {
     "maps": [Change([{"path": "../map.txt", "classes": 1}], {"maps": [{"path": "../map.txt"}]})],
     "image_column": [Change("twin")],
     "caption_columns": [Change(["remark"])],
+    "id_column": [Change("twin")],
+    "sidecar": [Change("whole", {"captions": ["../notes"]})],
     "encoding": [Change("cp1252")],
     "tokenizer": [Change("chars")],
     "skip_bad": [Change(False, {"skip_bad": True, "captions": ["../a.csv", "../faulty.csv"]})],
@@ -113,6 +115,9 @@ def inputs(tmp_path, monkeypatch):
     write_table(tmp_path / "b.csv", range(IMAGES // 2, IMAGES))
     write_table(tmp_path / "copies.csv", [100, IMAGES])
     write_table(tmp_path / "faulty.csv", [IMAGES, IMAGES + 1], lambda n: caption_of(n) * (n % 2))
+    (tmp_path / "notes").mkdir()
+    for n in range(IMAGES):
+        (tmp_path / f"notes/{n}.txt").write_text(f"{caption_of(n)}\nA second line.\n")
     (tmp_path / "first.txt").write_text("".join(f"{n}.png\n" for n in range(5, IMAGES)))
     (tmp_path / "second.txt").write_text("".join(f"{n}.png\n" for n in range(5)))
     (tmp_path / "map.txt").write_text("photos/0.png\t0\nphotos/1.png\t1\n")
