@@ -1,9 +1,10 @@
 """The n-gram document frequencies that CIDEr needs in self-critical training, as the trainer's two pickles."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,6 @@ from capflow.vocab.words import replace_words
 
 END_WORD = "<eos>"
 LONGEST = 4
-# Unpickling is quickest in batches, as the pickle module itself writes them.
-ITEMS_PER_BATCH = 4096
 
 
 class Frequencies(NamedTuple):
@@ -111,42 +110,10 @@ def _differs_from_last(values: NDArray[np.integer]) -> NDArray[np.bool_]:
 
 
 def _write_pickle(path: Path, frequencies: list[Frequencies], names: Sequence[str], image_count: int) -> None:
-    """Protocol 2 for `{"document_frequency": defaultdict(float, {n-gram: count}), "ref_len": image_count}`.
-
-    Making millions of tuples only to pickle them would take far longer than counting them. So each name goes into
-    the pickle's memo once, after which every item is a record of fixed size that NumPy can fill.
-    """
+    tokens = np.array(names, object)
+    counts: dict[tuple[str, ...], float] = defaultdict(float)
+    for ngrams, images in frequencies:
+        counts.update(zip(zip(*tokens[ngrams.T].tolist(), strict=True), images.astype(float).tolist(), strict=True))
     with path.open("wb") as file:
-        file.write(pickle.PROTO + b"\2")
-        file.writelines(_text(name) + pickle.LONG_BINPUT + _uint(slot) + pickle.POP for slot, name in enumerate(names))
-        file.write(pickle.EMPTY_DICT + _text("document_frequency"))
-        file.write(pickle.GLOBAL + b"collections\ndefaultdict\n" + pickle.GLOBAL + b"__builtin__\nfloat\n")
-        file.write(pickle.TUPLE1 + pickle.REDUCE)
-        for of_one_length in frequencies:
-            _write_items(file, of_one_length)
-        file.write(pickle.SETITEM + _text("ref_len") + pickle.BININT + _uint(image_count) + pickle.SETITEM)
-        file.write(pickle.STOP)
-
-
-def _write_items(file: BinaryIO, frequencies: Frequencies) -> None:
-    name = np.dtype([("get", "S1"), ("slot", "<u4")])
-    length = frequencies.ngrams.shape[1]
-    item = np.dtype([("mark", "S1"), ("names", name, (length,)), ("tuple", "S1"), ("float", "S1"), ("count", ">f8")])
-    batch = np.empty(ITEMS_PER_BATCH, item)
-    batch["mark"], batch["tuple"], batch["float"] = pickle.MARK, pickle.TUPLE, pickle.BINFLOAT
-    batch["names"]["get"] = pickle.LONG_BINGET
-    for start in range(0, len(frequencies.images), ITEMS_PER_BATCH):
-        counts = frequencies.images[start : start + ITEMS_PER_BATCH]
-        items = batch[: len(counts)]
-        items["names"]["slot"] = frequencies.ngrams[start : start + ITEMS_PER_BATCH]
-        items["count"] = counts
-        file.write(pickle.MARK + items.tobytes() + pickle.SETITEMS)
-
-
-def _text(text: str) -> bytes:
-    encoded = text.encode()
-    return pickle.BINUNICODE + _uint(len(encoded)) + encoded
-
-
-def _uint(number: int) -> bytes:
-    return number.to_bytes(4, "little")
+        # The protocol of the original script, which Python 2 reads too.
+        pickle.dump({"document_frequency": counts, "ref_len": image_count}, file, protocol=2)

@@ -1,6 +1,5 @@
 """Exports of a dataset with typed fields, paragraphs and mixed picture formats, read back by their consumers."""
 
-import hashlib
 import io
 import json
 
@@ -9,6 +8,7 @@ import pytest
 from PIL import Image
 
 import capflow
+from capflow.config.settings import sources
 from capflow.config.values import Source
 from capflow.exports import exported_version, parquet_files
 from capflow.exports.exported_version import ExportOptions
@@ -124,21 +124,24 @@ def test_hugging_face_datasets_reads_every_picture(request, kind, load_dataset, 
     assert sorted(found) == as_loaded(exported)
 
 
-def test_conversations_as_llava_reads_them(awkward, tmp_path):
-    out = awkward("conversations", tmp_path, prompt="What is this?")
+def conversation_pairs(out, prompt):
     found = []
     for split in SPLITS:
         listed = json.loads((out / f"{split}.json").read_text())
         assert len({record["id"] for record in listed}) == len(listed)
         for record in listed:
             question, answer = record["conversations"]
-            assert question == {"from": "human", "value": "<image>\nWhat is this?"} and answer["from"] == "gpt"
+            assert question == {"from": "human", "value": f"<image>\n{prompt}"} and answer["from"] == "gpt"
             found.append((answer["value"], split, (out / "images" / record["image"]).read_bytes()))
-    assert sorted(found) == awkward.pairs
+    return sorted(found)
+
+
+def test_conversations_as_llava_reads_them(awkward, tmp_path):
+    assert conversation_pairs(awkward("conversations", tmp_path, prompt="What?"), "What?") == awkward.pairs
 
 
 @pytest.mark.parametrize(
-    ("kind", "form", "sources", "settings"),
+    ("kind", "form", "source", "settings"),
     [
         ("plain", "imagefolder", "{split}={out}/{split}/metadata.jsonl", {}),
         ("awkward", "imagefolder", "{split}={out}/{split}/metadata.parquet", {}),
@@ -147,10 +150,10 @@ def test_conversations_as_llava_reads_them(awkward, tmp_path):
         ("awkward", "conversations", "{out}/{split}.json", {}),
     ],
 )
-def test_building_from_a_folder_gives_the_same_pairs(request, tmp_path, kind, form, sources, settings):
+def test_building_from_a_folder_gives_the_same_pairs(request, tmp_path, kind, form, source, settings):
     exported = request.getfixturevalue(kind)
     out = exported(form, tmp_path / "out")
-    captions = [sources.format(split=split, out=out) for split in SPLITS]
+    captions = [source.format(split=split, out=out) for split in SPLITS]
     images = [out / "images"] if form == "conversations" else [f"{split}={out / split}" for split in SPLITS]
     again = capflow.open(build(tmp_path / "again", captions=captions, images=images, image_size=0, **settings))
     assert pairs_of(again, lambda name: next(out.glob(f"*/{name}")).read_bytes()) == exported.pairs
@@ -158,7 +161,21 @@ def test_building_from_a_folder_gives_the_same_pairs(request, tmp_path, kind, fo
 
 def test_building_from_embedded_pictures_gives_the_same_pairs(awkward, tmp_path):
     out = awkward("parquet", tmp_path / "out", with_pictures=True)
-    again = capflow.open(build(tmp_path / "again", captions=list(out.glob("*.parquet")), image_size=0))
-    stored = Records.open(again.folder).images(["file_path", "sha256"]).to_pydict()
-    digests = dict(zip(*stored.values(), strict=True))
-    assert pairs_of(again, digests.get) == [(*pair, hashlib.sha256(data).digest()) for *pair, data in awkward.pairs]
+    shards = [out / "*.parquet"]
+    again = capflow.open(build(tmp_path / "again", captions=shards, images=shards, image_size=0))
+    export(again, "conversations", tmp_path / "last", sources([str(shards[0])], tmp_path))
+    assert conversation_pairs(tmp_path / "last", "Describe the image.") == awkward.pairs
+
+
+def test_a_pretrained_vocabulary_keeps_id_0_or_is_refused(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "dog": 1, "?": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "a.csv").write_text("image,caption,split\n1.jpg,a dog a,train\n")
+    dataset = capflow.open(build(tmp_path, captions=["a.csv"], vocab=f"hf:{tmp_path}/tokenizer.json", max_length=4))
+    (path,) = export(dataset, "parquet", tmp_path / "out")
+    assert pd.read_parquet(path).labels[0][0].tolist() == [0, 1, 0]
+    for form in ("scst", "neuraltalk2"):
+        with pytest.raises(capflow.DataError, match=r"count from 1.*--vocab word:5"):
+            export(dataset, form, tmp_path / "out")
