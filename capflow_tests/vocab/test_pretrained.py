@@ -1,6 +1,5 @@
 """Datasets whose labels are a Hugging Face tokeniser's."""
 
-import csv
 import gzip
 import json
 import pickle
@@ -44,9 +43,10 @@ def save_tokenizer(folder, words=WORDS, **config):
 
 
 def built(tmp_path, captions=CAPTIONS, **settings):
-    with (tmp_path / "captions.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("image", "caption"), *((f"{n}.jpg", text) for n, text in enumerate(captions))])
-    defaults = {"captions": [tmp_path / "captions.csv"], "vocab": "hf:../tok", "max_length": 6}
+    images = [{"id": number, "file_name": f"{number}.jpg"} for number in range(len(captions))]
+    annotations = [{"id": number, "image_id": number, "caption": text} for number, text in enumerate(captions)]
+    (tmp_path / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    defaults = {"captions": [tmp_path / "captions.json"], "vocab": "hf:../tok", "max_length": 6}
     return build(tmp_path / "data", **defaults | settings)
 
 
@@ -87,7 +87,7 @@ def test_the_stored_tokeniser_outlasts_its_source(tmp_path):
     shutil.rmtree(folder / ".capflow")
     assert rows_of(built(tmp_path, [*CAPTIONS, "a dog"], seed=5))[:4] == first
     assert (
-        rows_of(build(tmp_path / "other", captions=[tmp_path / "captions.csv"], vocab_from=folder, max_length=6))[:4]
+        rows_of(build(tmp_path / "other", captions=[tmp_path / "captions.json"], vocab_from=folder, max_length=6))[:4]
         == first
     )
     assert rows_of(built(tmp_path, vocab=f"hf:{changed / 'tokenizer.json'}")) != first
@@ -165,7 +165,7 @@ def test_rows_are_what_transformers_gives(tmp_path, real_captions, trainers, nam
     original = AutoTokenizer.from_pretrained(name)
     original.pad_token = original.pad_token or original.eos_token
     file, texts = LabelFile(folder / "latest/labels.h5"), capflow.open(folder).captions["text"].tolist()
-    assert texts == [caption.strip() for caption in real_captions]
+    assert texts == real_captions
     for tokenizer in (original, AutoTokenizer.from_pretrained(folder / "latest")):
         expected = tokenizer(texts, truncation=True, max_length=16, padding="max_length")
         np.testing.assert_array_equal(file.rows, expected["input_ids"])
