@@ -63,14 +63,11 @@ def report(
     """Write one HTML page on a version, which opens offline."""
     from capflow.exports.report.gallery import THUMBNAILS
     from capflow.exports.report.page import write_report
-    from capflow.pipeline.build_report import build_facts
-    from capflow.pipeline.workspace import Workspace
+    from capflow.pipeline.build_report import facts_of_version
 
     found = find_version(folder, version)
     _prepare(output, ".html", ".htm")
-    workspace = Workspace(found.parent) if (found.parent / CONFIG_NAME).is_file() else None
-    facts = build_facts(workspace) if workspace and workspace.latest == found else None
-    write_report(found, output, facts, THUMBNAILS if thumbnails is None else thumbnails)
+    write_report(found, output, facts_of_version(found), THUMBNAILS if thumbnails is None else thumbnails)
     say(str(output))
 
 

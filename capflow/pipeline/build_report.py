@@ -38,6 +38,15 @@ def build_facts(
     return BuildFacts(changes, findings, refusal, candidates, budget, spill)
 
 
+def facts_of_version(version: Path) -> BuildFacts | None:
+    """None for a version that is not the latest, or that lies apart from a dataset that can be built."""
+    try:
+        workspace = Workspace(version.parent)
+        return build_facts(workspace) if workspace.latest == version else None
+    except CapflowError:
+        return None
+
+
 def report_refusal(workspace: Workspace, findings: Sequence[Finding]) -> None:
     """Put what stopped a build at the top of the report. The next build finds the page changed, and writes it anew."""
     # The findings reach the user anyway, and a failure here must not take their place.

@@ -199,7 +199,7 @@ class _Side:
 
     def reasons(self, names: list[str]) -> dict[tuple[str, str | None], str]:
         """Why records of these images are left out: under (name, caption), and the image's last under (name, None)."""
-        reasons = {}
+        reasons: dict[tuple[str, str | None], str] = {}
         for table in map(read_table, left_out_files(self._folder) if names else []):
             named = table.append_column("name", pc.coalesce(table["file_path"], table["id"]))
             for row in named.filter(pc.is_in(named["name"], pa.array(names, pa.large_string()))).to_pylist():

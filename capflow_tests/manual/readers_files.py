@@ -24,7 +24,7 @@ def provide(page, folder):
     for name in ("images", "photos", "train2017", "val2017"):
         (folder / name).symlink_to(sample / "images")
 
-    if page in ("loading.md", "exports.md"):
+    if page in ("loading.md", "exports.md", "report.md"):
         build(sample)
     elif page == "own-data.md":
         sheet = {

@@ -43,9 +43,10 @@ def copy_groups(source: CardSource, database: Database) -> tuple[Section, Sectio
 def named_groups(source: CardSource, database: Database, findings: Sequence[Finding]) -> Section:
     """The copies of each picture that a finding names. `source` has the records from before any was dropped."""
     named = list(findings[:MOST_GROUPS])
-    wanted, numbers = pa.array([finding.where for finding in named], pa.large_string()), {}
+    wanted = pa.array([finding.where for finding in named], pa.large_string())
+    numbers: dict[str | None, int] = {}
     for shard in source.records.shards:
-        images = shard.images(["key", "duplicate_group"], checked=False)
+        images = shard.images(["key", "duplicate_group"], checked=False).drop_null()
         numbers.update(zip(*images.filter(pc.is_in(images["key"], wanted)).to_pydict().values(), strict=True))
     notes = {numbers[finding.where]: finding.message for finding in reversed(named) if finding.where in numbers}
     _load_copies(source, database, "split")
