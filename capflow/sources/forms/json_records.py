@@ -312,7 +312,7 @@ def _places(path: Path, collections: Sequence[Collection]) -> Places:
     return Places.of(path, ("", "[", "]"), labels, keys)
 
 
-def _add_keys(rows: Rows, keys: list[str | None]) -> None:
+def _add_keys(rows: Rows, keys: Sequence[str | None]) -> None:
     """Keys are the images' names or ids, unless the records name their images themselves."""
     given = [key for key in keys if key is not None]
     names_itself = any(is_image_name(name) and plain_name(name) != "id" for name in rows.names)
