@@ -27,9 +27,10 @@ def _is_plain_text(cells: Cells) -> bool:
     return not isinstance(cells, pa.Array) and set(map(type, cells)) <= {str, type(None)}
 
 
-def _holds_text_lists(cells: Cells) -> bool:
-    is_list = isinstance(cells, pa.ListArray | pa.LargeListArray)
-    return is_list and is_text(cells.type.value_type) and not cells.null_count
+def _holds_text_lists(cells: Any) -> bool:
+    if not isinstance(cells, pa.ListArray | pa.LargeListArray):
+        return False
+    return is_text(cells.type.value_type) and not cells.null_count
 
 
 def _of_text_columns(columns: Sequence[pa.Array]) -> tuple[pa.Array, NDArray[np.int64]]:

@@ -280,7 +280,7 @@ def _has_prose(value: Any) -> bool:
 
 
 def rows_of_collections(path: Path, collections: Sequence[Collection], choice: Choice) -> Rows:
-    keys = [key for each in collections for key in each.keys or [None] * len(each.records)]
+    keys = [each.keys[at] if each.keys else None for each in collections for at in range(len(each.records))]
     records = [record for each in collections for record in each.records]
     is_keyed = any(each.keys for each in collections)
     if is_keyed:
