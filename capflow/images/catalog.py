@@ -1,7 +1,8 @@
 """The pictures that were decoded before: those of the last version, and those in the cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -40,6 +41,13 @@ class CachedStore(msgspec.Struct, frozen=True):
     stamps: list[Blob]
 
 
+class PreviousStore(NamedTuple):
+    """The last version's `pictures` folder, and the SHA-256 that its index was published with."""
+
+    folder: Path
+    digest: str
+
+
 class Catalog:
     """The rows of several indexes, numbered in one sequence. The first `previous_rows` are the last version's.
 
@@ -47,7 +55,7 @@ class Catalog:
     trusted until pixels are copied out of them. Others must first match their digest.
     """
 
-    def __init__(self, recipe: Recipe, previous: Path | None, cached: Iterable[CachedStore]) -> None:
+    def __init__(self, recipe: Recipe, previous: PreviousStore | None, cached: Iterable[CachedStore]) -> None:
         self.shards: list[Blob] = []
         self._recipe = recipe
         self._numbers: dict[Blob, int] = {}
@@ -55,29 +63,23 @@ class Catalog:
         self._shard_columns = [np.empty(0, np.int32)]
         self._trusted: set[int] = set()
         self._checked: dict[int, bool] = {}
-        self.previous_rows = self._add(previous / INDEX_NAME) if previous else 0
-        self._stamps = [pa.nulls(self.previous_rows, pa.binary(16))]
-        self.extend(cached)
+        self.previous_rows = self._add(previous.folder / INDEX_NAME) if previous else 0
+        self._previous_digest = previous.digest if previous and self.previous_rows else None
+        self._stamps = [_stamps([], self.previous_rows)]
+        self.extend(self._besides_previous(cached))
 
     def extend(self, cached: Iterable[CachedStore]) -> None:
         for entry in cached:
             if rows := self._add(entry.store.index.path):
-                self._stamps += _stamps(entry.stamps, rows)
-                for shard in entry.store.shards:
-                    self.shards[self._number_of(shard)] = shard
-                    self._trusted.add(self._number_of(shard))
-        self.table: pa.Table = pa.concat_tables(self._tables).append_column("stamp", pa.chunked_array(self._stamps))
+                self._stamps.append(_stamps(entry.stamps, rows))
+                self._trust(entry.store.shards)
+        stamps = pa.chunked_array([chunk for chunks in self._stamps for chunk in chunks])
+        self.table: pa.Table = pa.concat_tables(self._tables).append_column("stamp", stamps)
         self.shard_of: NDArray[np.int32] = np.concatenate(self._shard_columns)
         self._reader = IndexReader(self.table)
 
     def __len__(self) -> int:
         return len(self.table)
-
-    def _number_of(self, shard: Blob) -> int:
-        if shard not in self._numbers:
-            self._numbers[shard] = len(self.shards)
-            self.shards.append(shard)
-        return self._numbers[shard]
 
     def take(self, numbers: NDArray[np.int64]) -> IndexRows:
         """Blank rows for -1."""
@@ -95,6 +97,26 @@ class Catalog:
         intact = list(executor.map(Blob.is_intact, [self.shards[number] for number in doubted]))
         self._checked.update(zip(doubted, intact, strict=True))
         return all(intact)
+
+    def _besides_previous(self, cached: Iterable[CachedStore]) -> Iterator[CachedStore]:
+        """The cache usually has the last version's store too. That adds its stamps, and no rows."""
+        for entry in cached:
+            if entry.store.index.path.stem == self._previous_digest:
+                self._stamps[0] = _stamps(entry.stamps, self.previous_rows)
+                self._trust(entry.store.shards)
+            else:
+                yield entry
+
+    def _trust(self, shards: Iterable[Blob]) -> None:
+        for shard in shards:
+            self.shards[self._number_of(shard)] = shard
+            self._trusted.add(self._number_of(shard))
+
+    def _number_of(self, shard: Blob) -> int:
+        if shard not in self._numbers:
+            self._numbers[shard] = len(self.shards)
+            self.shards.append(shard)
+        return self._numbers[shard]
 
     def _add(self, index: Path) -> int:
         """How many rows were added: none of an index that is damaged or has another recipe."""

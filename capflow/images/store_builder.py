@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +16,7 @@ from capflow.execution.database import Database
 from capflow.execution.executor import Executor
 from capflow.files import flush_to_disk, link_or_copy
 from capflow.findings import MOST_OF_A_KIND
-from capflow.images.catalog import CachedStore, Catalog, StoreFiles
+from capflow.images.catalog import CachedStore, Catalog, PreviousStore, StoreFiles
 from capflow.images.decode_tasks import DecodeResult, DecodeTask, decode_pictures, digests_of
 from capflow.images.decoder import quiet_pillow
 from capflow.images.index import INDEX_NAME, IndexRows, Recipe, batch_ranges, column, is_whole, read_index, store_index
@@ -38,13 +37,6 @@ _STAMPED = """
     WHERE listed.stamp IS NOT NULL OR listed.sha256 IS NOT NULL
 """
 _HAS_STRAYS = "SELECT 1 FROM (FROM known WHERE ok) ANTI JOIN wanted USING (sha256) LIMIT 1"
-
-
-class PreviousStore(NamedTuple):
-    """The last version's `pictures` folder, and the SHA-256 that its index was published with."""
-
-    folder: Path
-    digest: str
 
 
 class Filled(msgspec.Struct, frozen=True):
@@ -93,11 +85,12 @@ class StoreBuilder:
         index, header = read_index(folder / INDEX_NAME)
         store = StoreFiles(Blob(folder / INDEX_NAME), [Blob(folder / name) for name in header.shards])
         keep = keep & column(index, "ok")
-        catalog = Catalog(header.recipe, self.previous and self.previous.folder, [CachedStore(store, [])])
+        catalog = Catalog(header.recipe, self.previous, [CachedStore(store, [])])
+        first = len(catalog) - len(keep)
         rows = pa.table({"position": np.arange(len(keep)), "sha256": index["sha256"], "keep": keep})
         self.database.run(
             "CREATE OR REPLACE TEMP TABLE wanted AS "
-            f"SELECT position, sha256, position + {catalog.previous_rows} AS number FROM rows WHERE keep",
+            f"SELECT position, sha256, position + {first} AS number FROM rows WHERE keep",
             rows=rows,
         )
         packing = plan_packing(len(keep), catalog, self.database, self.executor, keep)
@@ -106,7 +99,7 @@ class StoreBuilder:
         return self._pack(packing, catalog, header.recipe, None, None).files
 
     def _fill(self, pictures: PictureList, recipe: Recipe, withheld: Blob | None) -> Filled:
-        catalog = Catalog(recipe, self.previous and self.previous.folder, self.cache.recall_all(CachedStore))
+        catalog = Catalog(recipe, self.previous, self.cache.recall_all(CachedStore))
         if len(catalog):
             self._find_digests(pictures, catalog, withheld)
             packing = plan_packing(len(pictures), catalog, self.database, self.executor)
@@ -162,7 +155,9 @@ class StoreBuilder:
             flush_to_disk(shard.path)
         part = StoreFiles(store_index([result.rows], recipe, shards, self.cache.folder), shards)
         if listed:
-            self.cache.remember(part, CachedStore(part, [store_table(listed.select(["stamp"]), self.cache.folder)]))
+            # Through a cache of its own, the part serves a run that follows a failure, and is pruned after a success.
+            stamps = store_table(listed.select(["stamp"]), self.cache.folder)
+            Cache(self.cache.folder).remember(("part", part), CachedStore(part, [stamps]))
         return part
 
 

@@ -12,10 +12,11 @@ from capflow.execution.cache import Cache
 from capflow.execution.cluster import ClusterExecutor
 from capflow.execution.database import open_database
 from capflow.execution.executor import LocalExecutor
+from capflow.images.catalog import PreviousStore
 from capflow.images.index import RESIZER, Recipe
 from capflow.images.picture_list import PictureList, list_pictures
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import PreviousStore, StoreBuilder, link_store
+from capflow.images.store_builder import StoreBuilder, link_store
 from capflow.images.withheld import store_withheld
 from capflow.sources.picture_refs import PictureRef
 

@@ -128,11 +128,12 @@ def test_removed_pictures_leave_the_shards_and_the_cache(many, versions):
     assert contents(versions.last) == before
 
 
-def test_nightly_additions_do_not_leave_a_shard_each(many, versions):
-    for night in range(1, 25):
+def test_nightly_additions_do_not_leave_a_shard_each(many, versions, monkeypatch):
+    monkeypatch.setattr("capflow.images.packing._MOST_SMALL_SHARDS", 3)
+    for night in range(1, 8):
         assert versions.fill(many[:night]).decoded == 1
-    assert len(versions.shards()) < 16
-    assert_shows(versions, many[:24])
+    assert len(versions.shards()) <= 3
+    assert_shows(versions, many[:7])
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
@@ -299,7 +300,7 @@ def test_pixels_are_not_copied_out_of_a_damaged_shard(many, versions):
     assert_shows(versions, many[:8])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_any_sequence_of_changes_gives_the_same_bytes_without_the_cache(many, versions, other, seed, monkeypatch):
     monkeypatch.setattr("capflow.images.packing.SHARD_ROWS", 4)
     monkeypatch.setattr("capflow.images.packing._MOST_SMALL_SHARDS", 2)

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from capflow.errors import DataError
 from capflow.execution.database import Database
 from capflow.findings import Finding, capped
+from capflow.images.catalog import PreviousStore
 from capflow.images.index import INDEX_NAME, RESIZER, Fit, Recipe, Resizer, column
 from capflow.images.picture_findings import fault_finding, size_findings
 from capflow.images.picture_list import PictureList
 from capflow.images.sheet import contact_sheet
 from capflow.images.store import PictureStore
-from capflow.images.store_builder import Filled, PreviousStore, StoreBuilder, link_store
+from capflow.images.store_builder import Filled, StoreBuilder, link_store
 from capflow.pipeline.figures import spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
 from capflow.pipeline.stages.raw_images import listed_pictures
@@ -48,9 +48,17 @@ class ImagesResult(msgspec.Struct):
     colour_modes: list[ColourMode]
 
 
+class ShownCaption(msgspec.Struct):
+    """One of the preview, as text: a font for it may be missing."""
+
+    image: str
+    caption: str
+
+
 class ImagesWork(msgspec.Struct):
     decoded: int
     pictures_reused: int
+    captions_shown: list[ShownCaption]
 
 
 def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
@@ -83,14 +91,16 @@ def run(parameters: ImagesParameters, context: Context) -> StageOutput[ImagesRes
     if parameters.skip_bad:
         faults = [fault.skipped() for fault in faults]
     reused = len(good) - filled.decoded
+    shown = good[spread_over(len(good), 12)]
+    captions = _first_captions(records, shown)
     return StageOutput(
         ImagesResult(len(good), parameters.image_size, len(pictures) - len(good), _colour_modes(store)),
         faults + capped(_size_findings(store, pictures, records)),
-        work=ImagesWork(filled.decoded, reused),
+        work=ImagesWork(filled.decoded, reused, captions),
         notes=[f"pictures: {filled.decoded:,} decoded, {reused:,} reused"],
         dropped=faults,
         digests={f"{PICTURES}/{INDEX_NAME}": filled.files.index.path.stem},
-        preview=_preview(store, records, good[spread_over(len(good), 12)]) if store.size else None,
+        preview=contact_sheet(store.read(shown), [[each.caption] for each in captions]) if store.size else None,
     )
 
 
@@ -123,7 +133,7 @@ def _colour_modes(store: PictureStore) -> list[ColourMode]:
     return sorted((ColourMode(*count.values()) for count in counts), key=lambda mode: -mode.pictures)
 
 
-def _preview(store: PictureStore, records: Records, positions: NDArray[np.int64]) -> Image.Image:
+def _first_captions(records: Records, positions: NDArray[np.int64]) -> list[ShownCaption]:
     shown = records.read(positions)
     texts = shown.captions["text"].take(shown.caption_offsets[:-1]).to_pylist()
-    return contact_sheet(store.read(positions), [[text] for text in texts])
+    return list(map(ShownCaption, shown.images["key"].to_pylist(), texts))

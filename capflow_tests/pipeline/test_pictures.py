@@ -1,0 +1,31 @@
+import os
+from collections import Counter
+
+from capflow.execution import blobs
+from capflow.files import sha256_of
+from capflow.pipeline import runner
+from capflow.pipeline.workspace import Workspace
+from capflow.sources.picture_refs import PictureRef
+from capflow_tests.building import build, run_stages
+from capflow_tests.images.pictures import write_pictures
+
+
+def test_one_edited_caption_reads_no_picture_and_hashes_no_shard(tmp_path, monkeypatch):
+    monkeypatch.setattr("capflow.execution.signatures.SETTLING_SECONDS", 0)
+    paths = write_pictures(tmp_path / "photos", range(20))
+    captions = tmp_path / "captions.csv"
+    captions.write_text("image,caption\n" + "".join(f"{at}.jpg,a blot with the number {at}\n" for at in range(20)))
+    folder = build(tmp_path / "d", captions=[captions], images=[tmp_path / "photos"], image_size=8, vocab="word:0")
+    captions.write_text(captions.read_text().replace("a blot with the number 7", "the blot with a number 7"))
+    statted, hashed, real_stat = Counter(), [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **rest: statted.update([path]) or real_stat(path, **rest))
+    monkeypatch.setattr(PictureRef, "read", None)
+    for module in (blobs, runner):
+        monkeypatch.setattr(module, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
+
+    assert "release" in run_stages(folder)
+
+    # Once to observe it, and once more before publishing.
+    assert {statted[path] for path in paths} == {2}
+    assert not [path for path in hashed if path.parent.name == "pictures" or path.parent.name == "images"]
+    assert Workspace(folder).built("images").work["decoded"] == 0
