@@ -37,8 +37,8 @@ def run_under_dagster(
     with progress_line() as show:
         show("starting Dagster", 0, None)
         recorder = _Recorder(show)
+        from capflow.orchestration.cron import check_schedule
         from capflow.orchestration.launcher import run_build
-        from capflow.orchestration.triggers import check_schedule
 
         if (settings := settings_with(folder, changes)).schedule:
             check_schedule(settings)

@@ -8,8 +8,10 @@ import dagster as dg
 
 from capflow.errors import UsageError
 from capflow.orchestration.assets import DatasetGraph
+from capflow.orchestration.observer import observer
 from capflow.orchestration.ops import sample_batch_job, validate_map_job
-from capflow.orchestration.triggers import input_sensor, schedules
+from capflow.orchestration.triggers import input_sensor, schedules, upstream_sensors
+from capflow.pipeline.lookout import Lookout
 from capflow.pipeline.workspace import Workspace
 
 
@@ -27,11 +29,18 @@ def definitions(datasets: Iterable[str | os.PathLike[str]]) -> dg.Definitions:
                 f"{other.folder} and {workspace.folder} are both named {workspace.settings.name}; "
                 "change `name` in one capflow.toml"
             )
-    graphs = [DatasetGraph(workspace) for workspace in workspaces.values()]
     folders = {name: workspace.folder for name, workspace in workspaces.items()}
+    return dg.Definitions.merge(
+        dg.Definitions(jobs=[sample_batch_job(folders), validate_map_job()]),
+        *(dataset_definitions(DatasetGraph(workspace)) for workspace in workspaces.values()),
+    )
+
+
+def dataset_definitions(graph: DatasetGraph) -> dg.Definitions:
+    lookout = Lookout(graph.folder)
     return dg.Definitions(
-        assets=[asset for graph in graphs for asset in graph.assets],
-        jobs=[*(graph.job for graph in graphs), sample_batch_job(folders), validate_map_job()],
-        schedules=[schedule for graph in graphs for schedule in schedules(graph)],
-        sensors=[input_sensor(graph) for graph in graphs],
+        assets=[*graph.assets, graph.splits_asset()],
+        jobs=[graph.build_job, graph.fresh_job],
+        schedules=schedules(graph, lookout),
+        sensors=[input_sensor(graph, lookout), observer(graph, lookout), *upstream_sensors(graph)],
     )

@@ -1,103 +1,220 @@
-"""An asset for each stage of a dataset, and the job that runs them all."""
+"""An asset for each stage of a dataset, and the jobs that run them all.
 
-from collections.abc import Iterator, Sequence
+`splits` alone has partitions, and Dagster asks which to run whenever such an asset is selected. So it stands beside
+`release`, in a group of its own and outside the jobs, and the step of `release` does whatever splits are left to do.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import dagster as dg
+import msgspec
 
 from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import digest_of
 from capflow.findings import Finding, errors_in
-from capflow.orchestration.metadata import findings_metadata, stage_metadata
-from capflow.pipeline.runner import Listener, RunOptions, StageRun, run_stage
+from capflow.orchestration.metadata import Metadata, facts_metadata, failure_of, findings_metadata, stage_metadata
+from capflow.pipeline.runner import BlockedError, Listener, RunOptions, StageRun
 from capflow.pipeline.stage import Check, Stage
-from capflow.pipeline.workspace import Workspace
+from capflow.pipeline.stages.splits import SplitCounts, SplitsResult
+from capflow.pipeline.stamps import Stamp, read_stamp
+from capflow.pipeline.steps import run_splits, run_step, stages_due_before
+from capflow.pipeline.workspace import Workspace, plain_parameters
 
-PARTITIONED_STAGE = "splits"
+SPLITS, RELEASE = "splits", "release"
+FRESH_TAG = "capflow/fresh"
+DATA_VERSION_TAG = "dagster/data_version"
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
 
 class DatasetGraph:
-    """The graph as the settings stand when it is loaded. A run reads them again, so it never builds from old ones."""
+    """The graph as the settings stand when it is loaded. A run reads them again, so it never builds from old ones.
+
+    `upstream` are other people's assets, which write the dataset's inputs.
+    """
 
     def __init__(
-        self, workspace: Workspace, options: RunOptions | None = None, listener: Listener | None = None
+        self,
+        workspace: Workspace,
+        options: RunOptions | None = None,
+        listener: Listener | None = None,
+        upstream: Sequence[dg.AssetKey] = (),
     ) -> None:
-        self.folder, self.settings = workspace.folder, workspace.settings
-        self._options, self._listener = options or RunOptions(), listener or Listener()
-        published = workspace.manifest.counts.splits if workspace.manifest else {}
-        named = workspace.stages[PARTITIONED_STAGE].parameters.names
-        self._splits = list(dict.fromkeys([*named, *published]))
-        self.assets = [self._asset(stage) for stage in workspace.stages.values()]
-        self.job = dg.define_asset_job(
-            f"{self.settings.name}_build",
+        self.folder, self.settings, self.name = workspace.folder, workspace.settings, workspace.settings.name
+        self.stages, self.upstream = workspace.stages, list(upstream)
+        self._workspace, self._options, self._listener = workspace, options or RunOptions(), listener or Listener()
+        self.assets = [self._asset(stage) for name, stage in self.stages.items() if name != SPLITS]
+        self.build_job = self._job(
+            "build", "Brings every stage up to date, and publishes a version if the data changed."
+        )
+        self.fresh_job = self._job(
+            "fresh",
+            "Starts splits and token ids anew: held-out images may move into training, and checkpoints stop fitting.",
+            {FRESH_TAG: "true"},
+        )
+
+    def key(self, stage: str) -> dg.AssetKey:
+        return dg.AssetKey([self.name, stage])
+
+    def materializations(
+        self, instance: dg.DagsterInstance, name: str, stamp: Stamp, metadata: Metadata
+    ) -> list[dg.AssetMaterialization]:
+        """The events for a stage that no step of its own has reported."""
+        tags = {DATA_VERSION_TAG: stamp.digest} | self._provenance(instance, name, stamp)
+        if name != SPLITS:
+            return [dg.AssetMaterialization(self.key(name), metadata=metadata, tags=tags)]
+        return [
+            dg.AssetMaterialization(
+                self.key(name), None, _split_metadata(split), split.split, tags | {DATA_VERSION_TAG: split.digest}
+            )
+            for split in msgspec.json.decode(stamp.result, type=SplitsResult).splits
+        ]
+
+    def splits_asset(self) -> dg.AssetsDefinition:
+        stage, manifest = self.stages[SPLITS], self._workspace.manifest
+        names = dict.fromkeys([*stage.parameters.names, *(manifest.counts.splits if manifest else ())])
+        spec = self._spec(stage, f"{self.name}_{SPLITS}", dg.StaticPartitionsDefinition(list(names)))
+
+        @dg.multi_asset(name=f"{self.name}__{SPLITS}", specs=[spec], backfill_policy=dg.BackfillPolicy.single_run())
+        def materialize(context: dg.AssetExecutionContext) -> Iterator[Event]:
+            options = self._options_of(context)
+            if not (context.has_partition_key or context.has_partition_key_range):
+                result, _ = yield from self._bring_up_to_date(context, SPLITS, options)
+                self._report(context, SPLITS, result)
+                yield dg.MaterializeResult(asset_key=spec.key, data_version=dg.DataVersion(result.stamp.digest))
+                return
+            yield from self._catch_up(context, SPLITS, options)
+            splits = run_splits(self.folder, context.partition_keys, options)
+            for split in splits:
+                context.add_asset_metadata(_split_metadata(split), spec.key, partition_key=split.split)
+            digest = splits[0].digest if len(splits) == 1 else digest_of(splits)
+            yield dg.MaterializeResult(asset_key=spec.key, data_version=dg.DataVersion(digest))
+
+        return materialize
+
+    def _job(self, verb: str, description: str, tags: Mapping[str, str] | None = None) -> Any:
+        return dg.define_asset_job(
+            f"{self.name}_{verb}",
             self.assets,
-            description="Brings every stage up to date, and publishes a version if the data changed.",
+            description=description,
+            run_tags=tags,
             executor_def=dg.in_process_executor,
         )
 
-    @property
-    def all_splits(self) -> dict[str, str]:
-        """The run tags that cover every partition in one run."""
-        return {
-            "dagster/asset_partition_range_start": self._splits[0],
-            "dagster/asset_partition_range_end": self._splits[-1],
-        }
+    def _parents(self, name: str) -> list[str]:
+        """Dagster's staleness goes down one edge only, so `release` has an edge from every input."""
+        if name != RELEASE:
+            return list(self.stages[name].needs)
+        inputs = [earlier for earlier in self._workspace.ancestors(name) if self.stages[earlier].is_observation]
+        return [*inputs, *(need for need in (*self.stages[SPLITS].needs, *self.stages[name].needs) if need != SPLITS)]
 
-    def _key(self, stage: str) -> dg.AssetKey:
-        return dg.AssetKey([self.settings.name, stage])
+    def _foreign_parents(self, name: str) -> list[dg.AssetKey]:
+        return self.upstream if self.stages[name].is_observation else []
+
+    def _checks(self, name: str) -> tuple[Check, ...]:
+        """Those of `splits` concern all its partitions together, and go with the step that has them all."""
+        if name == SPLITS:
+            return ()
+        return self.stages[name].checks + (self.stages[SPLITS].checks if name == RELEASE else ())
+
+    def _spec(self, stage: Stage[Any], group: str, partitions: dg.PartitionsDefinition | None = None) -> dg.AssetSpec:
+        return dg.AssetSpec(
+            self.key(stage.name),
+            deps=[*map(self.key, dict.fromkeys(self._parents(stage.name))), *self._foreign_parents(stage.name)],
+            description=stage.description,
+            code_version=_code_version(stage.version, plain_parameters(stage)),
+            group_name=group,
+            partitions_def=partitions,
+        )
 
     def _asset(self, stage: Stage[Any]) -> dg.AssetsDefinition:
-        key, partitioned = self._key(stage.name), stage.name == PARTITIONED_STAGE
-        spec = dg.AssetSpec(
-            key,
-            deps=[self._key(need) for need in stage.needs],
-            description=stage.description,
-            code_version=f"{stage.version}-{digest_of(stage.parameters)[:12]}",
-            group_name=self.settings.name,
-            partitions_def=dg.StaticPartitionsDefinition(self._splits) if partitioned else None,
-        )
+        key, checks = self.key(stage.name), self._checks(stage.name)
 
         @dg.multi_asset(
-            name=f"{self.settings.name}__{stage.name}",
-            specs=[spec],
+            name=f"{self.name}__{stage.name}",
+            specs=[self._spec(stage, self.name)],
             check_specs=[
                 dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=check.blocking)
-                for check in stage.checks
+                for check in checks
             ],
-            backfill_policy=dg.BackfillPolicy.single_run() if partitioned else None,
         )
         def materialize(context: dg.AssetExecutionContext) -> Iterator[Event]:
-            try:
-                result = run_stage(
-                    self.folder, stage.name, replace(self._options, id=context.run.run_id), self._listener
-                )
-            except CapflowError as fault:
-                findings = fault.findings if isinstance(fault, DataError) else []
-                yield from (_check_result(key, check, findings) for check in stage.checks if check.failures(findings))
-                raise dg.Failure(str(fault), findings_metadata(findings), allow_retries=False) from None
-            if partitioned:
-                self._describe_splits(context, key, result)
+            result, caught_up = yield from self._bring_up_to_date(context, stage.name, self._options_of(context))
             yield dg.MaterializeResult(
                 asset_key=key,
                 metadata=stage_metadata(result),
                 data_version=dg.DataVersion(result.stamp.digest),
-                check_results=[_check_result(key, check, result.findings) for check in stage.checks],
+                # The checks of `splits` have passed, or the step would have stopped.
+                check_results=[_check_result(key, c, result.findings if c in stage.checks else []) for c in checks],
             )
+            if caught_up:
+                # Dagster noted the versions of the parents when the step began, and would call the asset stale.
+                self._report(context, stage.name, result)
 
         return materialize
 
-    def _describe_splits(self, context: dg.AssetExecutionContext, key: dg.AssetKey, result: StageRun) -> None:
-        rows: Any = result.stamp.figures["splits"]
-        for row in rows:
-            metadata = {"dagster/partition_row_count": row["images"], "captions": row["captions"]}
-            if row["split"] in context.partition_keys:
-                context.add_asset_metadata(metadata, key, partition_key=row["split"])
-            elif row["split"] not in self._splits:
-                # A source's records named it after the graph was loaded; it is a partition from the next load on.
-                context.log_event(dg.AssetMaterialization(key, metadata=metadata, partition=row["split"]))
+    def _options_of(self, context: dg.AssetExecutionContext) -> RunOptions:
+        run = context.run
+        return replace(self._options, id=run.run_id, fresh=run.run_id if run.tags.get(FRESH_TAG) == "true" else None)
+
+    def _bring_up_to_date(
+        self, context: dg.AssetExecutionContext, name: str, options: RunOptions
+    ) -> Generator[Event, None, tuple[StageRun, bool]]:
+        caught_up = yield from self._catch_up(context, name, options)
+        return (yield from self._run(name, name, options)), caught_up
+
+    def _catch_up(
+        self, context: dg.AssetExecutionContext, name: str, options: RunOptions
+    ) -> Generator[Event, None, bool]:
+        """Runs the earlier stages that the run has left out. Returns whether one of the asset's parents changed."""
+        changed = False
+        for earlier in stages_due_before(self.folder, name, options):
+            result = yield from self._run(earlier, name, options)
+            if earlier in self.stages and (earlier == SPLITS or not result.reused):
+                self._report(context, earlier, result)
+                changed = changed or earlier in self._parents(name)
+        return changed
+
+    def _run(self, name: str, step: str, options: RunOptions) -> Generator[Event, None, StageRun]:
+        try:
+            return run_step(self.folder, name, options, self._listener)
+        except CapflowError as fault:
+            findings = fault.findings if isinstance(fault, DataError) else []
+            for check in self._checks(step):
+                # A stage that broke off cannot vouch for the checks that have no finding.
+                is_judged = isinstance(fault, BlockedError) or check.failures(findings)
+                if is_judged and name in self.stages and check in self.stages[name].checks:
+                    yield _check_result(self.key(step), check, findings)
+            raise failure_of(fault, "" if name == step else f"{step} needs {name}, which failed:\n") from None
+
+    def _report(self, context: dg.AssetExecutionContext, name: str, result: StageRun) -> None:
+        for event in self.materializations(context.instance, name, result.stamp, stage_metadata(result)):
+            context.log_event(event)
+
+    def _provenance(self, instance: dg.DagsterInstance, name: str, stamp: Stamp) -> dict[str, str]:
+        """The tags by which Dagster tells whether an asset is stale."""
+        versions = {key: recorded_version(instance, key) for key in self._foreign_parents(name)}
+        for parent in self._parents(name):
+            stored = read_stamp(self._workspace.stage_folder(parent))
+            versions[self.key(parent)] = stamp.upstream.get(parent, stored.digest if stored else None)
+        inputs = {f"dagster/input_data_version/{key.to_user_string()}": v or "INITIAL" for key, v in versions.items()}
+        return {"dagster/code_version": _code_version(stamp.stage_version, stamp.parameters), **inputs}
+
+
+def recorded_version(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:
+    entry = instance.get_latest_materialization_event(key)
+    event = entry.asset_materialization if entry else None
+    return (event.tags or {}).get(DATA_VERSION_TAG) if event else None
+
+
+def _code_version(stage_version: int, parameters: Mapping[str, Any]) -> str:
+    return f"{stage_version}-{digest_of(parameters)[:12]}"
+
+
+def _split_metadata(split: SplitCounts) -> Metadata:
+    return facts_metadata({"dagster/partition_row_count": split.images, "captions": split.captions})
 
 
 def _check_result(key: dg.AssetKey, check: Check, findings: Sequence[Finding]) -> dg.AssetCheckResult:

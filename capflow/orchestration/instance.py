@@ -1,33 +1,79 @@
-"""Where Dagster keeps a dataset's runs."""
+"""Where Dagster keeps a dataset's runs: in `DAGSTER_HOME` if that is set, else in an instance inside the dataset."""
 
-import json
 import os
 import re
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
 from capflow.errors import UsageError
+from capflow.files import replacing
 from capflow.pipeline.locks import locked, scratch_folder
 from capflow.records.file_names import WORK_FOLDER
 
-_PRIVATE = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
+CONFIG = "dagster.yaml"
+# Without a level, every event of a run is also printed where the UI was started.
+_DEFAULTS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
 # Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
 # The module is spelt as Dagster's reference for dagster.yaml has it.
 _NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_STORAGE_KEYS = {"storage", "run_storage", "event_log_storage", "schedule_storage"}
 
 
 def instance_for_run(folder: Path) -> dg.DagsterInstance:
-    return dg.DagsterInstance.local_temp(str(instance_home(folder)), {"compute_logs": _NO_CAPTURE, **_PRIVATE})
+    return open_instance(given_home() or _ready_own_home(folder))
 
 
-def instance_home(folder: Path) -> Path:
-    """`DAGSTER_HOME` if it is set, else an instance inside the dataset."""
-    if given := os.environ.get("DAGSTER_HOME"):
-        if not Path(given).expanduser().is_dir():
-            raise UsageError(f"DAGSTER_HOME is {given}, which is no folder; create it, or unset the variable")
-        return Path(given).expanduser().resolve()
-    home = folder.resolve() / WORK_FOLDER / "dagster"
+def open_instance(home: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE, "telemetry": {"enabled": False}})
+
+
+def given_home() -> Path | None:
+    given = os.environ.get("DAGSTER_HOME")
+    if given and not Path(given).expanduser().is_dir():
+        raise UsageError(f"DAGSTER_HOME is {given}, which is no folder; create it, or unset the variable")
+    return Path(given).expanduser().resolve() if given else None
+
+
+def own_home(folder: Path) -> Path:
+    return folder.resolve() / WORK_FOLDER / "dagster"
+
+
+def ui_lock(folder: Path) -> Path:
+    """Held for as long as a UI serves from the dataset's own instance."""
+    return folder.resolve() / WORK_FOLDER / "ui-lock"
+
+
+def home_for_ui(folder: Path) -> Path:
+    """A `DAGSTER_HOME` with capflow's defaults. The user's own is not changed: a second one shares its storage."""
+    given = given_home()
+    if given is None:
+        return _ready_own_home(folder)
+    try:
+        theirs = (yaml.safe_load((given / CONFIG).read_bytes()) if (given / CONFIG).exists() else None) or {}
+        config = _DEFAULTS | theirs
+    except (yaml.YAMLError, TypeError):
+        raise UsageError(f"{given / CONFIG} is not a YAML mapping; correct it, or unset DAGSTER_HOME") from None
+    # The page reports usage unless the instance itself says no, whatever the environment says.
+    if "enabled" in (theirs.get("telemetry") or {}):
+        return given
+    config["telemetry"] = _DEFAULTS["telemetry"]
+    if not _STORAGE_KEYS & theirs.keys():
+        config["storage"] = {"sqlite": {"base_dir": str(given)}}
+    (home := given / "capflow-ui").mkdir(mode=0o700, exist_ok=True)
+    _write_config(home, config)
+    return home
+
+
+def create_home(home: Path) -> None:
+    home.mkdir()
+    _write_config(home, _DEFAULTS)
+    open_instance(home).dispose()
+
+
+def _ready_own_home(folder: Path) -> Path:
+    home = own_home(folder)
     # Dagster puts the path into a database URL as it is.
     if special := re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)):
         raise UsageError(
@@ -38,10 +84,17 @@ def instance_home(folder: Path) -> Path:
         # Two processes that create one instance corrupt it, and so would a kill half-way.
         with locked(folder), scratch_folder(folder / WORK_FOLDER, "dagster") as scratch:
             if not home.exists():
-                draft = scratch / home.name
-                draft.mkdir()
-                (draft / "dagster.yaml").write_text(json.dumps(_PRIVATE), "utf-8")
-                with dg.DagsterInstance.from_config(str(draft)):
-                    pass
-                draft.rename(home)
+                create_home(scratch / home.name)
+                (scratch / home.name).rename(home)
+    elif not (home / CONFIG).is_file() or (home / CONFIG).read_bytes() != _encoded(_DEFAULTS):
+        _write_config(home, _DEFAULTS)
     return home
+
+
+def _write_config(home: Path, config: object) -> None:
+    with replacing(home / CONFIG) as scratch:
+        scratch.write_bytes(_encoded(config))
+
+
+def _encoded(config: object) -> bytes:
+    return yaml.safe_dump(config).encode()

@@ -12,9 +12,11 @@ import dagster as dg
 import msgspec
 
 from capflow.config.settings import Settings
+from capflow.errors import CapflowError, DataError
 from capflow.findings import Finding, group_by_code, total
 from capflow.pipeline.figures import LengthBar
 from capflow.pipeline.runner import StageRun
+from capflow.pipeline.stamps import Stamp
 
 Metadata = dict[str, dg.MetadataValue[Any]]
 
@@ -29,10 +31,13 @@ _FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z]")
 def stage_metadata(result: StageRun) -> Metadata:
     """The stamp tells what the run that made it did, which is not true of a run that reuses it."""
     stamp = result.stamp
-    figures = dict(msgspec.json.decode(stamp.result)) | {"stage_reused": result.reused}
-    if not result.reused:
-        figures |= stamp.work | {"notes": [{"note": note} for note in stamp.notes]}
-    return figures_metadata(figures) | ({"contact sheet": picture(result.preview)} if result.preview else {})
+    work = {} if result.reused else stamp.work | {"notes": [{"note": note} for note in stamp.notes]}
+    metadata = result_metadata(stamp) | figures_metadata({"stage_reused": result.reused, **work})
+    return metadata | ({"contact sheet": picture(result.preview)} if result.preview else {})
+
+
+def result_metadata(stamp: Stamp) -> Metadata:
+    return figures_metadata(msgspec.json.decode(stamp.result))
 
 
 def figures_metadata(figures: Mapping[str, object]) -> Metadata:
@@ -53,6 +58,13 @@ def findings_metadata(findings: Sequence[Finding]) -> Metadata:
         )
         rows += map(finding_row, listed)
     return facts_metadata({"kinds": kinds, "findings": rows})
+
+
+def failure_of(fault: CapflowError, preface: str = "") -> dg.Failure:
+    keys = keys_for(str(fault))
+    hint = f"\nIn the UI, a flag is a key of the dataset's capflow.toml: {', '.join(keys)}." if keys else ""
+    metadata = findings_metadata(fault.findings if isinstance(fault, DataError) else [])
+    return dg.Failure(without_credentials(f"{preface}{fault}{hint}"), metadata, allow_retries=False)
 
 
 def finding_row(finding: Finding) -> dict[str, object]:
@@ -77,8 +89,10 @@ def without_credentials(text: str) -> str:
     )
 
 
-def picture(jpeg: bytes) -> dg.MarkdownMetadataValue:
-    return dg.MetadataValue.md(f"![pictures](data:image/jpeg;base64,{base64.b64encode(jpeg).decode()})")
+def picture(*jpegs: bytes) -> dg.MarkdownMetadataValue:
+    """Several go one below another."""
+    images = (f"![pictures](data:image/jpeg;base64,{base64.b64encode(jpeg).decode()})" for jpeg in jpegs)
+    return dg.MetadataValue.md("\n\n".join(images))
 
 
 def _label(name: str) -> str:

@@ -1,29 +1,59 @@
-"""The schedule and the sensor. Both ask the stamps, as `capflow status` does, and start no run for nothing."""
+"""The schedule and the sensors that start a build.
 
-from zoneinfo import ZoneInfo
+They ask the dataset's folder what is due, and Dagster only what is running. So a run that was lost, cancelled or
+interrupted leaves its work due, and the next tick asks for it again.
+"""
+
+import time
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from capflow.config.settings import Settings
-from capflow.errors import UsageError
+from capflow.errors import CapflowError
+from capflow.execution.blobs import digest_of
 from capflow.orchestration.assets import DatasetGraph
+from capflow.orchestration.cron import check_schedule
+from capflow.orchestration.metadata import without_credentials
 from capflow.pipeline.locks import is_locked
-from capflow.pipeline.workspace import Workspace
+from capflow.pipeline.lookout import Look, Lookout
+from capflow.pipeline.refusals import has_refusals
+
+Answer = dg.RunRequest | dg.SkipReason
+
+# A run that holds no lock and has logged nothing for this long is taken to be lost.
+SILENT_SECONDS = 90
+# Where no look at the inputs ends in time, the sensor lets a run look, this often.
+BLIND_RUN_SECONDS = 1800
+# The same work is tried this often in an hour, where it fails for another cause than bad input.
+MOST_TRIES = 3
+
+_WORK_TAG = "capflow/work"
+_UPSTREAM_TAG = "capflow/upstream_event"
+_Status = dg.DagsterRunStatus
+_UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED]
+_STILL_LOOKING = "Still looking at the inputs, which takes long on this disk."
 
 
-def schedules(graph: DatasetGraph) -> list[dg.ScheduleDefinition]:
+def schedules(graph: DatasetGraph, lookout: Lookout) -> list[dg.ScheduleDefinition]:
     settings = graph.settings
     if not settings.schedule:
         return []
     check_schedule(settings)
 
-    def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        return _run_or_skip(graph, Workspace(graph.folder))
+    def tick(context: dg.ScheduleEvaluationContext) -> Answer:
+        # A context that is built for a test may have no instance, and then no run is under way.
+        instance = context.instance if context.instance_ref else dg.DagsterInstance.ephemeral()
+        if answer := _answer(graph, instance, lookout, urgent=True):
+            return answer
+        if not has_refusals(graph.folder):
+            return dg.RunRequest()
+        earlier = lookout.earlier_look()
+        return _answer_to(earlier, graph, instance) if earlier else dg.SkipReason(_STILL_LOOKING)
 
     schedule = dg.ScheduleDefinition(
-        name=f"{settings.name}_schedule",
+        name=f"{graph.name}_schedule",
         description="Builds the dataset if an input or a setting has changed.",
-        job=graph.job,
+        job=graph.build_job,
         cron_schedule=settings.schedule,
         execution_timezone=settings.timezone,
         execution_fn=tick,
@@ -32,42 +62,85 @@ def schedules(graph: DatasetGraph) -> list[dg.ScheduleDefinition]:
     return [schedule]
 
 
-def check_schedule(settings: Settings) -> None:
-    try:
-        ZoneInfo(settings.timezone)
-    except (KeyError, ValueError, OSError):
-        raise UsageError(f"timezone is {settings.timezone!r}; use a name such as UTC or Europe/Paris") from None
-    try:
-        dg.ScheduleDefinition(job_name="any", cron_schedule=settings.schedule)
-    except dg.DagsterInvalidDefinitionError:
-        raise UsageError(
-            f'schedule is {settings.schedule!r}; give five cron fields, such as "0 2 * * *" for 02:00 each day'
-        ) from None
-
-
-def input_sensor(graph: DatasetGraph) -> dg.SensorDefinition:
-    def tick(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        workspace = Workspace(graph.folder)
-        answer = _run_or_skip(graph, workspace)
-        if isinstance(answer, dg.RunRequest):
-            # Faulty inputs stay stale, and would otherwise fail anew at every tick.
-            if (state := workspace.input_state()) == context.cursor:
-                return dg.SkipReason("A run has already tried these inputs and settings; waiting for a change.")
-            context.update_cursor(state)
-        return answer
+def input_sensor(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
+    def tick(context: dg.SensorEvaluationContext) -> Answer:
+        if answer := _answer(graph, context.instance, lookout, urgent=False):
+            return answer
+        if earlier := lookout.earlier_look():
+            return _answer_to(earlier, graph, context.instance)
+        recent = dg.RunsFilter(job_name=graph.build_job.name, updated_after=_ago(BLIND_RUN_SECONDS))
+        settled = [run for run in context.instance.get_runs(recent, limit=MOST_TRIES) if run.is_finished]
+        is_known = has_refusals(graph.folder) or len(settled) == MOST_TRIES or any(run.is_success for run in settled)
+        return dg.SkipReason(_STILL_LOOKING) if is_known else dg.RunRequest()
 
     return dg.SensorDefinition(
-        name=f"{graph.settings.name}_inputs",
+        name=f"{graph.name}_inputs",
         description="Builds the dataset soon after an input or a setting changes.",
-        job=graph.job,
+        job=graph.build_job,
         evaluation_fn=tick,
         default_status=dg.DefaultSensorStatus.RUNNING if graph.settings.watch else dg.DefaultSensorStatus.STOPPED,
     )
 
 
-def _run_or_skip(graph: DatasetGraph, workspace: Workspace) -> dg.RunRequest | dg.SkipReason:
-    if is_locked(workspace.folder):
+def upstream_sensors(graph: DatasetGraph) -> list[dg.SensorDefinition]:
+    def tick(context: dg.SensorEvaluationContext) -> Answer:
+        instance = context.instance
+        newest = [record for key in graph.upstream for record in instance.fetch_materializations(key, limit=1).records]
+        if not newest:
+            return dg.SkipReason("No asset upstream has been materialised yet.")
+        tags = {_UPSTREAM_TAG: str(max(record.storage_id for record in newest))}
+        runs = instance.get_runs(dg.RunsFilter(job_name=graph.build_job.name, tags=tags))
+        failures = sum(run.is_failure for run in runs)
+        if any(run.is_success for run in runs) or failures >= (1 if has_refusals(graph.folder) else MOST_TRIES):
+            return dg.SkipReason("A build has followed the last materialisation upstream.")
+        return dg.SkipReason("A build is running.") if _is_building(graph, instance) else dg.RunRequest(tags=tags)
+
+    sensor = dg.SensorDefinition(
+        name=f"{graph.name}_upstream",
+        description="Builds the dataset after an asset that writes its inputs is materialised.",
+        job=graph.build_job,
+        evaluation_fn=tick,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    return [sensor] if graph.upstream else []
+
+
+def _answer(graph: DatasetGraph, instance: dg.DagsterInstance, lookout: Lookout, *, urgent: bool) -> Answer | None:
+    """None where the inputs cannot be looked at in time."""
+    if _is_building(graph, instance):
         return dg.SkipReason("A build is running.")
-    if workspace.latest and not workspace.stale():
-        return dg.SkipReason(f"Nothing has changed since {workspace.latest.name}.")
-    return dg.RunRequest(tags=graph.all_splits)
+    try:
+        look = lookout.look(urgent=urgent)
+    except CapflowError as fault:
+        return dg.SkipReason(without_credentials(f"The dataset cannot be built: {fault}"))
+    return _answer_to(look, graph, instance) if look else None
+
+
+def _answer_to(look: Look, graph: DatasetGraph, instance: dg.DagsterInstance) -> Answer:
+    if look.due:
+        tags = {_WORK_TAG: digest_of([look.version, look.due, look.changed, look.settings])[:16]}
+        failed = dg.RunsFilter(job_name=graph.build_job.name, statuses=[_Status.FAILURE], tags=tags)
+        tries = instance.get_run_records(failed, limit=MOST_TRIES)
+        if len(tries) == MOST_TRIES and tries[-1].update_timestamp > _ago(3600):
+            return dg.SkipReason(f"{MOST_TRIES} runs have failed at this within an hour; it is tried again later.")
+        return dg.RunRequest(tags=tags)
+    if look.refused:
+        return dg.SkipReason(f"{', '.join(look.refused)} has already refused these inputs; waiting for a change.")
+    if look.is_turned_back:
+        return dg.SkipReason(f"The dataset was turned back to {look.version}; waiting for a change.")
+    return dg.SkipReason(f"Nothing has changed since {look.version}.")
+
+
+def _is_building(graph: DatasetGraph, instance: dg.DagsterInstance) -> bool:
+    def is_alive(record: dg.RunRecord) -> bool:
+        run = record.dagster_run
+        events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+        last_sign = events[0].timestamp if events else record.update_timestamp.timestamp()
+        return run.status == _Status.QUEUED or time.time() - last_sign < SILENT_SECONDS
+
+    unfinished = dg.RunsFilter(job_name=graph.build_job.name, statuses=_UNFINISHED)
+    return is_locked(graph.folder) or any(map(is_alive, instance.get_run_records(unfinished, limit=10)))
+
+
+def _ago(seconds: float) -> datetime:
+    return datetime.now(UTC) - timedelta(seconds=seconds)

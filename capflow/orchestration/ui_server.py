@@ -9,10 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from capflow.errors import UsageError
+from sqlalchemy.exc import DatabaseError
+
+from capflow.errors import CapflowError, UsageError
 from capflow.files import replacing
 from capflow.orchestration.assembly import definitions
-from capflow.orchestration.instance import instance_home
+from capflow.orchestration.instance import given_home, home_for_ui, open_instance, ui_lock
+from capflow.orchestration.launcher import LOCATION
+from capflow.orchestration.run_history import discard_runs, import_runs, is_damage
+from capflow.pipeline.locks import file_lock
 from capflow.records.file_names import WORK_FOLDER
 
 HOST = "127.0.0.1"
@@ -25,10 +30,10 @@ def serve(folders: Sequence[Path], port: int) -> NoReturn:
         if os.pathsep in str(folder.resolve()):
             raise UsageError(f"the UI cannot serve {folder.resolve()}, as it has {os.pathsep!r} in it; rename it")
     _require_free(port)
-    home = instance_home(folders[0])
+    home = _home_with_all_runs(folders)
     workspace = folders[0].resolve() / WORK_FOLDER / "workspace.yaml"
     workspace.parent.mkdir(exist_ok=True)
-    location = {"module_name": "capflow.orchestration.location", "location_name": "capflow", "working_directory": "."}
+    location = {"module_name": "capflow.orchestration.location", "location_name": LOCATION, "working_directory": "."}
     with replacing(workspace) as scratch:
         scratch.write_text(json.dumps({"load_from": [{"python_module": location}]}), "utf-8")
     environment = os.environ | {
@@ -41,7 +46,30 @@ def serve(folders: Sequence[Path], port: int) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     quiet = ["-W", "ignore:Function `dev_command`"]
     arguments = ["dev", "-w", str(workspace), "--host", HOST, "--port", str(port), "--log-level", "warning"]
-    os.execve(sys.executable, [sys.executable, *quiet, "-m", "dagster", *arguments], environment)
+    with file_lock(ui_lock(folders[0]), shared=True) as lock:
+        os.set_inheritable(lock, True)
+        os.execve(sys.executable, [sys.executable, *quiet, "-m", "dagster", *arguments], environment)
+
+
+def _home_with_all_runs(folders: Sequence[Path]) -> Path:
+    """From then on, each dataset's observer brings in its runs."""
+    try:
+        return _import_all(folders)
+    except DatabaseError as fault:
+        if given_home() or not is_damage(fault):
+            raise CapflowError(f"Dagster cannot read its runs ({fault.orig}); check its storage") from None
+    discard_runs(folders[0])
+    return _import_all(folders)
+
+
+def _import_all(folders: Sequence[Path]) -> Path:
+    home = home_for_ui(folders[0])
+    with open_instance(home) as instance:
+        # Each of its three databases is read once, so that damage shows here.
+        instance.get_runs(limit=1), instance.get_asset_keys(limit=1), instance.all_instigator_state()
+        for folder in folders:
+            import_runs(folder, instance)
+    return home
 
 
 def _require_free(port: int) -> None:

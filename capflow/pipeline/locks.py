@@ -1,37 +1,79 @@
-"""The lock on a dataset's folder, and the scratch space that its holder may use."""
+"""The locks on a dataset's folder, and the scratch space that their holders may use.
 
+The system frees the locks of a killed process.
+"""
+
+import fcntl
 import shutil
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from capflow.records.file_names import WORK_FOLDER
 
+# The datasets that a thread has to itself, as pairs of its id and their lock file.
+_held: set[tuple[int, Path]] = set()
+
 
 @contextmanager
 def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """One writer at a time. The holder may enter again, and the system frees the lock of a killed process."""
-    from filelock import FileLock, Timeout
-
-    (folder / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.resolve() / WORK_FOLDER / "lock", is_singleton=True)
-    with ExitStack() as held:
+    """The whole dataset, for one writer. The holder may enter again."""
+    holder = threading.get_ident(), _dataset_lock(folder)
+    if holder in _held:
+        yield
+        return
+    with file_lock(_dataset_lock(folder), on_wait=on_wait):
+        _held.add(holder)
         try:
-            held.enter_context(lock.acquire(blocking=False))
-        except Timeout:
-            on_wait()
-            held.enter_context(lock.acquire())
+            yield
+        finally:
+            _held.remove(holder)
+
+
+@contextmanager
+def stage_locked(folder: Path, stage: str, reads: Sequence[str]) -> Iterator[None]:
+    """One stage to write, and others to read. `reads` are in the order of the plan, which rules out a deadlock."""
+    with ExitStack() as held:
+        if (threading.get_ident(), _dataset_lock(folder)) not in _held:
+            held.enter_context(file_lock(_dataset_lock(folder), shared=True))
+            for name in (*reads, stage):
+                held.enter_context(file_lock(folder / WORK_FOLDER / "locks" / name, shared=name != stage))
         yield
 
 
 def is_locked(folder: Path) -> bool:
-    from filelock import FileLock, Timeout
+    """Whether any part of the dataset is being written."""
+    return is_held(_dataset_lock(folder))
 
+
+@contextmanager
+def file_lock(path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator[int]:
+    """Yields the descriptor that holds the lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with path.open("a+b") as file:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(file, kind)
+        try:
+            yield file.fileno()
+        finally:
+            # A forked child would otherwise keep it.
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def is_held(path: Path) -> bool:
     try:
-        with FileLock(folder / WORK_FOLDER / "lock", blocking=False):
-            return False
-    except Timeout:
+        with path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
         return True
+    return False
 
 
 @contextmanager
@@ -44,3 +86,7 @@ def scratch_folder(work: Path, user: str) -> Iterator[Path]:
         yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _dataset_lock(folder: Path) -> Path:
+    return folder.resolve() / WORK_FOLDER / "lock"

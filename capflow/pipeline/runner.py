@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from capflow.config.addresses import address_of_copy
+from capflow.config.file import load_settings
 from capflow.config.values import parse_bytes
 from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import DamagedBlobError, digest_of, encode_json, is_blob_name
@@ -25,15 +26,21 @@ from capflow.files import flush_to_disk, seal, sha256_of
 from capflow.findings import Finding, capped, errors_in
 from capflow.pipeline import stamps
 from capflow.pipeline.input_digests import state_of
-from capflow.pipeline.locks import locked, scratch_folder
+from capflow.pipeline.locks import locked, scratch_folder, stage_locked
 from capflow.pipeline.stage import Context, Stage, StageOutput
+from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.stamps import StageFindings, Stamp, StampedFile, read_stage_findings, write_stamp
-from capflow.pipeline.workspace import Workspace, changes_between, plain_parameters
+from capflow.pipeline.workspace import Workspace, ancestors_in, changes_between, plain_parameters
+from capflow.records.file_names import WORK_FOLDER
 
 Progress = Callable[[int, int], None]
 
-# Holds the id of the run that last made an observation.
-_OBSERVED_BY = "observed-by"
+# Holds the id of the run that last brought a stage up to date.
+_VISITED_BY = "visited-by"
+
+
+class BlockedError(DataError):
+    """A stage has done all its work, and a blocking check has found errors."""
 
 
 @dataclass(frozen=True)
@@ -71,15 +78,24 @@ def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener |
     listener = listener or Listener()
     listener.progressed(name, 0, None)
     try:
-        with locked(folder):
-            workspace = Workspace(folder, fresh=options.fresh)
-            with _reporting_refusal(workspace):
-                result = update_stage(workspace, name, options, partial(listener.progressed, name))
+        result = _update_under_lock(folder, name, options, partial(listener.progressed, name))
     except BaseException as fault:
         listener.failed(name, fault)
         raise
     listener.finished(name, result)
     return result
+
+
+def _update_under_lock(folder: Path, name: str, options: RunOptions, progress: Progress) -> StageRun:
+    """Independent stages run side by side. One that may have to renew an earlier stage takes the whole dataset."""
+    earlier = ancestors_in(plan_stages(folder.resolve(), load_settings(folder)), name)
+    with stage_locked(folder, name, earlier):
+        workspace = Workspace(folder, fresh=options.fresh)
+        if name in workspace.stages and all(was_visited(workspace, stage, options) for stage in earlier):
+            with _reporting_refusal(workspace), suppress(DamagedBlobError):
+                return _stored_run(workspace, name, _update(workspace, workspace.stages[name], options, progress))
+    with locked(folder), _reporting_refusal(workspace := Workspace(folder, fresh=options.fresh)):
+        return update_stage(workspace, name, options, progress)
 
 
 @contextmanager
@@ -110,6 +126,24 @@ def update_stage(workspace: Workspace, name: str, options: RunOptions, progress:
         for earlier in workspace.ancestors(name):
             _update(workspace, workspace.stages[earlier], options, progress)
         reused = _update(workspace, stage, options, progress)
+    return _stored_run(workspace, name, reused)
+
+
+def was_visited(workspace: Workspace, stage: str, options: RunOptions) -> bool:
+    """Whether this run has already brought the stage up to date."""
+    path = workspace.stage_folder(stage) / _VISITED_BY
+    return path.is_file() and path.read_bytes() == options.id.encode()
+
+
+def visitors(folder: Path) -> list[bytes]:
+    """The runs that last brought each stage up to date."""
+    try:
+        return [path.read_bytes() for path in sorted((folder / WORK_FOLDER).glob(f"stages/*/{_VISITED_BY}"))]
+    except FileNotFoundError:
+        return []
+
+
+def _stored_run(workspace: Workspace, name: str, reused: bool) -> StageRun:
     kept = workspace.stage_folder(name)
     preview = (kept / stamps.PREVIEW).read_bytes() if (kept / stamps.PREVIEW).exists() else None
     return StageRun(workspace.built(name), reused, read_stage_findings(kept).found, preview)
@@ -118,20 +152,15 @@ def update_stage(workspace: Workspace, name: str, options: RunOptions, progress:
 def _update(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: Progress) -> bool:
     """Whether the stored output was current."""
     for need in (workspace.stages[name] for name in stage.needs):
-        if need.is_observation and not _was_observed(workspace, need, options):
+        if need.is_observation and not was_visited(workspace, need.name, options):
             _update(workspace, need, options, progress)
     _require_current_upstream(workspace, stage)
     before = workspace.stamp(stage.name)
     is_current = not workspace.why_stale(stage, look_at_inputs=not stage.is_observation)
-    if is_current and not stage.is_observation:
-        return True
-    _build(workspace, stage, options, progress)
+    if stage.is_observation or not is_current:
+        _build(workspace, stage, options, progress)
+    (workspace.stage_folder(stage.name) / _VISITED_BY).write_text(options.id)
     return is_current and before is not None and before.digest == workspace.built(stage.name).digest
-
-
-def _was_observed(workspace: Workspace, stage: Stage[Any], options: RunOptions) -> bool:
-    path = workspace.stage_folder(stage.name) / _OBSERVED_BY
-    return path.is_file() and path.read_bytes() == options.id.encode()
 
 
 def _require_current_upstream(workspace: Workspace, stage: Stage[Any]) -> None:
@@ -151,23 +180,21 @@ def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progres
     with scratch_folder(workspace.work, stage.name) as scratch:
         draft = scratch / "stage"
         (draft / stamps.OUT).mkdir(parents=True)
-        context = _context(workspace, stage, options, draft / stamps.OUT, scratch, progress)
+        context = stage_context(workspace, stage, options, draft / stamps.OUT, scratch, progress)
         try:
             output = stage.run(stage.parameters, context)
             output.findings = _at_addresses(capped(output.findings), workspace)
             output.dropped = _at_addresses(capped(output.dropped), workspace)
             if not options.goes_past_faults and _is_blocked(stage, output.findings):
-                raise DataError(output.findings)
+                raise BlockedError(output.findings)
         except CapflowError as fault:
             # A file read while it was being written gives faults that are not the data's.
             _require_steady_inputs(workspace, stage, dict(context.observed), slow_ones=True)
             if isinstance(fault, DataError) and (named := _at_addresses(fault.findings, workspace)) != fault.findings:
-                raise DataError(named) from None
+                raise (BlockedError if isinstance(fault, BlockedError) else DataError)(named) from None
             raise
         context.require_steady_inputs()
         _stamp(workspace, stage, context, output)
-        if stage.is_observation:
-            (draft / _OBSERVED_BY).write_text(options.id)
         kept = workspace.stage_folder(stage.name)
         kept.parent.mkdir(exist_ok=True)
         if kept.exists():
@@ -193,7 +220,7 @@ def _is_blocked(stage: Stage[Any], findings: list[Finding]) -> bool:
     return any(errors_in(check.failures(findings)) for check in stage.checks if check.blocking)
 
 
-def _context(
+def stage_context(
     workspace: Workspace, stage: Stage[Any], options: RunOptions, out: Path, scratch: Path, progress: Progress
 ) -> Context:
     settings, inputs = workspace.settings, workspace.inputs_of(stage)

@@ -78,11 +78,7 @@ class Workspace:
         return observed
 
     def ancestors(self, name: str) -> list[str]:
-        found = set(self.stages[name].needs)
-        for earlier in reversed(self.stages):
-            if earlier in found:
-                found.update(self.stages[earlier].needs)
-        return [earlier for earlier in self.stages if earlier in found]
+        return ancestors_in(self.stages, name)
 
     def stale(self) -> dict[str, list[str]]:
         """The reasons of every stale stage. A stage after a stale one may turn out to be reusable."""
@@ -90,16 +86,6 @@ class Workspace:
 
     def is_current(self) -> bool:
         return next(self._stale_stages(), None) is None
-
-    def input_state(self) -> str:
-        """A digest of all that a build would start from."""
-        usable = [
-            stage
-            for stage in self.stages.values()
-            if not any(self.why_stale(self.stages[name], look_at_inputs=False) for name in self.ancestors(stage.name))
-        ]
-        watched = [self._watched_now(s.name) for s in usable if (stamp := self.stamp(s.name)) and stamp.watched]
-        return digest_of([self.settings, [found for stage in usable if (found := self.observe(stage))], watched])
 
     def why_stale(self, stage: Stage[Any], *, look_at_inputs: bool = True) -> list[str]:
         """How a stage's stamp differs from its parameters and the stored stages before it, or else from its inputs."""
@@ -165,6 +151,14 @@ class Workspace:
         intact = (signature.modified == file.modified and not is_small) or self.digests.of(path) == file.sha256
         self.digests.save()
         return intact
+
+
+def ancestors_in(stages: dict[str, Stage[Any]], name: str) -> list[str]:
+    found = set(stages[name].needs if name in stages else ())
+    for earlier in reversed(stages):
+        if earlier in found:
+            found.update(stages[earlier].needs)
+    return [earlier for earlier in stages if earlier in found]
 
 
 def plain_parameters(stage: Stage[Any]) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+"""A dataset as a component, for a `defs.yaml`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import dagster as dg
+
+from capflow.orchestration.assembly import dataset_definitions
+from capflow.orchestration.assets import DatasetGraph
+from capflow.orchestration.ops import sample_batch_job, validate_map_job
+from capflow.pipeline.workspace import Workspace
+
+
+@dataclass
+class DatasetComponent(dg.Component, dg.Resolvable):
+    """A capflow dataset: its assets, checks, jobs, schedule and sensors.
+
+    `folder` has its capflow.toml; a relative one starts at the folder of defs.yaml. `upstream` lists the assets that
+    write its inputs, as in `warehouse/captions`. The dataset is built after one of them is materialised.
+    """
+
+    folder: str
+    upstream: list[str] = field(default_factory=list)
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        upstream = [dg.AssetKey.from_user_string(key) for key in self.upstream]
+        graph = DatasetGraph(Workspace(context.path / Path(self.folder).expanduser()), upstream=upstream)
+        # Several components share one code location, so these jobs bear the dataset's name too.
+        prefix = f"{graph.name}_"
+        jobs = [sample_batch_job({graph.name: graph.folder}, prefix), validate_map_job(prefix)]
+        return dg.Definitions.merge(dataset_definitions(graph), dg.Definitions(jobs=jobs))

@@ -1,0 +1,51 @@
+"""The inputs that a stage has refused, remembered so that a schedule does not offer them again."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from capflow.errors import CapflowError, DataError, UsageError
+from capflow.execution.blobs import digest_of
+from capflow.pipeline.input_digests import state_of
+from capflow.pipeline.stage import Stage
+from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import WORK_FOLDER
+
+_REFUSALS = "refusals"
+
+
+def is_refusal(fault: CapflowError) -> bool:
+    """Whether the same inputs would fail again. A lost cluster or a file that was still being written may not."""
+    return isinstance(fault, UsageError) or (isinstance(fault, DataError) and bool(fault.findings))
+
+
+def remember_refusal(workspace: Workspace, stage: Stage[Any]) -> None:
+    with suppress(OSError):
+        (workspace.work / _REFUSALS).mkdir(exist_ok=True)
+        (workspace.work / _REFUSALS / stage.name).write_text(_offer(workspace, stage))
+
+
+def forget_refusal(folder: Path, stage: str) -> None:
+    (folder / WORK_FOLDER / _REFUSALS / stage).unlink(missing_ok=True)
+
+
+def has_refusals(folder: Path) -> bool:
+    return any((folder / WORK_FOLDER / _REFUSALS).glob("*"))
+
+
+def would_refuse(workspace: Workspace, stage: Stage[Any]) -> bool:
+    """The stages before it must be current."""
+    path = workspace.work / _REFUSALS / stage.name
+    return path.is_file() and path.read_bytes() == _offer(workspace, stage).encode()
+
+
+def _offer(workspace: Workspace, stage: Stage[Any]) -> str:
+    """A digest of all that the stage would start from. Restoring a file of the latest version is a mend too."""
+    try:
+        observed: object = workspace.observe(stage)
+    except CapflowError as fault:
+        observed = str(fault)
+    published = sorted(workspace.latest.rglob("*")) if workspace.latest else []
+    files, _ = state_of((str(path.relative_to(workspace.folder)) for path in published), workspace.folder)
+    upstream = workspace.upstream_digests(stage)
+    return digest_of([stage.version, workspace.settings, upstream, observed, workspace.carries_from, files])

@@ -1,0 +1,107 @@
+"""Where runs are kept: inside the dataset, in the user's instance, or on PostgreSQL."""
+
+import getpass
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+import capflow
+from capflow.config.file import save_settings
+from capflow.orchestration.instance import home_for_ui, open_instance, own_home, ui_lock
+from capflow.orchestration.launcher import run_build
+from capflow.orchestration.run_history import prune_runs
+from capflow.pipeline.locks import file_lock
+from capflow.pipeline.runner import Listener, RunOptions
+from capflow_tests.orchestration.runs import materialise
+from capflow_tests.scenes import records, run_capflow, write_json
+
+slow = pytest.mark.slow
+
+
+def built(folder):
+    return run_build(folder, RunOptions(), Listener())
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*"))
+
+
+@slow
+def test_clean_keeps_the_newest_runs_and_damaged_ones_are_given_up(folder):
+    for length in (5, 6, 7):
+        save_settings(folder, {"max_length": length})
+        assert built(folder)
+    with open_instance(own_home(folder)) as instance:
+        newest, before = instance.get_runs(limit=1), bytes_in(own_home(folder))
+    with file_lock(ui_lock(folder), shared=True):
+        assert prune_runs(folder, 1) is None
+    run_capflow("clean", folder, "--keep", 1)
+    with open_instance(own_home(folder)) as instance:
+        assert instance.get_runs() == newest and bytes_in(own_home(folder)) < 0.7 * before
+
+    for length, database in [(8, "runs.db"), (9, "runs/index.db")]:
+        (own_home(folder) / "history" / database).write_bytes(b"junk" * 1000)
+        save_settings(folder, {"max_length": length})
+        assert built(folder) and capflow.open(folder).version == length - 4
+
+
+@slow
+def test_the_ui_shares_a_given_home_without_its_telemetry_and_changes_no_setting(folder, tmp_path, monkeypatch):
+    (given := tmp_path / "home").mkdir()
+    (given / "dagster.yaml").write_text(settings := "run_retries: {enabled: true}\n")
+    monkeypatch.setenv("DAGSTER_HOME", str(given))
+    assert built(folder) and not own_home(folder).exists()
+    with dg.DagsterInstance.from_config(str(home_for_ui(folder))) as served:
+        assert not served.telemetry_enabled and served.run_retries_enabled and len(served.get_runs()) == 1
+    assert (given / "dagster.yaml").read_text() == settings
+
+
+def test_dagster_dev_finds_telemetry_switched_off_beside_the_workspace_file(repository, tmp_path):
+    shutil.copy(repository / "dagster.yaml", tmp_path)
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+        assert not instance.telemetry_enabled
+
+
+@pytest.fixture
+def postgres():
+    """The address of a new server, which listens on a socket in a folder of its own."""
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    if not programs:
+        pytest.skip("needs PostgreSQL's server")
+    pytest.importorskip("dagster_postgres", reason="needs the postgres extra")
+    # The server refuses to run as root.
+    user = "postgres" if getpass.getuser() == "root" else None
+    with tempfile.TemporaryDirectory() as place:
+        if user:
+            shutil.chown(place, user)
+
+        def call(program, *arguments):
+            command = [programs[-1] / program, "-D", f"{place}/data", *arguments]
+            subprocess.run(command, user=user, cwd=place, check=True, stdout=subprocess.DEVNULL)
+
+        call("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8")
+        call("pg_ctl", "-l", f"{place}/log", "-o", f"-k {place} -h '' -F", "start")
+        try:
+            yield f"postgresql+psycopg2://dagster@/postgres?host={place}"
+        finally:
+            call("pg_ctl", "-m", "immediate", "stop")
+
+
+@slow
+def test_a_failure_and_its_mend_on_postgresql(folder, source, postgres, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    (home / "dagster.yaml").write_text("storage: {postgres: {postgres_url: {env: DAGSTER_PG_URL}}}\n")
+    monkeypatch.setenv("DAGSTER_HOME", str(home))
+    monkeypatch.setenv("DAGSTER_PG_URL", postgres)
+    write_json(source, [*records(range(40)), {"file_path": "40.png", "captions": [""]}])
+    assert not built(folder)
+    write_json(source, records(range(41)))
+    with open_instance(home_for_ui(folder)) as instance:
+        rest = ["captions", "assignment", "vocab", "labels", "coco_index", "release", "report"]
+        assert materialise(folder, instance, *rest).success and len(capflow.open(folder).images) == 41
+        assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", "FAILURE"]
+    assert not list(home.rglob("runs.db"))
