@@ -149,6 +149,8 @@ def _forget_failed_downloads(folder: Path, settings: Settings) -> None:
 
 
 def _require_room(folder: Path) -> None:
+    if any(path.is_symlink() and not path.exists() for path in (folder, *folder.parents)):
+        raise UsageError(f"{folder} goes through a link that leads nowhere, or in a loop; mend the link")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; -o takes a folder")
     taken = [name for name in (LATEST, REPORT) if (folder / name).exists()]

@@ -46,6 +46,7 @@ for command in (
     push.push,
     versions.diff,
     versions.verify,
+    versions.rollback,
     versions.clean,
     prepro.prepro_bpe,
     prepro.prepro_labels,

@@ -1,4 +1,4 @@
-"""`capflow diff`, `verify` and `clean`."""
+"""`capflow diff`, `verify`, `rollback` and `clean`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +49,24 @@ def verify(
         print(format_findings(findings, shown=None) or f"{found.name} is whole")
     if findings:
         raise typer.Exit(1)
+
+
+def rollback(
+    folder: options.Folder,
+    version: Annotated[str, Argument(help="A version, such as 2 or v2.")],
+    as_json: options.Json = False,
+) -> None:
+    """Publish an earlier version's data again, as the next version."""
+    from capflow.pipeline.rollback import roll_back_dataset
+
+    done = roll_back_dataset(folder, _version(folder, version))
+    if as_json:
+        say_json(done)
+        return
+    if done.findings:
+        print(format_findings(done.findings), end="\n\n")
+    news = f"v{done.version} published, with the data of v{done.data_of}"
+    say(news if done.is_new else f"v{done.version} is the latest version, and has that data already", *done.notes)
 
 
 def clean(

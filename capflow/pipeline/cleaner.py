@@ -4,27 +4,40 @@ from collections import Counter
 from pathlib import Path
 
 from capflow.config.file import CONFIG_NAME
-from capflow.errors import UsageError
+from capflow.errors import DataError
+from capflow.findings import error
 from capflow.pipeline.locks import locked, scratch_folder
 from capflow.pipeline.workspace import Workspace
-from capflow.records.file_names import WORK_FOLDER
-from capflow.versions.folder import find_version, version_folders
-from capflow.versions.manifest import MANIFEST_NAME, read_manifest
+from capflow.records.file_names import ASSIGNMENTS, VOCAB, WORK_FOLDER
+from capflow.versions.folder import require_dataset, unserved_number
+from capflow.versions.history import HISTORY
+from capflow.versions.manifest import read_manifest
+from capflow.versions.past import Past, published_versions, read_past
+from capflow.versions.verifier import is_as_published
 
 
 def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
     """Remove all versions but the newest `keep` and `latest`. Returns their numbers, and the bytes freed."""
-    if find_version(folder) == folder.resolve():
-        raise UsageError(f"{folder} is one version; give its dataset's folder, {folder.resolve().parent}")
+    require_dataset(folder)
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
-        latest = find_version(folder)
-        read_manifest(latest)  # Nothing is removed beside a version that this release cannot read.
-        versions = [(n, path) for n, path in version_folders(folder).items() if (path / MANIFEST_NAME).is_file()]
-        old = {number: path for number, path in versions[:-keep] if path.resolve() != latest}
+        past, versions = read_past(folder), published_versions(folder)
+        old = {number: path for number, path in list(versions.items())[:-keep] if path != past.latest}
+        _require_whole_without(past, list(old.values()))
+        unserved = [path for path in [folder / f"v{unserved_number(folder)}"] if path.exists()]
         # Renaming first means that a kill leaves no half-removed version.
-        for number, path in enumerate([*old.values(), *_unused_work(folder)]):
+        for number, path in enumerate([*old.values(), *unserved, *_unused_work(folder)]):
             path.rename(scratch / str(number))
         return list(old), _bytes_only_in(scratch)
+
+
+def _require_whole_without(past: Past, old: list[Path]) -> None:
+    """An old version may hold the last intact copy of a file that the next build needs."""
+    for version in {past.latest, past.versions[-1]} if past.latest else ():
+        for name, record in read_manifest(version).files.items():
+            is_carried = name.startswith(f"{HISTORY}/") or name in (VOCAB, ASSIGNMENTS)
+            if old and is_carried and not is_as_published(version / name, record):
+                cause, remedy = "it is missing or damaged, so nothing is removed", "run `capflow build` first"
+                raise DataError(error("damaged-file", cause, remedy, file=version / name))
 
 
 def _unused_work(folder: Path) -> list[Path]:

@@ -18,3 +18,5 @@ LENGTHS = "lengths.arrow"
 VOCAB = "vocab.json"
 CODES = "bpe.codes"
 FINDINGS = "findings.json"
+# Format 1 has this in place of a history.
+ASSIGNMENTS = "assignments.arrow"

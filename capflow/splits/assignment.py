@@ -151,14 +151,15 @@ def _look_back(
     if columns:
         recalled = recall(means.database, arrivals, columns, lineage.parts, names)
     else:
-        own, unchanged, of_kin = np.full((3, len(arrivals)), UNPLACED, np.int16)
-        recalled = Recalled(own, unchanged, of_kin, 0)
+        own, last, unchanged, of_kin = np.full((4, len(arrivals)), UNPLACED, np.int16)
+        recalled = Recalled(own, last, unchanged, of_kin, 0)
     for _, marks, at in arrivals:
         if marks in settled:
             recalled.own[at] = recalled.unchanged[at] = names.read(settled[marks].remembered)
             if marks.supplied and not lineage.replaces_supplied:
                 supplied = names.read(marks.supplied)
                 np.copyto(recalled.unchanged[at], supplied, where=supplied != UNPLACED)
+            recalled.last[at] = recalled.unchanged[at]
     if not latest:
         return recalled, Succession(np.zeros(0, np.int32), np.zeros(0, np.bool_))
     return recalled, follow_layout(means.database, arrivals, columns if settled else load_all_but(earlier), latest)
@@ -200,7 +201,7 @@ def _hold_out_copies(splits: Codes, copies: Groups, names: SplitNames) -> None:
 def _moves(
     arrivals: Arrivals, recalled: Recalled, supplied: Codes, partitions: Codes, names: SplitNames
 ) -> list[Finding]:
-    before = names.partitions(np.where(recalled.unchanged == UNPLACED, recalled.own, recalled.unchanged))
+    before = names.partitions(np.where(recalled.last == UNPLACED, recalled.own, recalled.last))
     rows = np.flatnonzero((before != UNPLACED) & (before != partitions))
     findings = []
     for row, key in zip(rows[:MOST_OF_A_KIND].tolist(), arrivals.keys(rows[:MOST_OF_A_KIND]), strict=True):

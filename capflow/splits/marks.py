@@ -27,7 +27,7 @@ from capflow.splits.names import StoredSplits
 MARKS = pa.schema(
     {
         "name": pa.uint64(),  # of the key
-        "path": pa.uint64(),  # of the path, where the key has a folder's name before it
+        "path": pa.uint64(),  # of the path, where the key has more than the path
         "captions": pa.uint32(),  # of all captions, in any order
         "id": pa.uint64(),  # where the source gives one
         "file_name": pa.uint32(),  # without its folders; only beside an id
@@ -63,13 +63,16 @@ class Marking(msgspec.Struct, frozen=True):
 
 def mark_shard(task: Marking, folder: Path) -> Marks:
     shard = task.shard
-    images = shard.images(["id", "source_id", "split", "root", "caption_count", "key_hash", "sha256"])
+    images = shard.images(["id", "source_id", "split", "caption_count", "key_hash", "sha256"])
     has_hashes = "key_hash" in images.column_names
     names = filled(images["key_hash"]) if has_hashes else key_hashes(as_bytes(shard.images(["key"])["key"]))
     starts = offsets_of(filled(images["caption_count"]))[:-1]
     checksums = _checksums(as_bytes(shard.captions(["text"])["text"]))
     marks: dict[str, Any] = {"name": names, "captions": np.add.reduceat(checksums, starts, dtype=np.uint32)}
-    if _has_values(images, "root") and not (both := shard.images(["key", "file_path"]))["key"].equals(both[1]):
+    if any("key" in group.names for group in shard.image_groups):
+        both = shard.images(["key", "file_path"]).cast(
+            pa.schema(dict.fromkeys(("key", "file_path"), pa.large_string()))
+        )
         marks["path"] = text_hashes(pc.if_else(pc.equal(both["key"], both["file_path"]), None, both["file_path"]))
     if (ids := _given_ids(images, names)).null_count < len(ids):
         paths = shard.images(["file_path"])["file_path"]

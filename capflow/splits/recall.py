@@ -12,12 +12,14 @@ from capflow.splits.arrivals import Arrivals, load_marks, number_batches
 from capflow.splits.lineage import Part
 from capflow.splits.looks import nearest, read_looks
 from capflow.splits.marks import MARKS
-from capflow.splits.names import Codes, SplitNames
+from capflow.splits.names import UNPLACED, Codes, SplitNames
 
 # Of all that an image matches in the history, the highest score gives its split. From the highest bits down, a score
 # has: the strength of the evidence, whether the split is held out, whether the name is the same, age, and the split.
+# The split counts from 1, so that 0 is no match.
 _PICTURE, _TWO_MARKS, _ONE_MARK = 3 << 48, 2 << 48, 1 << 48
 _HELD_OUT, _SAME_NAME = 1 << 47, 1 << 46
+_UNCHANGED = 1 << 48
 _AGE_SHIFT = 16
 _AGE_AND_SPLIT = _SAME_NAME - 1
 
@@ -28,9 +30,10 @@ _BY_NAME = f"""
         WHEN past.digest IS NULL AND past.captions IS NOT NULL AND now.id IS NOT DISTINCT FROM past.id THEN {_TWO_MARKS}
         ELSE {_ONE_MARK} END,
         CASE WHEN {" AND ".join(f"now.{mark} IS NOT DISTINCT FROM past.{mark}" for mark in MARKS.names)}
-        THEN score & {_AGE_AND_SPLIT} ELSE -1 END
+        THEN (score & {_AGE_AND_SPLIT}) + {_UNCHANGED}
+        WHEN now.digest != past.digest THEN 0 ELSE score & {_AGE_AND_SPLIT} END
     FROM now JOIN past USING (name)"""
-# A key starts with its folder's name only while each split has a folder of its own, and --images can change that.
+# A key may gain or lose what it has beside the path, as when --images gives each split a folder of its own.
 _BY_PATH = f"""
     SELECT row, score + CASE WHEN now.captions = past.captions THEN {_TWO_MARKS} ELSE {_ONE_MARK} END
     FROM now JOIN past ON coalesce(now.path, now.name) = coalesce(past.path, past.name)
@@ -46,9 +49,13 @@ _BY_KIN = "SELECT row, score FROM now JOIN (SELECT kin, max(score) AS score FROM
 
 
 class Recalled(NamedTuple):
-    """A split for each row, or `UNPLACED`. `unchanged` is the last one that it got with just the marks it has now."""
+    """A split for each row, or `UNPLACED`.
+
+    `last` is the last one that it got under its name, and `unchanged` the last with just the marks that it has now.
+    """
 
     own: Codes
+    last: Codes
     unchanged: Codes
     of_kin: Codes
     renamed: int
@@ -59,10 +66,10 @@ def recall(
 ) -> Recalled:
     """For the images in the table `now`, which has values in `columns`. This fills the table `likenesses`."""
     known = load_marks(database, "past", [part.marks for part in parts], _scored(parts, names), score=pa.int64())
-    best, unchanged = (np.full(len(arrivals), -1, np.int64) for _ in range(2))
-    for rows, scores, exact_scores in number_batches(database, _BY_NAME):
+    best, last = (np.zeros(len(arrivals), np.int64) for _ in range(2))
+    for rows, scores, last_scores in number_batches(database, _BY_NAME):
         np.maximum.at(best, rows, scores)
-        np.maximum.at(unchanged, rows, exact_scores)
+        np.maximum.at(last, rows, last_scores)
     if "path" in columns | known:
         _raise_scores(best, database, _BY_PATH)
     if "id" in columns & known:
@@ -70,18 +77,18 @@ def recall(
     if "digest" in columns & known:
         _find_likenesses(database, arrivals, parts)
         _raise_scores(best, database, _BY_PICTURE)
-    own, as_unchanged = _splits_in(best), _splits_in(unchanged)
-    renamed = np.count_nonzero(np.bitwise_and(best, _SAME_NAME, out=best) == 0)
-    best.fill(-1)
+    found = best[best != 0]
+    renamed, of_kin = np.count_nonzero(found & _SAME_NAME == 0), np.zeros(len(arrivals), np.int64)
     if "kin" in columns & known:
-        _raise_scores(best, database, _BY_KIN)
-    return Recalled(own, as_unchanged, _splits_in(best), int(renamed))
+        _raise_scores(of_kin, database, _BY_KIN)
+    unchanged = np.where(last >= _UNCHANGED, _splits_in(last), np.int16(UNPLACED))
+    return Recalled(_splits_in(best), _splits_in(last), unchanged, _splits_in(of_kin), int(renamed))
 
 
 def _scored(parts: Sequence[Part], names: SplitNames) -> Iterator[pa.Table]:
     for age, part in enumerate(parts):
         splits = names.read(part.splits)
-        scores = names.is_held_out(splits) * np.int64(_HELD_OUT) + (age << _AGE_SHIFT) + splits
+        scores = names.is_held_out(splits) * np.int64(_HELD_OUT) + (age << _AGE_SHIFT) + splits + 1
         yield part.marks.read().append_column("score", pa.array(scores))
 
 
@@ -91,8 +98,7 @@ def _raise_scores(best: NDArray[np.int64], database: Database, query: str) -> No
 
 
 def _splits_in(scores: NDArray[np.int64]) -> Codes:
-    """The lowest 16 bits, which make `UNPLACED` of -1."""
-    return scores.astype(np.int16)
+    return scores.astype(np.int16) - np.int16(1)
 
 
 def _find_likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> None:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from capflow.errors import DataError
+from capflow.errors import DataError, UsageError
 from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, read_manifest
 
 LATEST = "latest"
@@ -64,6 +64,14 @@ def find_version(folder: str | os.PathLike[str], version: int | None = None) -> 
     if version not in versions:
         raise DataError(f"{folder} has no version {version!r}; it has {', '.join(map(str, versions)) or 'none'}")
     return versions[version].resolve()
+
+
+def require_dataset(folder: Path) -> None:
+    """For a command that writes into the folder."""
+    if (folder / MANIFEST_NAME).is_file() and not (folder / LATEST).exists():
+        raise UsageError(f"{folder} is one version; give its dataset's folder, {folder.resolve().parent}")
+    if not version_folders(folder):
+        find_version(folder)
 
 
 def intended_latest(folder: Path) -> Path:

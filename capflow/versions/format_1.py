@@ -9,7 +9,7 @@ import pyarrow as pa
 from capflow.images.index import INDEX_NAME, IndexReader, read_index
 from capflow.records.caption_table import read_table
 from capflow.records.derived_ids import key_hashes
-from capflow.records.file_names import PICTURES
+from capflow.records.file_names import ASSIGNMENTS, PICTURES
 from capflow.records.sharded_records import Records
 from capflow.splits.arrivals import Arrivals
 from capflow.splits.lineage import Layout, Lineage, Part, PlacedShard
@@ -22,16 +22,14 @@ from capflow.versions.manifest import Manifest, read_manifest
 from capflow.versions.past import Past, damaged
 from capflow.versions.verifier import is_as_published
 
-_ASSIGNMENTS = "assignments.arrow"
-
 
 def whole_history(past: Past, means: Means) -> History:
     history = past.history
     for version in past.format_1:
-        if file := past.published_file(version, _ASSIGNMENTS):
+        if file := past.published_file(version, ASSIGNMENTS):
             history = _with_assignments(history, read_table(file), read_manifest(version), past, means)
         elif version == past.latest or version == past.versions[-1]:
-            raise damaged(version / _ASSIGNMENTS)
+            raise damaged(version / ASSIGNMENTS)
     if past.latest and past.latest in past.format_1:
         history = _with_images(history, past.latest, means.scratch)
     return history

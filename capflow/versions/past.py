@@ -8,7 +8,7 @@ from capflow.errors import DataError
 from capflow.execution.blobs import Blob, encode_json, store_bytes
 from capflow.files import sha256_of
 from capflow.findings import error
-from capflow.records.file_names import LABELS, VOCAB
+from capflow.records.file_names import ASSIGNMENTS, VOCAB
 from capflow.versions.folder import LATEST, linked_number, version_folders
 from capflow.versions.history import HISTORY, INDEX_NAMES, History, KeptVocabulary, read_history
 from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, Manifest, read_manifest
@@ -72,17 +72,22 @@ class Past:
         return next((path for path in paths if path.is_file() and sha256_of(path) == digest), None)
 
 
-def read_past(folder: Path, *, goes_past_damage: bool = False, spares: Sequence[Path] = ()) -> Past:
-    """Stops where something that the dataset once knew is lost, unless `goes_past_damage`."""
+def read_past(
+    folder: Path, *, latest: Path | None = None, goes_past_damage: bool = False, spares: Sequence[Path] = ()
+) -> Past:
+    """Stops where something that the dataset once knew is lost, unless `goes_past_damage`.
+
+    `latest` stands in for the version that the link names.
+    """
     versions, linked = published_versions(folder), linked_number(folder / LATEST)
-    if linked and linked > max(versions, default=0) and not goes_past_damage:
+    if linked and linked > max(versions, default=0) and not goes_past_damage and not latest:
         remedy = "restore it from a copy of the dataset"
         if versions:
             remedy += f", or go on without what it added: capflow rollback {folder} {max(versions)}"
         raise DataError(error("damaged-file", "the latest version is gone", remedy, file=folder / f"v{linked}"))
     if not versions:
         return Past(spares=spares)
-    latest = versions[linked] if linked in versions else versions[max(versions)]
+    latest = latest or versions[linked if linked in versions else max(versions)]
     newest, format_1 = _newest_history(list(versions.values()), goes_past_damage)
     own = newest if latest == versions[max(versions)] and not format_1 else read_history(latest)
     history = newest.turned_back_to(own or History()) if newest else History()
@@ -96,7 +101,8 @@ def read_past(folder: Path, *, goes_past_damage: bool = False, spares: Sequence[
 
 def published_versions(folder: Path) -> dict[int, Path]:
     """Without folders of the user's that happen to be named so, and with a `latest` that was copied alone."""
-    signs, linked = (MANIFEST_NAME, HISTORY, LABELS), linked_number(folder / LATEST)
+    signs = MANIFEST_NAME, ASSIGNMENTS, *(f"{HISTORY}/{name}" for name in INDEX_NAMES)
+    linked = linked_number(folder / LATEST)
     versions = version_folders(folder)
     if linked and linked not in versions and (folder / LATEST).is_dir():
         versions[linked] = folder / LATEST

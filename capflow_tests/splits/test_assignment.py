@@ -196,3 +196,10 @@ def test_many_copies_of_one_picture_are_described_once(monkeypatch):
     _, assigned = assign(range(200), None, lambda n: ["train", "test"][n % 2], columns, leaks="drop")
     assert len(described) == 1 and assigned.keep.sum() == 100
     assert (len(assigned.findings), sum(finding.count for finding in assigned.findings)) == (20, 100)
+
+
+def test_a_known_leak_is_no_move_when_its_image_changes():
+    supplied, columns = ["train", "test"].__getitem__, {"sha256": lambda n: bytes(32), "duplicate_group": lambda n: 0}
+    _, first = assign(range(2), None, supplied, columns)
+    _, second = assign(range(2), first, supplied, columns | {"id": lambda n: n})
+    assert codes(first) == codes(second) == ["leak"]

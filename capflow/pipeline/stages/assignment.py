@@ -73,8 +73,7 @@ def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
     if last and not carried:
         assigned = _unless_repeated(assigned, last)
 
-    is_unchanged = len(assigned.order) == whole.image_count and bool((np.diff(assigned.order) == 1).all())
-    records = assigned.records if is_unchanged else context.take(assigned.records, assigned.order.astype(np.int64))
+    records = _in_order(assigned, context)
     records.save(context.out)
     write_left_out(context.out, "assignment", _leaking(whole, assigned.keep))
     write_history(
@@ -104,6 +103,13 @@ def _unless_repeated(assigned: Assignment, last: Lineage) -> Assignment:
     if msgspec.structs.replace(assigned.lineage, number=last.number) != last:
         return assigned
     return assigned._replace(lineage=last, layout=msgspec.structs.replace(assigned.layout, lineage=last.number))
+
+
+def _in_order(assigned: Assignment, context: Context) -> Records:
+    placed = assigned.layout.shards
+    if any(shard.scattered for shard in placed):
+        return context.take(assigned.records, assigned.order.astype(np.int64))
+    return Records([assigned.records.shards[number] for number in np.argsort([shard.start for shard in placed])])
 
 
 def _leaking(records: Records, keep: NDArray[np.bool_]) -> Iterator[pa.Table]:

@@ -1,0 +1,46 @@
+"""A rollback of a whole dataset: the version, its report, and a word on what stays as it was."""
+
+from pathlib import Path
+
+import msgspec
+
+from capflow.config.file import CONFIG_NAME, load_settings
+from capflow.exports.report.page import write_report
+from capflow.findings import Finding
+from capflow.pipeline.locks import locked, scratch_folder
+from capflow.records.file_names import EXPORTS, REPORT, WORK_FOLDER
+from capflow.versions.folder import LATEST, linked_number, require_dataset
+from capflow.versions.manifest import Manifest, read_manifest
+from capflow.versions.publisher import link_note
+from capflow.versions.republisher import publish_again
+
+
+class Rollback(msgspec.Struct):
+    version: int
+    data_of: int
+    is_new: bool
+    notes: list[str]
+    findings: list[Finding]
+
+
+def roll_back_dataset(folder: Path, earlier: Path) -> Rollback:
+    require_dataset(folder)
+    folder = folder.resolve()
+    with locked(folder), scratch_folder(folder / WORK_FOLDER, "rollback") as scratch:
+        before, manifest = linked_number(folder / LATEST), read_manifest(earlier)
+        notes = _what_stays(folder, manifest)
+        version, findings = publish_again(folder, earlier, scratch)
+        write_report(version, folder / REPORT)
+    number = read_manifest(version).version
+    return Rollback(number, manifest.version, number != before, notes + link_note(version), findings)
+
+
+def _what_stays(folder: Path, manifest: Manifest) -> list[str]:
+    notes = ["The inputs are as they were, and the next build publishes what they hold: mend them first."]
+    if (folder / CONFIG_NAME).is_file():
+        now = load_settings(folder).for_data()
+        if changed := [f"{key} was {old!r}" for key, old in manifest.settings.items() if now.get(key, old) != old]:
+            notes.append(f"{CONFIG_NAME} stays too; in v{manifest.version}, {', '.join(changed)}.")
+    if (folder / EXPORTS).is_dir():
+        notes.append(f"{folder / EXPORTS} still has the later data; `capflow export` writes it again.")
+    return notes
