@@ -117,9 +117,9 @@ def _annotation_digests(manifest: Manifest) -> dict[str, str]:
 
 
 def _vocabulary_changes(*folders: Path) -> dict[str, list[Change]]:
-    vocabularies = [load_vocabulary(folder / "vocab.json") for folder in folders]
-    ids = ({token: number for number, token in enumerate(each.tokens, each.first_id)} for each in vocabularies)
-    changes = _entry_changes(*ids)
+    old, new = (load_vocabulary(folder / "vocab.json") for folder in folders)
+    ids = ({token: number for number, token in enumerate(each.tokens, each.first_id)} for each in (old, new))
+    changes = [] if (old.first_id, old.tokens) == (new.first_id, new.tokens) else _entry_changes(*ids)
     return {
         "tokens_added": [change for change in changes if change.old is None],
         "tokens_removed": [change for change in changes if change.new is None],

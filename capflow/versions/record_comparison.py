@@ -5,7 +5,7 @@ and only the changes that get listed are read as text.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise, product, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ MOST_LISTED = 1000
 # Pairing by likeness compares every caption that went with every one that came, up to this many of each.
 _MOST_COMPARED = 10
 
+Positions = NDArray[np.int64]
 Caption = tuple[object, str]  # its id and its text
 
 
@@ -90,14 +91,14 @@ class RecordComparison:
 
     def _match_images(self) -> None:
         columns = "key_hash UBIGINT, position BIGINT, id UBIGINT, partition UBIGINT, sha256 UBIGINT"
-        for name, side, other in [("old_images", self._old, self._new), ("new_images", self._new, self._old)]:
-            self._database.run(f"CREATE TABLE {name} ({columns})")
-            for shard, positions in side.unshared(other, "key", "file_path", "id", "partition", "sha256"):
-                self._database.run(
-                    f"INSERT INTO {name} SELECT key_hash, position, hash(id::VARCHAR), hash(partition::VARCHAR), "
-                    "CASE WHEN sha256 IS NOT NULL THEN hash(sha256) END FROM shard",
-                    shard=side.compared_images(shard).append_column("position", [positions]),
-                )
+        self._database.run(f"CREATE TABLE old_images ({columns}); CREATE TABLE new_images ({columns})")
+        for is_new, images in self._unshared(_Side.compared_images, "id", "partition", "sha256"):
+            self._database.run(
+                f"""INSERT INTO {"new_images" if is_new else "old_images"}
+                SELECT key_hash, position, hash(id::VARCHAR), hash(partition::VARCHAR),
+                    CASE WHEN sha256 IS NOT NULL THEN hash(sha256) END FROM shard""",
+                shard=images,
+            )
         self._database.run(
             """CREATE TABLE unlike_images AS FROM (
                 SELECT o.position AS old, n.position AS new,
@@ -109,14 +110,9 @@ class RecordComparison:
 
     def _match_captions(self) -> None:
         self._database.run("CREATE TABLE captions (key_hash UBIGINT, text UBIGINT, position BIGINT, sign TINYINT)")
-        for sign, side, other in [(-1, self._old, self._new), (1, self._new, self._old)]:
-            for shard, positions in side.unshared(other, "key", "file_path", "caption_count", "text"):
-                counts = np.asarray(shard.images(["caption_count"], checked=False)["caption_count"])
-                owners = {"key_hash": np.repeat(_key_hashes(shard), counts), "position": np.repeat(positions, counts)}
-                self._database.run(
-                    f"INSERT INTO captions SELECT key_hash, hash(text), position, {sign} FROM shard",
-                    shard=pa.table({**owners, "text": shard.captions(["text"], checked=False)["text"]}),
-                )
+        for is_new, captions in self._unshared(_Side.compared_captions, "caption_count", "text"):
+            statement = f"INSERT INTO captions SELECT key_hash, hash(text), position, {1 if is_new else -1} FROM shard"
+            self._database.run(statement, shard=captions)
         self._database.run(
             """CREATE TABLE unlike_captions AS
             WITH texts AS (
@@ -133,6 +129,18 @@ class RecordComparison:
             DROP TABLE captions"""
         )
 
+    def _unshared(
+        self, read: "Callable[[_Side, Shard, Positions], pa.Table]", *columns: str
+    ) -> Iterator[tuple[bool, pa.Table]]:
+        """The rows to compare, a shard at a time, and whether they are the new version's."""
+        old, new, names = self._old, self._new, ("key", "file_path", *columns)
+        for before, after in zip_longest(old.unshared(new, names), new.unshared(old, names)):
+            was, now = before and read(old, *before), after and read(new, *after)
+            # The usual change is a shard that has only grown.
+            if was and now and now.drop_columns("position")[: len(was)].equals(was.drop_columns("position")):
+                was, now = None, now[len(was) :]
+            yield from ((is_new, rows) for is_new, rows in [(False, was), (True, now)] if rows)
+
     def _first(self, table: str, condition: str, order: str) -> tuple[int, list[int], list[int]]:
         """How many rows meet the condition, and the old and new positions of those to list."""
         total = self._database.table(f"SELECT count(*) FROM {table} WHERE {condition}")[0][0].as_py()
@@ -146,6 +154,8 @@ class RecordComparison:
         return Changes(total, list(map(Change, *values)))
 
     def _listed_captions(self, old: list[int], new: list[int], kind: str) -> list[Change]:
+        if not new:
+            return []
         keys, names = self._new.values(new, "key"), self._new.names(new)
         reasons = self._new.reasons(names) if kind == "removed" else {}
         images = zip(keys, names, self._old.captions(old), self._new.captions(new), strict=True)
@@ -163,7 +173,7 @@ class _Side:
     def __init__(self, folder: Path) -> None:
         self._folder, self._records = folder, Records.open(folder)
 
-    def unshared(self, other: "_Side", *columns: str) -> Iterator[tuple[Shard, NDArray[np.int64]]]:
+    def unshared(self, other: "_Side", columns: tuple[str, ...]) -> Iterator[tuple[Shard, Positions]]:
         """The shards whose files for these columns the other version lacks, each with its images' positions."""
         theirs = {_files(shard, columns) for shard in other._records.shards}
         for shard, at in self._records.image_ranges():
@@ -172,10 +182,16 @@ class _Side:
             if files not in theirs or not all(map(is_blob_name, files)):
                 yield shard, np.arange(at.start, at.stop)
 
-    def compared_images(self, shard: Shard) -> pa.Table:
+    def compared_images(self, shard: Shard, positions: Positions) -> pa.Table:
         images = shard.images(["id", "partition", "sha256", "picture"], checked=False)
         columns = {"id": images["id"], "partition": images["partition"], "sha256": self._digests(images)}
-        return pa.table({"key_hash": _key_hashes(shard), **columns})
+        return pa.table({"key_hash": _key_hashes(shard), "position": positions, **columns})
+
+    def compared_captions(self, shard: Shard, positions: Positions) -> pa.Table:
+        counts = np.asarray(shard.images(["caption_count"], checked=False)["caption_count"])
+        owners = {"key_hash": _key_hashes(shard), "position": positions, "caption_count": counts}
+        columns = {name: np.repeat(values, counts) for name, values in owners.items()}
+        return pa.table({**columns, "text": shard.captions(["text"], checked=False)["text"]})
 
     def rows(self, positions: list[int], *columns: str) -> list[tuple[Any, ...]]:
         table = self._records.images_at(np.array(positions, np.int64), columns)

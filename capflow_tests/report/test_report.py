@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
     data = build(home / "data", captions=[write_json(home / "c.json", content)], images=[photos], image_size=32)
     content[5]["captions"] = MARKUP
     content[6]["captions"] = ["A cat, asleep.", "Cattle graze.", "一只猫在睡觉", PERSIAN]
-    content[7]["captions"] = [*(f"Cattle number {n}." for n in range(11)), LONG + "A giraffe."]
+    content[7]["captions"] = [*(f"Cattle number {n}." for n in range(11)), LONG + "Giraffes."]
     content[8]["captions"] = [unicodedata.normalize("NFD", "Outside a café."), " "]
     content[10]["captions"] = [LONG + "Another end."]
     for record in content[11:]:
@@ -94,6 +94,7 @@ def test_search_finds_whole_words_in_all_text(report):
         "cat": ["6.png"],
         "cat*": ["6.png", "7.png"],
         "GIRAFFE": ["7.png"],
+        '"giraffe"': [],
         "café": ["8.png"],
         "cafe": [],
         "猫": ["6.png"],
@@ -119,7 +120,8 @@ def test_ticks_and_edits_become_the_files_that_a_build_takes(report):
         caption.get_by_role("button", name="Drop").click()
     captions.first.get_by_role("button", name="Undo").click()
     captions.last.get_by_role("button", name="Edit").click()
-    report.locator("textarea:focus").fill('+1 "café",\nindeed')
+    report.keyboard.press("Control+a")
+    report.keyboard.type('+1 "café",\nindeed')
 
     assert downloaded(report, "exclude.txt").read_text() == "39.png\n"
     with downloaded(report, "corrections.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -62,6 +62,15 @@ def test_shards_that_both_versions_have_are_not_compared(tmp_path, monkeypatch):
     assert opened and not opened & {group.blob for group in (*middle.image_groups, *middle.caption_groups)}
 
 
+def test_a_shard_that_grows_by_a_caption_of_its_last_image(tmp_path):
+    content = records(range(5))
+    deliver(tmp_path, content)
+    content[-1]["captions"].append("One more.")
+    folder = deliver(tmp_path, content + records([5]))
+    lines = compare_versions(folder / "v1", folder / "v2").lines()
+    assert lines[2:5] == ["captions added: 3", "  2 with their image", "  4.png: 'One more.'"]
+
+
 @pytest.mark.parametrize(("has_ids", "edited"), [(True, "A red bus waits."), (False, "Two dogs play in snow.")])
 def test_an_edit_is_told_from_a_removal(tmp_path, has_ids, edited):
     """By the caption's id where it has one, even against all likeness."""

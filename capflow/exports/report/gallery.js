@@ -4,7 +4,7 @@ const UNSPACED = String.raw`[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{sc=Th
 const WORD_PART = String.raw`(?:(?!${UNSPACED})[\p{L}\p{N}\p{M}])`;
 const isWordPart = (character) => new RegExp(WORD_PART, "u").test(character);
 
-// `cat` finds the word, `cat*` also `cattle`, and `"red bus"` the two words in a row.
+// `cat` finds the word and `cats`, `cat*` also `cattle`, and `"red bus"` just those words in a row.
 function searchPatterns(query) {
   return [...query.normalize().matchAll(/["“]([^"”]+)["”]|\S+/g)].flatMap(([word, phrase]) => {
     const term = (phrase ?? word).trim();
@@ -13,7 +13,8 @@ function searchPatterns(query) {
     const literal = letters.join("").replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
     const before = isWordPart(letters[0]) ? `(?<!${WORD_PART})` : "";
     const after = term.endsWith("*") ? `${WORD_PART}*` : isWordPart(letters.at(-1)) ? `(?!${WORD_PART})` : "";
-    return [before + literal + after];
+    const plural = phrase || !/[a-z]$/i.test(term) ? "" : /(s|x|z|ch|sh)$/i.test(term) ? "(?:es)?" : "s?";
+    return [before + literal + plural + after];
   });
 }
 

@@ -95,7 +95,7 @@ function copyGroups(summary, { count, shown }, advice) {
 const EXCLUDES_ALL_COPIES = " Excluding a picture also excludes every identical file.";
 
 function leaks({ leaks, droppedLeaks }) {
-  if (!leaks) return section("leaks", "Leaks", remark("Not looked for: the dataset was built without --images."));
+  if (!leaks) return section("leaks", "Leaks", remark("Not looked for: the build had no ", code("--images"), "."));
   const advice = [" Build with ", code("--leaks drop"), " to leave the training copies out.", EXCLUDES_ALL_COPIES];
   return section(
     "leaks",

@@ -50,7 +50,7 @@ function captionRow(name, [text, match, ids, cut], highlight) {
     correct(corrections.has(key) ? null : "");
   });
   editor.oninput = () => correct(editor.value === text ? null : editor.value.trim());
-  editor.onkeydown = (event) => event.key === "Escape" && setEditing(false);
+  editor.addEventListener("keydown", (event) => event.key === "Escape" && setEditing(false));
 
   const score = match !== null && element("span", { className: "dim" }, `match ${match.toFixed(3)}`);
   const direction = /^\P{L}*[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u.test(text) ? "rtl" : "ltr";
@@ -71,7 +71,7 @@ function card({ name, id, split, size, picture, captions }, highlight = (text) =
     else excluded.delete(name);
     reviewChanged();
   };
-  const facts = [split, size && `${size[0]} × ${size[1]}`, `id ${id}`].filter((fact) => fact);
+  const facts = [split, size && `${size[0]} × ${size[1]}`, `id\u00a0${id}`].filter((fact) => fact);
   const heading = element(
     "header",
     {},
