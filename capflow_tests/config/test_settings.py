@@ -38,7 +38,7 @@ def test_a_file_as_people_write_it_gives_the_same_settings(tmp_path, saved):
         ("max_lenght = 3", "unknown key 'max_lenght'; did you mean max_length"),
         ("max_length = 0", "max_length is 0; it must be a whole number from 1 to 4096"),
         ('tokenizer = "spacy"', "tokenizer is 'spacy'; it must be one of chars, neuraltalk2, whitespace, words"),
-        ('exports = ["csv"]', "exports is .*one of coco, karpathy"),
+        ('exports = ["csv"]', "exports is .*one of coco, .*karpathy"),
         ('skip_bad = "perhaps"', "skip_bad is 'perhaps'; it must be true or false"),
         ('maps = [{file = "m.txt"}]', "maps is .*a table of path"),
         ('vocab = "bpe"', "use bpe:N"),
