@@ -10,6 +10,7 @@ from capflow.cli import options
 from capflow.cli.terminal import counted, say, say_json
 from capflow.errors import UsageError
 from capflow.findings import format_findings
+from capflow.records.file_names import WORK_FOLDER
 from capflow.versions.folder import LATEST, find_version, intended_latest, version_before
 
 
@@ -74,15 +75,22 @@ def clean(
     keep: Annotated[int, Option(min=1, metavar="N", help="How many of the newest versions stay.")],
     as_json: options.Json = False,
 ) -> None:
-    """Remove old versions, and whatever no kept version uses."""
+    """Remove old versions and runs, and whatever no kept version uses."""
     from capflow.pipeline.cleaner import clean_dataset
 
     removed, freed = clean_dataset(folder, keep)
+    pruned: int | None = 0
+    if (folder / WORK_FOLDER / "dagster").is_dir():
+        from capflow.orchestration.run_history import prune_runs
+
+        freed += (pruned := prune_runs(folder, keep)) or 0
     if as_json:
         say_json({"removed": removed, "freed_bytes": freed})
     else:
         names = f" ({', '.join(f'v{number}' for number in removed)})" if removed else ""
         say(f"removed {counted(len(removed), 'version')}{names}; freed {freed / 1e6:,.1f} MB")
+        if pruned is None:
+            say("Dagster's runs stay, as `capflow ui` is serving them; stop it and clean again to remove the old ones.")
 
 
 def _version(folder: Path, name: str) -> Path:
