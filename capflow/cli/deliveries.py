@@ -87,6 +87,7 @@ def export(
     from capflow.exports import formats
     from capflow.exports.bucket_output import export_to
     from capflow.exports.exported_version import ExportOptions
+    from capflow.exports.trainer_folder import training_advice
     from capflow.loading.dataset import open_dataset
 
     if with_pictures and to != "parquet":
@@ -94,7 +95,8 @@ def export(
     if prompt is not None and to != "conversations":
         raise UsageError("--prompt is for --to conversations")
     chosen = ExportOptions(with_pictures, ExportOptions.prompt if prompt is None else prompt)
-    dataset, home = open_dataset(folder, version), find_version(folder, version).parent
+    version_folder = find_version(folder, version)
+    dataset, home = open_dataset(version_folder), version_folder.parent
     roots = sources(images or [], Path.cwd())
     for address in filter(None, (root.address for root in roots)):
         require_local(address, "without --images, the copies that the last build made are used")
@@ -103,10 +105,14 @@ def export(
     with progress_line() as show:
         show(f"writing {to}", 0, None)
         paths = export_to(output, to, lambda out: formats.export(dataset, to, out, roots, chosen))
+    result, lines = {"files": paths}, paths
+    if to == "trainer":
+        advice = training_advice(version_folder, output)
+        result, lines = result | {"advice": advice}, [*paths, "", *advice]
     if as_json:
-        say_json({"files": paths})
+        say_json(result)
     else:
-        say(*paths)
+        say(*lines)
 
 
 def _prepare(output: Path, *suffixes: str) -> None:

@@ -28,7 +28,16 @@ from capflow.files import require_known_encoding
 MAX_IMAGE_SIZE = 4096
 
 ExportFormat = Literal[
-    "coco", "karpathy", "parquet", "webdataset", "imagefolder", "sidecars", "conversations", "neuraltalk2", "scst"
+    "coco",
+    "karpathy",
+    "parquet",
+    "webdataset",
+    "imagefolder",
+    "sidecars",
+    "conversations",
+    "trainer",
+    "neuraltalk2",
+    "scst",
 ]
 
 

@@ -24,6 +24,7 @@ from capflow.records.sharded_records import Records
 from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
+from capflow.vocab.labels import Rows
 from capflow.vocab.storage import load_vocabulary
 
 IMAGES_PER_RUN = 4096
@@ -141,11 +142,16 @@ class Run:
     def caption_fields(self) -> dict[str, pa.ChunkedArray]:
         return {name: self.captions[name] for name in self._version.caption_fields.values()}
 
+    @property
+    def label_rows(self) -> Rows:
+        padded, lengths = self._labels.rows, self._labels.lengths[self.rows].astype(np.int64)
+        ids = padded.reshape(-1)[run_positions(self.rows * padded.shape[1], lengths)]
+        return Rows(ids, lengths, padded.shape[1], self._version.vocab.pad_id)
+
     def image_rows(self) -> pa.Table:
         """The images with lists: `captions` (whole text), `labels` (ids as cut, unpadded) and each caption field."""
-        lengths = self._labels.lengths[self.rows].astype(np.int64)
-        ids = self._labels.rows.reshape(-1)[run_positions(self.rows * self._labels.rows.shape[1], lengths)]
-        labels = pa.ListArray.from_arrays(offsets_of(lengths), ids.astype(np.int32))
+        rows = self.label_rows
+        labels = pa.ListArray.from_arrays(rows.offsets, rows.ids.astype(np.int32))
         own = {"captions": self.captions["text"].cast(pa.string()), "labels": labels, **self.caption_fields}
         table = self.images
         for name, values in own.items():

@@ -12,6 +12,7 @@ from capflow.exports.parquet_files import write_parquet
 from capflow.exports.picture_folders import write_conversations, write_imagefolder, write_sidecars
 from capflow.exports.tar_shards import write_webdataset
 from capflow.exports.trainer_files import write_neuraltalk2, write_scst
+from capflow.exports.trainer_folder import write_trainer
 from capflow.loading.dataset import Dataset
 from capflow.versions.folder import version_folders
 
@@ -23,6 +24,7 @@ WRITERS: dict[str, Callable[[ExportedVersion, Path], None]] = {
     "imagefolder": write_imagefolder,
     "sidecars": write_sidecars,
     "conversations": write_conversations,
+    "trainer": write_trainer,
     "neuraltalk2": write_neuraltalk2,
     "scst": write_scst,
 }

@@ -57,7 +57,7 @@ class Output:
     def _move_in(self, earlier: set[str]) -> None:
         names = {path.name for path in self.staging.iterdir()}
         present = {path.name: path for path in self.folder.iterdir()}
-        ours = {name for name in earlier & present.keys() if present[name].is_file() or _holds_only_ours(present[name])}
+        ours = {name for name in earlier & present.keys() if _is_ours(present[name], self.staging / name)}
         if in_the_way := sorted(name for name in names - ours if (self.folder / name).exists()):
             raise UsageError(
                 f"{self.folder} already holds {', '.join(in_the_way)}, with files that no export of this format wrote; "
@@ -91,9 +91,12 @@ class Output:
             scratch.write_bytes(msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names))))
 
 
-def _holds_only_ours(folder: Path) -> bool:
+def _is_ours(recorded: Path, replacement: Path) -> bool:
+    """Whether something that the receipt lists holds nothing of the user's."""
+    if recorded.is_file():
+        return True
     return (
-        folder.is_dir()
-        and not folder.is_symlink()
-        and all(_IN_A_FOLDER.fullmatch(path.name) for path in folder.iterdir())
+        recorded.is_dir()
+        and not recorded.is_symlink()
+        and all(_IN_A_FOLDER.fullmatch(path.name) or (replacement / path.name).exists() for path in recorded.iterdir())
     )

@@ -176,6 +176,6 @@ def test_a_pretrained_vocabulary_keeps_id_0_or_is_refused(tmp_path):
     dataset = capflow.open(build(tmp_path, captions=["a.csv"], vocab=f"hf:{tmp_path}/tokenizer.json", max_length=4))
     (path,) = export(dataset, "parquet", tmp_path / "out")
     assert pd.read_parquet(path).labels[0][0].tolist() == [0, 1, 0]
-    for form in ("scst", "neuraltalk2"):
+    for form in ("scst", "neuraltalk2", "trainer"):
         with pytest.raises(capflow.DataError, match=r"count from 1.*--vocab word:5"):
             export(dataset, form, tmp_path / "out")

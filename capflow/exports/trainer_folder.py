@@ -1,0 +1,143 @@
+"""A working folder for ImageCaptioning.pytorch: every file that it reads, and the command that trains on them.
+
+The trainer finds its n-grams and its reference under `data/` of the folder that it runs in, and no flag names the
+reference: it is COCO's if the info JSON's path has `coco` in it, and Flickr30k's if it has `f30k`. So the command
+runs in the export and gives a relative path, and what the user calls the folder cannot change the score.
+"""
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from capflow.config.values import STANDARD_SPLITS
+from capflow.errors import DataError
+from capflow.exports.exported_version import ExportedVersion, Run
+from capflow.exports.ngrams import write_ngrams
+from capflow.exports.reference import write_reference
+from capflow.exports.trainer_files import learned_vocabulary
+from capflow.loading.published import PublishedContents
+from capflow.vocab.info import write_info
+from capflow.vocab.label_file import LabelPart, label_file_bytes
+from capflow.vocab.learned import LearnedVocabulary
+
+INFO, LABELS, MODEL, SCRIPT = "f30k_info.json", "labels.h5", "model.yml", "train.sh"
+FEATURE_FILES = {"pooled": "fc.h5", "spatial": "att.h5"}
+IMAGES_PER_READ = 64
+# The trainer looks features up by id, and in HDF5 these would make a path of it.
+_NOT_IN_A_NAME = re.compile(r"[%/\0]|^\.$")
+
+
+def write_trainer(version: ExportedVersion, folder: Path) -> None:
+    vocab, contents = learned_vocabulary(version, "trainer"), PublishedContents(version.folder)
+    names = _trainer_names(contents)
+    splits = {names[split]: positions for split, positions in version.splits.items() if split in names}
+    exported = np.sort(np.concatenate(list(splits.values())))
+
+    write_info(folder / INFO, vocab, (_as_named(run.stored, names) for run in version.runs(exported)))
+    with (folder / LABELS).open("wb") as file:
+        file.writelines(label_file_bytes(lambda: map(_label_part, version.runs(exported)), vocab.fingerprint))
+    for kind in _feature_sizes(contents):
+        _write_features(contents, kind, version.runs(exported), folder / FEATURE_FILES[kind])
+
+    (folder / "data").mkdir()
+    write_ngrams(vocab, version.records.read(splits.pop("train")), "all", folder / "data/train")
+    held_out = version.records.read(np.sort(np.concatenate(list(splits.values()))))
+    held_out = dataclasses.replace(held_out, images=_as_named(held_out.images, names))
+    write_reference(held_out, folder / "data/f30k_captions4eval.json")
+
+    (folder / MODEL).write_text(_model_settings(vocab))
+    command = " \\\n    ".join(_command_lines(contents))
+    (folder / SCRIPT).write_text(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command} "$@"\n')
+
+
+def training_advice(version: Path, out: str) -> list[str]:
+    """What to tell the user who exported `version` to `out`. The last lines are the command."""
+    contents = PublishedContents(version)
+    names, lines = _trainer_names(contents), []
+    for split, size in contents.manifest.counts.splits.items():
+        if size and split not in names:
+            lines.append(f"{split} is left out ({size:,} of the images): the trainer knows only train, val and test.")
+        elif size and names[split] != split:
+            lines.append(f"{split} is called val here, the name that the trainer validates on.")
+    if not _feature_sizes(contents):
+        lines.append("There are no features: build with --features MODEL, or set FEATURES to the full path of yours.")
+    command = " \\\n    ".join([f"cd {shlex.quote(out)} &&", *_command_lines(contents)])
+    return [
+        *lines,
+        f"Set TRAINER to the full path of ImageCaptioning.pytorch, then run {SCRIPT}, or:",
+        *command.split("\n"),
+    ]
+
+
+def _trainer_names(contents: PublishedContents) -> dict[str, str]:
+    """What the trainer calls each split that it gets. It would train on a split of any other name."""
+    present = [split for split, size in contents.manifest.counts.splits.items() if size]
+    names = {split: split for split in present if split in STANDARD_SPLITS}
+    if "val" not in names and (others := [split for split in present if split not in names]):
+        names[others[0]] = "val"
+    for needed in ("train", "val"):
+        if needed not in names.values():
+            raise DataError(f"the trainer needs a {needed} split, and it has no images; give it some with --split")
+    return names
+
+
+def _as_named(images: pa.Table, names: dict[str, str]) -> pa.Table:
+    """The columns of the info JSON."""
+    splits = [names[split] for split in images["partition"].to_pylist()]
+    kept = {name: images[name] for name in ("file_path", "width", "height", "caption_count")}
+    return pa.table({"split": splits, "id": _trainer_ids(images["id"]), **kept})
+
+
+def _trainer_ids(ids: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    if pa.types.is_integer(ids.type):
+        return ids
+    return pa.array([_NOT_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", each) for each in ids.to_pylist()])
+
+
+def _label_part(run: Run) -> LabelPart:
+    return LabelPart(run.label_rows, run.caption_counts)
+
+
+def _feature_sizes(contents: PublishedContents) -> dict[str, int]:
+    return {kind: values.shape[-1] for kind, values in (contents.features(np.zeros(1, np.int64)) or {}).items()}
+
+
+def _write_features(contents: PublishedContents, kind: str, runs: Iterator[Run], path: Path) -> None:
+    # Through a stream, a full disk is an OSError. HDF5's own driver crashes the process.
+    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+        for run in runs:
+            ids = _trainer_ids(run.stored["id"]).to_pylist()
+            for start in range(0, len(ids), IMAGES_PER_READ):
+                batch = slice(start, start + IMAGES_PER_READ)
+                features = contents.features(run.positions[batch]) or {}
+                for image_id, values in zip(ids[batch], features[kind], strict=True):
+                    file.create_dataset(str(image_id), data=values, track_times=False)
+
+
+def _model_settings(vocab: LearnedVocabulary) -> str:
+    settings = "caption_model: updown\nself_critical_after: 25\nmax_epochs: 30\n"
+    # The trainer's beam search avoids UNK by itself only where that is the last id.
+    return settings if vocab.unk_id in (None, len(vocab)) else f"{settings}unk_idx: {vocab.unk_id}\n"
+
+
+def _command_lines(contents: PublishedContents) -> list[str]:
+    """A checkpoint holds images by position, so each version gets its own `--id`, and never resumes another's."""
+    if sizes := _feature_sizes(contents):
+        features = (
+            f"--input_fc_dir {FEATURE_FILES['pooled']} --fc_feat_size {sizes['pooled']} "
+            f"--input_att_dir {FEATURE_FILES['spatial']} --att_feat_size {sizes['spatial']}"
+        )
+    else:
+        features = '--input_att_dir "${FEATURES:?}"'
+    return [
+        'PYTHONPATH="${TRAINER:?}:$TRAINER/cider:$TRAINER/coco-caption" python "$TRAINER/tools/train.py"',
+        f"--id v{contents.version} --cfg {MODEL} --input_json {INFO} --input_label_h5 {LABELS}",
+        features,
+        "--cached_tokens train-idxs --language_eval 1 --val_images_use -1 --save_every_epoch",
+    ]
