@@ -47,6 +47,14 @@ def build(
     encoding: options.Encoding = None,
     tokenizer: options.Tokenizer = None,
     skip_bad: Annotated[bool | None, Option(help="Leave faulty records out, and list them.")] = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
+    corrections: options.Corrections = None,
+    duplicates: options.Duplicates = None,
+    decontaminate: options.Decontaminate = None,
+    rule: Annotated[
+        list[str] | None, Option(metavar="FILE.py:FUNCTION", help="Your own step on a table of captions. Repeatable.")
+    ] = None,
     vocab: Annotated[
         str | None,
         Option(

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from capflow.cli.terminal import progress_line
 from capflow.config.addresses import require_local
 from capflow.config.settings import Settings, sources
-from capflow.config.values import WORK_FOLDER, Source, pretrained_source
+from capflow.config.values import WORK_FOLDER, Source, pretrained_source, rule_parts
 from capflow.errors import UsageError
 from capflow.sources.shard_files import files_of, is_glob
 
@@ -55,6 +55,20 @@ AllowHosts = Annotated[
     list[str] | None, Option("--allow-host", metavar="HOST", help="Download from this private host too. Repeatable.")
 ]
 
+Where = Annotated[
+    list[str] | None, Option(metavar="EXPRESSION", help="Keep the captions for which this SQL is true. Repeatable.")
+]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Images to take down: a path, id, address or SHA-256 on each line.")
+]
+Corrections = Annotated[list[str] | None, Option(metavar="FILE", help="A table of image, caption and new_caption.")]
+Duplicates = Annotated[
+    str | None, Option(metavar="keep|merge", help="merge leaves the largest copy, with all captions. [default: keep]")
+]
+Decontaminate = Annotated[
+    list[str] | None, Option(metavar="PATH", help="Pictures of which no copy may be in training. Repeatable.")
+]
+
 _SOURCES = ("captions", "images", "annotations", "split_lists")
 _GLOBS = ("captions", "images")
 
@@ -73,8 +87,11 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key in _SOURCES:
             changes[key] = [_seen_from(folder, Source.parse(text), may_be_glob=key in _GLOBS) for text in value]
         elif key == "vocab_from":
-            require_local(value, "download the file first")
-            changes[key] = _seen_from(folder, Source(Path(value)))
+            changes[key] = _local_path(folder, value)
+        elif key in ("exclude", "corrections", "decontaminate"):
+            changes[key] = [_local_path(folder, text) for text in value]
+        elif key == "rule":
+            changes[key] = [f"{_local_path(folder, file)}:{function}" for file, function in map(rule_parts, value)]
         elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
             path = _seen_from(folder, Source(tokenizer))
             changes[key] = f"hf:{path}" if path.startswith((".", "/")) else f"hf:./{path}"
@@ -112,6 +129,11 @@ def _copy_addressed(given: list[Source], work: Path) -> None:
             raise UsageError(f"{address}: there is no such object or folder")
         with progress_line() as show:
             update_mirror(listing, work, partial(show, f"fetching {address}"))
+
+
+def _local_path(folder: Path, text: str) -> str:
+    require_local(text, "download it first")
+    return _seen_from(folder, Source(Path(text)))
 
 
 def _seen_from(folder: Path, source: Source, *, may_be_glob: bool = False) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from capflow.cli.terminal import counted, say, say_json
+from capflow.execution.blobs import decode_json
 from capflow.findings import errors_in, format_findings, total
 from capflow.pipeline.runner import StageRun
+from capflow.pipeline.stages.selection import SelectionResult
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
 from capflow.records.file_names import REPORT
@@ -25,8 +27,11 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
     findings = [finding for found in by_stage.values() for finding in found]
     errors = errors_in(findings)
     files = folder / (LATEST if (folder / LATEST).is_dir() else f"v{manifest.version}")
+    stamp = workspace.stamp("selection") if "selection" in workspace.stages else None
+    selection = stamp and decode_json(stamp.result, SelectionResult, folder)
     if as_json:
         head = {"version": manifest.version, "folder": str(files), "built": built, "reused": reused}
+        head["left_out"] = selection.reasons if selection else []
         say_json(head | {"counts": counts, "vocab_size": manifest.vocab_size, "notes": notes, "findings": findings})
         return not errors
 
@@ -43,12 +48,19 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
         f"({counts.cut_captions / counts.captions:.2%})",
         "vocabulary": f"{counted(manifest.vocab_size, 'token')}; UNK rate {counts.unknown_tokens / counts.tokens:.2%}",
     }
-    if counts.dropped_images or counts.dropped_captions:
+    if selection and selection.captions_edited:
+        rows["edited"] = counted(selection.captions_edited, "caption")
+    reasons = [f"{'':14}{removal}" for removal in selection.reasons] if selection else []
+    if counts.dropped_images or counts.dropped_captions or reasons:
         left_out = f"{counted(counts.dropped_images, 'image')} and {counted(counts.dropped_captions, 'caption')}"
         rows["left out"] = f"{left_out}, listed in ds.left_out"
     if len(findings) > len(errors):
         rows["warnings"] = f"{total(findings) - total(errors):,}; see {folder / REPORT}"
     rows["files"] = str(files)
     say(f"{workspace.settings.name} v{manifest.version} {state}")
-    say(*(f"  {label:10}  {text}" for label, text in rows.items() if text), *notes)
+    for label, text in rows.items():
+        if text:
+            say(f"  {label:10}  {text}", *(reasons if label == "left out" else []))
+    if notes:
+        say(*notes)
     return not errors

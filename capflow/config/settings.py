@@ -21,6 +21,7 @@ from capflow.config.values import (
     canonical_split,
     parse_bytes,
     pretrained_source,
+    rule_parts,
 )
 from capflow.errors import UsageError
 from capflow.files import require_known_encoding
@@ -73,6 +74,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     image_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_IMAGE_SIZE)] = 256
     image_fit: Literal["squeeze", "crop"] = "squeeze"
+
+    where: list[str] = []
+    exclude: list[str] = []
+    corrections: list[str] = []
+    rule: list[str] = []
+    duplicates: Literal["keep", "merge"] = "keep"
+    decontaminate: list[str] = []
 
     split: str | None = None
     split_lists: list[str] = []
@@ -222,6 +230,17 @@ def _check_addresses(settings: Settings) -> None:
         raise UsageError("allow_hosts takes a host's name or IP address alone, such as 10.0.0.5, without a port")
 
 
+def _check_curation(settings: Settings) -> None:
+    for text in settings.rule:
+        rule_parts(text)
+    for flag, is_set in [
+        ("decontaminate", settings.decontaminate),
+        ("duplicates merge", settings.duplicates == "merge"),
+    ]:
+        if is_set and not settings.picture_roots:
+            raise UsageError(f"--{flag} compares pictures, and this dataset has none; add --images or --download")
+
+
 def _check_meaning(settings: Settings) -> None:
     if not pretrained_source(settings.vocab):
         VocabSpec.parse(settings.vocab)
@@ -237,6 +256,7 @@ def _check_meaning(settings: Settings) -> None:
     if not SPLIT_NAME.fullmatch(settings.restval):
         raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
     _check_addresses(settings)
+    _check_curation(settings)
     for text in settings.split_lists:
         if not Source.parse(text).split:
             raise UsageError(f"the split list {text!r} names no split; write it as train={text}")

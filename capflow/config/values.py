@@ -86,3 +86,11 @@ def pretrained_source(vocab: str, base: Path = Path()) -> Path | str | None:
         return None
     path = Path(os.path.normpath(base / Path(match[1]).expanduser()))
     return path if match[1].startswith((".", "/", "~")) or os.path.lexists(path) else match[1]
+
+
+def rule_parts(text: str) -> tuple[str, str]:
+    """The file and the function of `rules.py:keep`."""
+    file, _, function = text.rpartition(":")
+    if not file or not function.isidentifier():
+        raise UsageError(f"the rule {text!r} names no function; write it as FILE.py:FUNCTION")
+    return file, function

@@ -88,6 +88,10 @@ class Cache:
             progress(done, len(missing))
         return [result for result in results if result is not None]
 
+    def start_over(self) -> None:
+        """What was used so far can still be recalled, but is pruned unless it is."""
+        self._used.clear()
+
     def prune(self) -> None:
         """Remove all that was neither recalled nor remembered through this object."""
         for path in self.folder.iterdir():

@@ -103,7 +103,7 @@ def _leaders(looks: _Looks, links: Positions) -> Positions:
     Following links alone would join a slow fade or a whole video into one group. So a member must also be
     within twice the tolerance of the leader, as two copies of one original are.
     """
-    leaders = _components(len(looks.hashes), links)
+    leaders = components(len(looks.hashes), links)
     followers = np.flatnonzero(leaders != np.arange(len(leaders)))
     drifted = followers[~looks.alike(followers, leaders[followers], slack=2)]
     free = np.isin(leaders, leaders[drifted])
@@ -121,7 +121,7 @@ def _leaders(looks: _Looks, links: Positions) -> Positions:
     return leaders
 
 
-def _components(count: int, links: Positions) -> Positions:
+def components(count: int, links: Positions) -> Positions:
     """For each file, the lowest file that a path of links leads to."""
     roots = np.arange(count)
     while links.size:

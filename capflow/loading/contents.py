@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from capflow.config.values import canonical_split
 from capflow.errors import DataError, UsageError
 from capflow.findings import error
+from capflow.records.left_out import SCHEMA
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.vocabulary import Vocabulary
 
@@ -69,6 +70,9 @@ class Contents(ABC):
     @abstractmethod
     def fingerprint(self, split: str) -> str:
         """Changes with anything that a loader of this split could give."""
+
+    def left_out(self) -> "pa.Table":
+        return SCHEMA.empty_table()
 
     def annotations(self) -> dict[str, "COCO"]:
         return {}

@@ -89,6 +89,11 @@ class Dataset:
         """A row per caption, in image order: `id`, `image_id`, `text` and `label_row`."""
         return _frame(self._contents.caption_table())
 
+    @cached_property
+    def left_out(self) -> "pd.DataFrame":
+        """A row per caption that the sources have and this version lacks: `file_path`, `id`, `caption`, `reason`."""
+        return _frame(self._contents.left_out())
+
     def coco(self, kind: str = "captions") -> "COCO":
         """The captions, or one kind of annotation such as `instances` or `keypoints`, with pycocotools' methods."""
         if kind == "captions":

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from capflow.loading.contents import Contents
 from capflow.records.arrays import filled
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.file_names import FINDINGS, PICTURES, SHARD_LIST, SPLITS
+from capflow.records.left_out import left_out_of_findings, read_left_out
 from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
@@ -52,6 +53,7 @@ class PublishedContents(Contents):
             self._captions = self.records.captions(checked=False)
             self.splits = {name: self._open_split(name) for name in self.manifest.counts.splits}
             self.store = self._open_store() if (folder / PICTURES).is_dir() else None
+            self._left_out = read_left_out(folder)
             self._annotations = self._open_annotations()
 
     @cached_property
@@ -92,6 +94,13 @@ class PublishedContents(Contents):
         rows = np.arange(len(captions))
         columns = {"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows}
         return pa.table(_with_fields(columns, captions))
+
+    def left_out(self) -> pa.Table:
+        """`id` has the type of the images' own, where every one fits it."""
+        table = left_out_of_findings(self.manifest.dropped) if self.manifest.format == 1 else self._left_out
+        with suppress(pa.ArrowInvalid):
+            table = table.set_column(1, "id", table["id"].cast(self.images["id"].type))
+        return table
 
     def fingerprint(self, split: str) -> str:
         names = ("labels.h5", "images.arrow", SHARD_LIST, "pictures/index.arrow", f"splits/{split}.npy")

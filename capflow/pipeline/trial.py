@@ -36,6 +36,9 @@ def run_trial(
     `work` is a temporary folder of the caller's, which may already hold copies of the sources.
     """
     settings = msgspec.structs.replace(settings, image_size=0, skip_bad=False, dask=None)
+    if settings.rule:
+        # The user's code runs in builds alone, and a filter may read the columns that it makes.
+        settings = msgspec.structs.replace(settings, rule=[], where=[])
     options, findings = RunOptions(goes_past_faults=True), []
     with tempfile.TemporaryDirectory(prefix="capflow-check-") as own:
         work = work or Path(own)

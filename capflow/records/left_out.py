@@ -1,5 +1,6 @@
 """The records that are in the sources but not in a version, each with the reason."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from capflow.execution.blobs import Blob
 from capflow.files import link_or_copy
+from capflow.findings import Finding
 from capflow.records.arrays import Column
 from capflow.records.caption_table import CaptionTable, read_table, write_table
 from capflow.records.file_names import LEFT_OUT
@@ -17,6 +19,7 @@ from capflow.records.file_names import LEFT_OUT
 # A row for each caption, or one with a null `caption` for an image that had none. `id` is the image's.
 # `reason` is a finding's code, or the rule that removed the record.
 SCHEMA = pa.schema(dict.fromkeys(("file_path", "id", "caption", "reason"), pa.large_string()))
+_FORMAT_1_IMAGE = re.compile(r"(?!a record |this |the )(.+?) (?:has|is) ")
 
 
 def left_out_table(paths: Column, ids: Column, captions: Column, reasons: Column) -> pa.Table:
@@ -48,6 +51,19 @@ def left_out_files(version: Path) -> list[Path]:
 
 def read_left_out(version: Path) -> pa.Table:
     return pa.concat_tables([SCHEMA.empty_table(), *map(read_table, left_out_files(version))])
+
+
+def left_out_of_findings(dropped: Sequence[Finding]) -> pa.Table:
+    """Format 1 kept a finding for each record, and no caption. The image is its `where`, or starts its message."""
+    rows = []
+    for finding in dropped:
+        message = finding.message.removeprefix("left out: ")
+        start = _FORMAT_1_IMAGE.match(message)
+        name = finding.where if message.startswith("the picture ") else start and start[1]
+        image_id = name.removeprefix("image ") if name and name.startswith("image ") else None
+        reason = "leak" if finding.code == "leak-dropped" else finding.code
+        rows.append({"file_path": None if image_id else name, "id": image_id, "reason": reason})
+    return pa.Table.from_pylist(rows, SCHEMA)
 
 
 def captions_by_reason(version: Path) -> dict[str, int]:

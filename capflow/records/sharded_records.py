@@ -128,20 +128,24 @@ class Records:
         is_long = 2 * lengths >= np.diff(self.image_offsets)[owners[starts]]
         done = 0
         for start, length in zip(starts[is_long].tolist(), lengths[is_long].tolist(), strict=True):
-            yield from self._pooled(positions[done:start], owners[done:start])
+            yield from self._pooled(positions[done:start])
             shard, done = self.shards[owners[start]], start + length
             rows = positions[start:done] - self.image_offsets[owners[start]]
             is_whole = np.array_equal(rows, np.arange(shard.image_count))
             yield shard if is_whole else Excerpt((shard,), rows.astype(np.int64).tobytes())
-        yield from self._pooled(positions[done:], owners[done:])
+        yield from self._pooled(positions[done:])
 
-    def _pooled(self, positions: NDArray[np.int64], owners: NDArray[np.int32]) -> Iterator[Excerpt]:
+    def excerpt(self, positions: NDArray[np.int64]) -> Excerpt:
+        """The given images, with just the shards that hold them."""
+        numbers, among = np.unique(np.searchsorted(self.image_offsets, positions, "right") - 1, return_inverse=True)
+        sources = Records([self.shards[number] for number in numbers])
+        rows = positions - self.image_offsets[numbers][among] + sources.image_offsets[among]
+        return Excerpt(tuple(sources.shards), rows.astype(np.int64).tobytes())
+
+    def _pooled(self, positions: NDArray[np.int64]) -> Iterator[Excerpt]:
         step = max(1, shards.SHARD_CAPTIONS * self.image_count // max(self.caption_count, 1))
         for start in range(0, len(positions), step):
-            numbers, among = np.unique(owners[start : start + step], return_inverse=True)
-            sources = Records([self.shards[number] for number in numbers])
-            rows = positions[start : start + step] - self.image_offsets[numbers][among] + sources.image_offsets[among]
-            yield Excerpt(tuple(sources.shards), rows.astype(np.int64).tobytes())
+            yield self.excerpt(positions[start : start + step])
 
     def _by_shard(
         self, positions: NDArray[np.integer], offsets: NDArray[np.int64] | None = None

@@ -35,7 +35,8 @@ class Archive:
     def __init__(self, members: Iterable[str]) -> None:
         listed = [name for name in members if not is_hidden(name)]
         self._names = Names(listed)
-        shared = os.path.commonprefix([name for name in listed if PICTURE_NAME.search(name)])  # noqa: RUF071
+        self.pictures = [name for name in listed if PICTURE_NAME.search(name)]
+        shared = os.path.commonprefix(self.pictures)  # noqa: RUF071
         parts = shared.split("/")[:-1]
         self._tops = ["".join(f"{part}/" for part in parts[:depth]) for depth in range(len(parts) + 1)]
 

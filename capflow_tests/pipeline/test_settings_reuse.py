@@ -65,6 +65,12 @@ CHANGES = {
     "download": [Change(True, {"images": None})],
     "image_size": [Change(4), Change(0)],
     "image_fit": [Change("crop")],
+    "where": [Change(["scene > 0"]), Change(["scene > 1"], {"where": ["scene > 0"], "images": None})],
+    "exclude": [Change(["../second.txt"]), Change(None, {"exclude": ["../second.txt"]})],
+    "corrections": [Change(["../corrections.csv"])],
+    "rule": [Change(["../rules.py:shorter"])],
+    "duplicates": [Change("merge", {"captions": ["../a.csv", "../copies.csv"]})],
+    "decontaminate": [Change(["../photos/100.png"])],
     "split": [Change("train=0.75,test=0.25")],
     "split_lists": [Change(["train=../first.txt", "test=../second.txt"], {"split": None})],
     "split_method": [Change("linear")],
@@ -120,6 +126,8 @@ def inputs(tmp_path, monkeypatch):
         (tmp_path / f"notes/{n}.txt").write_text(f"{caption_of(n)}\nA second line.\n")
     (tmp_path / "first.txt").write_text("".join(f"{n}.png\n" for n in range(5, IMAGES)))
     (tmp_path / "second.txt").write_text("".join(f"{n}.png\n" for n in range(5)))
+    (tmp_path / "corrections.csv").write_text(f"image,caption,new_caption\n13.png,{caption_of(13)},A red dot.\n")
+    (tmp_path / "rules.py").write_text("def shorter(captions):\n    return captions[1:]\n")
     (tmp_path / "map.txt").write_text("photos/0.png\t0\nphotos/1.png\t1\n")
     write_json(tmp_path / "info.json", {"ix_to_word": {"1": "a", "2": "red", "3": "UNK"}})
     boxes = [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 5, 5], "area": 25}]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from capflow.images.index import INDEX_NAME, IndexReader, read_index
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.pipeline.stages.selection import NO_JUNK, junk_findings
 from capflow.records.file_names import PICTURES
 from capflow.records.left_out import left_out_images, write_left_out
 from capflow.records.sharded_records import Records
@@ -51,10 +52,11 @@ def stages(plan: Plan) -> Iterator[Stage[SplitRules]]:
                 as_asked,
                 ("split-moved", "held-out-replaced", "empty-split", "supplied-splits-replaced"),
             ),
+            *([] if "selection" in plan.earlier else [NO_JUNK]),
         ),
         carries=True,
         finds_faults=True,
-        version=2,
+        version=3,
     )
 
 
@@ -89,7 +91,9 @@ def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
     )
     notes = _notes(assigned, carried, history, is_fresh=context.is_fresh) if past.latest else []
     dropped = [finding for finding in assigned.findings if finding.code == "leak-dropped"]
-    return StageOutput(result, assigned.findings, assigned.origins, notes, dropped)
+    # Junk is looked for among the records that stay, which without a selection are all.
+    junk = [] if "selection" in context.outputs else junk_findings(whole, context)
+    return StageOutput(result, assigned.findings + junk, assigned.origins, notes, dropped)
 
 
 def _picture_index(context: Context) -> IndexReader | None:

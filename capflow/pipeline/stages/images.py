@@ -1,24 +1,31 @@
 """The stage `images`: every picture decoded once."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from capflow.config.settings import resolve
+from capflow.curation.review_files import read_exclusions
+from capflow.curation.takedown import TAKEN_DOWN, Takedown
 from capflow.errors import DataError
+from capflow.execution.blobs import Blob
 from capflow.execution.database import Database
-from capflow.findings import Finding, capped
+from capflow.findings import Finding, capped, error
 from capflow.images.catalog import PreviousStore
-from capflow.images.index import INDEX_NAME, RESIZER, Fit, Recipe, Resizer, column
+from capflow.images.index import INDEX_NAME, RESIZER, Fit, Recipe, Resizer, column, read_index
 from capflow.images.picture_findings import fault_finding, size_findings
 from capflow.images.picture_list import PictureList
 from capflow.images.sheet import contact_sheet
 from capflow.images.store import PictureStore
 from capflow.images.store_builder import Filled, StoreBuilder, link_store
+from capflow.images.withheld import store_withheld
 from capflow.pipeline.figures import spread_over
-from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
 from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
 from capflow.records.sharded_records import Records
@@ -27,6 +34,7 @@ CHECKS = (
     Check("pictures_decode", "Every picture is there and decodes in full.", severity="error", blocking=True),
     Check("pictures_as_stated", "None is left out, and each has the size that its record states.", severity="warning"),
 )
+_FAULT_CODES = "faults.json"
 
 
 class ImagesParameters(msgspec.Struct, frozen=True):
@@ -34,6 +42,8 @@ class ImagesParameters(msgspec.Struct, frozen=True):
     image_fit: Fit
     skip_bad: bool
     resizer: Resizer
+    exclude: list[str]
+    images: list[str]
 
 
 class ColourMode(msgspec.Struct):
@@ -71,26 +81,34 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
             plan.parameters(ImagesParameters, resizer=RESIZER, skip_bad=skip_bad),
             run,
             needs=("captions", "raw_images"),
+            observe=observe,
             checks=CHECKS,
-            publishes=(PICTURES,),
+            publishes=(PICTURES, TAKEN_DOWN),
+            version=2,
             finds_faults=True,
         )
+
+
+def observe(parameters: ImagesParameters, inputs: Inputs) -> dict[str, str]:
+    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in parameters.exclude}
 
 
 def run(parameters: ImagesParameters, context: Context) -> StageOutput[ImagesResult]:
     records, pictures = context.records(), listed_pictures(context)
     recipe = Recipe(parameters.image_size, parameters.image_fit, resizer=parameters.resizer)
     with context.database() as database:
-        filled = store_builder(context, database).fill(pictures, recipe)
+        fill = partial(store_builder(context, database).fill, pictures, recipe)
+        filled = _without_excluded(fill, parameters, context) if parameters.exclude else fill(None)
+    _save_fault_codes(filled, context.out)
     link_store(filled.files, context.out / PICTURES)
     store = PictureStore(context.out / PICTURES)
     faults = _fault_findings(filled, pictures, records)
     good = np.flatnonzero(column(store.index, "ok"))
     if not len(good):
-        raise DataError(faults)
+        raise DataError(faults or error("nothing-selected", "every picture is excluded", "shorten the --exclude file"))
     if parameters.skip_bad:
         faults = [fault.skipped() for fault in faults]
-    reused = len(good) - filled.decoded
+    reused = max(len(good) - filled.decoded, 0)
     shown = good[spread_over(len(good), 12)]
     captions = _first_captions(records, shown)
     return StageOutput(
@@ -110,6 +128,40 @@ def store_builder(context: Context, database: Database) -> StoreBuilder:
     if context.latest and (index := context.latest.manifest.files.get(f"{PICTURES}/{INDEX_NAME}")):
         previous = PreviousStore(context.latest.folder / PICTURES, index.sha256)
     return StoreBuilder(context.cache, context.executor, database, previous, context.budget.workers, context.progress)
+
+
+def fault_codes(inputs: Inputs) -> dict[str, list[int]]:
+    """The positions of the faulty pictures, by their finding's code."""
+    return msgspec.json.decode((inputs.outputs["images"] / _FAULT_CODES).read_bytes(), type=dict[str, list[int]])
+
+
+def _save_fault_codes(filled: Filled, out: Path) -> None:
+    positions = defaultdict(list)
+    for position, fault in filled.faults:
+        positions[fault.code].append(position)
+    (out / _FAULT_CODES).write_bytes(msgspec.json.encode(positions))
+
+
+def _without_excluded(fill: Callable[[Blob | None], Filled], parameters: ImagesParameters, context: Context) -> Filled:
+    """No later stage sees an excluded picture. A new one is known only once it is decoded, and is then removed."""
+    lines = read_exclusions([resolve(text, context.folder) for text in parameters.exclude])
+    roots = [root.path for root in context.sources(parameters.images)]
+    takedown = Takedown([line.image for line in lines], roots, context.past.versions)
+    if context.latest:
+        takedown.add_named_in_version(context.latest.folder)
+    filled = fill(store_withheld(withheld := takedown.digests, context.scratch))
+    index = read_index(filled.files.index.path)[0]
+    named = set(takedown.add_named(context.records(), index))
+    takedown.add_copies(index)
+    if takedown.digests != withheld:
+        context.cache.start_over()
+        decoded, filled = filled.decoded, fill(store_withheld(takedown.digests, context.scratch))
+        filled = msgspec.structs.replace(filled, decoded=decoded + filled.decoded)
+    takedown.save(context.out)
+    # Its file may well be gone.
+    faults = [(position, fault) for position, fault in filled.faults if position not in named]
+    excused = Counter(fault.code for position, fault in filled.faults if position in named)
+    return msgspec.structs.replace(filled, faults=faults, fault_counts=dict(Counter(filled.fault_counts) - excused))
 
 
 def _fault_findings(filled: Filled, pictures: PictureList, records: Records) -> list[Finding]:

@@ -1,10 +1,12 @@
 """The stage `release`: the outputs of the others, published as a version."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from capflow.curation.quotes import without_forbidden_quotes
 from capflow.execution.blobs import store_bytes
 from capflow.findings import capped
 from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
@@ -74,7 +76,8 @@ def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseR
     )
     findings = [read_stage_findings(out.parent) for out in context.outputs.values()]
     (own := context.scratch / "own").mkdir()
-    (own / FINDINGS).write_bytes(msgspec.json.encode([finding for stage in findings for finding in stage.found]))
+    cleared = partial(without_forbidden_quotes, folder=context.outputs.get("selection"))
+    (own / FINDINGS).write_bytes(msgspec.json.encode(cleared([each for stage in findings for each in stage.found])))
     write_history(own, _history(context, vocab, pins), context.past.intact)
     files = _stage_files(parameters, context) | files_in(own)
     manifest = Manifest(
@@ -89,7 +92,7 @@ def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseR
         inputs=_inputs(context),
         stages={name: stamp.digest for name, stamp in context.stamps.items()},
         files={},
-        dropped=capped((finding for stage in findings for finding in stage.dropped), MOST_DROPPED),
+        dropped=cleared(capped((finding for stage in findings for finding in stage.dropped), MOST_DROPPED)),
     )
     version = publish(context.folder, manifest, files, context.scratch)
     published, is_new = read_manifest(version), version != context.past.latest

@@ -1,49 +1,283 @@
-"""The stage `selection`: which records enter a version."""
+"""The stage `selection`: which records enter a version, and the reason for each that does not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from capflow.config.settings import resolve
+from capflow.config.values import rule_parts
+from capflow.curation import junk
+from capflow.curation.copies import copies_of_references, joined_groups
+from capflow.curation.corrections import require_usable
+from capflow.curation.image_names import ImageNames
+from capflow.curation.quotes import forbid_quoting
+from capflow.curation.review_files import Correction, is_remark, read_corrections, read_exclusions
+from capflow.curation.revision import EXCLUDED, KEPT, Removal, with_column
+from capflow.curation.rules import Rule
+from capflow.curation.selector import Selector
+from capflow.curation.takedown import Takedown
+from capflow.execution.blobs import Blob, store_table
+from capflow.files import reading
+from capflow.findings import Finding, warning
 from capflow.images.duplicates import duplicate_groups
-from capflow.images.store import PictureStore
-from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
-from capflow.records.file_names import PICTURES
-from capflow.records.left_out import left_out_images, write_left_out
+from capflow.images.index import INDEX_NAME, column, read_index
+from capflow.images.store_builder import link_store
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages import reference_images
+from capflow.pipeline.stages.images import fault_codes, store_builder
+from capflow.records.arrays import filled
+from capflow.records.caption_table import read_table, write_table
+from capflow.records.file_names import LEFT_OUT, PICTURES
+from capflow.records.left_out import left_out_files, write_left_out
+from capflow.records.sharded_records import Records
+from capflow.sources.draft import shortened
+
+# What `embeddings` may add to the copies that the hashes find: pairs of pictures, and copies of reference pictures.
+MODEL_COPIES = "copies.arrow"
+MODEL_CONTAMINATED = "contaminated.arrow"
+
+NO_JUNK = Check(
+    "no_junk",
+    "No picture is tiny, narrow or blank, and no caption is markup, a file name or boilerplate.",
+    tuple(sign.code for sign in junk.SIGNS.values()),
+)
+REVIEW_APPLIED = Check(
+    "review_applied", "Every exclusion and correction finds its record.", ("unknown-exclusion", "stale-correction")
+)
 
 
 class SelectionParameters(msgspec.Struct, frozen=True):
-    pass
+    """`images` are the folders with which a person's paths may start."""
+
+    where: list[str]
+    exclude: list[str]
+    corrections: list[str]
+    duplicates: str
+    rule: list[str]
+    tokenizer: str
+    images: list[str]
+    restval: str
+    keeps_supplied_splits: bool
 
 
 class SelectionResult(msgspec.Struct):
     row_count: int
     images_left_out: int
     captions_left_out: int
+    captions_edited: int
+    reasons: list[Removal]
 
 
 def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
-    if "images" in plan.earlier:
+    settings = plan.settings
+    is_reviewed = bool(settings.exclude or settings.corrections)
+    if "images" in plan.earlier or is_reviewed or settings.where or settings.rule:
+        minds_splits = bool(settings.decontaminate) or settings.duplicates == "merge"
         yield Stage(
             "selection",
             "The records that enter a version, and the reason for each that does not.",
-            plan.parameters(SelectionParameters),
+            plan.parameters(
+                SelectionParameters,
+                restval=settings.restval if minds_splits else "train",
+                keeps_supplied_splits=minds_splits and not settings.split,
+            ),
             run,
-            needs=("captions", "images"),
+            needs=("captions", "images", reference_images.NAME, "embeddings"),
+            observe=observe,
+            checks=(NO_JUNK, REVIEW_APPLIED) if is_reviewed else (NO_JUNK,),
+            publishes=(PICTURES,),
             finds_faults=True,
+            version=2,
         )
 
 
+def observe(parameters: SelectionParameters, inputs: Inputs) -> dict[str, str]:
+    files = [*parameters.exclude, *parameters.corrections, *(rule_parts(rule)[0] for rule in parameters.rule)]
+    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in files}
+
+
 def run(parameters: SelectionParameters, context: Context) -> StageOutput[SelectionResult]:
-    whole, index = context.records(), PictureStore(context.outputs["images"] / PICTURES).index
-    # Sizes become those of the picture as shown, which is how it is stored.
-    found = {name: index[name] for name in ("width", "height", "sha256")}
-    found |= {"picture": np.arange(len(index)), "duplicate_group": duplicate_groups(index)}
-    ok = np.asarray(index["ok"])
-    records = context.take(whole.with_image_columns(pa.table(found), context.scratch), np.flatnonzero(ok))
+    roots = [root.path for root in context.sources(parameters.images)]
+    corrections = read_corrections([resolve(text, context.folder) for text in parameters.corrections])
+    require_usable(corrections, parameters.tokenizer)
+    index = read_index(context.outputs["images"] / PICTURES / INDEX_NAME)[0] if "images" in context.outputs else None
+    whole = context.records() if index is None else _with_pictures(context.records(), index, context)
+    selector = Selector(whole, parameters.tokenizer, context.executor, context.cache, context.progress)
+
+    is_excluded, findings = _find_excluded(parameters, whole, roots, context)
+    verdicts, reasons = _unusable(is_excluded, index, context)
+    selector.drop(verdicts, reasons)
+    unapplied = selector.correct(_unless_dropped(corrections, whole, verdicts != KEPT, roots), roots)
+    for text in parameters.rule:
+        selector.apply(_read_rule(text, context.folder))
+    if parameters.where:
+        selector.filter(parameters.where)
+    if index is not None and reference_images.NAME in context.outputs:
+        is_copy = _is_contaminated(selector.records, whole, index, context)
+        is_copy &= ~_is_supplied_as_held_out(selector.records, parameters)
+        selector.removals["decontaminate"] = Removal("decontaminate")
+        selector.drop(np.where(is_copy, 0, KEPT).astype(np.int8), ["decontaminate"])
+    if parameters.duplicates == "merge":
+        selector.merge(
+            _is_supplied_as_held_out(selector.records, parameters) | _was_held_out(selector.records, context)
+        )
+    # The report shows a caption as a rule or a merge left it, and a correction from there names it so.
+    findings += map(_stale_correction, selector.correct(unapplied, roots))
+
+    records = selector.records
     records.save(context.out)
-    faulty = (shard.read().select(~ok[at]) for shard, at in whole.image_ranges() if not ok[at].all())
-    write_left_out(context.out, "selection", (left_out_images(t, ["bad-picture"] * len(t.images)) for t in faulty))
+    write_left_out(context.out, "selection", selector.left_out)
+    if index is not None:
+        _store_kept_pictures(records, index, context)
     left_out = whole.image_count - records.image_count, whole.caption_count - records.caption_count
-    return StageOutput(SelectionResult(records.image_count, *left_out))
+    result = SelectionResult(records.image_count, *left_out, selector.edited, list(selector.removals.values()))
+    return StageOutput(result, findings + junk_findings(records, context))
+
+
+def junk_findings(records: Records, context: Context) -> list[Finding]:
+    kind = dict[str, junk.Sighting]
+    found = context.cache.map(context.executor, junk.find_junk, records.shards, kind, rows=0)
+    return junk.junk_findings(found)
+
+
+def _with_pictures(records: Records, index: pa.Table, context: Context) -> Records:
+    """Sizes become those of the picture as shown, which is how it is stored."""
+    key = "pictures", context.stamps["images"].digest
+    if not (seen := context.cache.recall(key, Blob)):
+        columns = {"duplicate_group": duplicate_groups(index), "is_blank": junk.blank_pictures(index)}
+        context.cache.remember(key, seen := store_table(pa.table(columns), context.cache.folder))
+    looks = read_table(seen.checked())
+    groups = filled(looks["duplicate_group"])
+    if pairs := _from_the_model(MODEL_COPIES, context):
+        groups = joined_groups(groups, np.stack([filled(pairs["one"]), filled(pairs["other"])]))
+    found = {name: index[name] for name in ("width", "height", "sha256")}
+    found |= {"picture": np.arange(len(index)), "duplicate_group": groups, "is_blank": looks["is_blank"]}
+    return records.with_image_columns(pa.table(found), context.scratch)
+
+
+def _from_the_model(name: str, context: Context) -> pa.Table | None:
+    folder = context.outputs.get("embeddings")
+    return read_table(folder / name) if folder and (folder / name).exists() else None
+
+
+def _find_excluded(
+    parameters: SelectionParameters, records: Records, roots: Sequence[Path], context: Context
+) -> tuple[NDArray[np.bool_], list[Finding]]:
+    """This also sees to it that nothing that earlier stages publish has an excluded image's captions."""
+    is_excluded = np.zeros(records.image_count, np.bool_)
+    if not (lines := read_exclusions([resolve(text, context.folder) for text in parameters.exclude])):
+        return is_excluded, []
+    memory = [context.outputs["images"]] if "images" in context.outputs else []
+    takedown = Takedown([line.image for line in lines], roots, memory)
+    found, captions, paths = takedown.found_lines(), [], []
+    for shard, at in records.image_ranges():
+        if memory:
+            is_excluded[at] = takedown.holds(shard.images(["sha256"])["sha256"])
+        for row, number in takedown.names.in_shard(shard):
+            is_excluded[at.start + row] = True
+            found.add(number)
+        if is_excluded[at].any():
+            gone = shard.read(np.flatnonzero(is_excluded[at]))
+            captions += gone.captions["text"].to_pylist()
+            paths += gone.images["file_path"].drop_null().to_pylist()
+
+    names = ImageNames([*(line.image for line in lines), *paths], roots)
+    for path in (path for out in context.outputs.values() for path in left_out_files(out)):
+        if named := names.in_table(table := read_table(path)):
+            found.update(number for _, number in named)
+            is_named = np.isin(np.arange(len(table)), [row for row, _ in named])
+            captions += table["caption"].filter(is_named).drop_null().to_pylist()
+            # Of two files with one name, the version gets the later stage's.
+            (context.out / LEFT_OUT).mkdir(exist_ok=True)
+            cleared = with_column(table, "caption", pc.if_else(is_named, None, table["caption"]))
+            write_table(context.out / LEFT_OUT / path.name, cleared)
+    forbid_quoting(captions, context.out)
+
+    remedy = "write its path as the captions have it, or its id, address or SHA-256"
+    return is_excluded, [
+        warning("unknown-exclusion", f"no image is {shortened(line.image)}", remedy, file=line.file, line=line.line)
+        for number, line in enumerate(lines)
+        if number not in found and not is_remark(line)
+    ]
+
+
+def _unusable(
+    is_excluded: NDArray[np.bool_], index: pa.Table | None, context: Context
+) -> tuple[NDArray[np.int8], list[str]]:
+    """A verdict for each image, and the reasons. That of a faulty picture is its finding's code."""
+    verdicts, reasons = np.full(len(is_excluded), KEPT, np.int8), [EXCLUDED, "bad-picture"]
+    if index is not None:
+        # Past the limit of a kind of finding, only that it is faulty is known of a picture.
+        verdicts[~column(index, "ok")] = 1
+        for code, positions in fault_codes(context).items():
+            verdicts[positions] = len(reasons)
+            reasons.append(code)
+    verdicts[is_excluded] = 0
+    return verdicts, reasons
+
+
+def _unless_dropped(
+    corrections: list[Correction], records: Records, is_dropped: NDArray[np.bool_], roots: Sequence[Path]
+) -> list[Correction]:
+    """A correction is not stale just because its image is excluded or faulty."""
+    names = ImageNames([correction.image for correction in corrections] if is_dropped.any() else [], roots)
+    named = [
+        (n, is_dropped[at.start + row]) for shard, at in records.image_ranges() for row, n in names.in_shard(shard)
+    ]
+    idle = {number for number, dropped in named if dropped} - {number for number, dropped in named if not dropped}
+    return [correction for number, correction in enumerate(corrections) if number not in idle]
+
+
+def _stale_correction(correction: Correction) -> Finding:
+    cause = f"no image {shortened(correction.image)} has this row's caption"
+    remedy = "copy the caption as it is now, or remove the row"
+    return warning("stale-correction", cause, remedy, file=correction.file, line=correction.line)
+
+
+def _read_rule(text: str, folder: Path) -> Rule:
+    file, function = rule_parts(text)
+    with reading(path := resolve(file, folder)):
+        return Rule(path, function, path.read_bytes())
+
+
+def _is_contaminated(records: Records, whole: Records, index: pa.Table, context: Context) -> NDArray[np.bool_]:
+    """A copy of a copy counts too."""
+    key = "references", context.stamps["images"].digest, context.stamps[reference_images.NAME].digest
+    if (pictures := context.cache.recall(key, list[int])) is None:
+        pictures = copies_of_references(index, reference_images.reference_index(context)).tolist()
+        context.cache.remember(key, pictures)
+    if more := _from_the_model(MODEL_CONTAMINATED, context):
+        pictures = pictures + more["picture"].to_pylist()
+    groups = filled(whole.images(["duplicate_group"])[0])[np.array(pictures, np.int64)]
+    return np.isin(filled(records.images(["duplicate_group"])[0]), groups)
+
+
+def _is_supplied_as_held_out(records: Records, parameters: SelectionParameters) -> NDArray[np.bool_]:
+    if not parameters.keeps_supplied_splits:
+        return np.zeros(records.image_count, np.bool_)
+    splits = records.images(["split"])["split"].cast(pa.string()).fill_null("train")
+    return ~filled(pc.is_in(splits, pa.array(["train", "restval"] if parameters.restval == "train" else ["train"])))
+
+
+def _was_held_out(records: Records, context: Context) -> NDArray[np.bool_]:
+    """In the latest version. An image that stays for that is held out in the next too, so the answer holds."""
+    if not context.latest or not (before := Records.open(context.latest.folder)).has_image_column("sha256"):
+        return np.zeros(records.image_count, np.bool_)
+    images = before.images(["sha256", "partition"])
+    held_out = images["sha256"].filter(pc.not_equal(images["partition"], "train"))
+    return filled(pc.is_in(records.images(["sha256"])["sha256"], held_out.combine_chunks()))
+
+
+def _store_kept_pictures(records: Records, index: pa.Table, context: Context) -> None:
+    """A version holds no pixel of a picture that it leaves out. Where none is, it gets the store of `images`."""
+    keep = np.zeros(len(index), np.bool_)
+    keep[filled(records.images(["picture"])["picture"])] = True
+    if (column(index, "ok") & ~keep).any():
+        with context.database() as database:
+            files = store_builder(context, database).keep_only(context.outputs["images"] / PICTURES, keep)
+        link_store(files, context.out / PICTURES)

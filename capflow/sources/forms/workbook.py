@@ -65,6 +65,10 @@ def read_workbook(path: Path, choice: Choice) -> Draft:
     return draft
 
 
+def visible_grids(path: Path) -> list[Grid]:
+    return [sheet.grid for sheet in _sheets(path) if sheet.is_visible]
+
+
 def _read_sheet(path: Path, sheet: _Sheet, choice: Choice) -> Draft:
     """Formulas without a result are read as blanks, which only a column without a role can bear."""
     try:

@@ -1,0 +1,105 @@
+"""Groups of copies: those that a model adds, those that a benchmark has, and merging each group into one image."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from capflow.curation.revision import KEPT, Removal, Revision, owners_of, revised, with_column
+from capflow.execution.blobs import store_table
+from capflow.images.duplicates import components, duplicate_groups
+from capflow.images.index import column
+from capflow.records.arrays import codes_of, filled, stacked
+from capflow.records.caption_table import CaptionTable, read_table
+from capflow.records.left_out import left_out_table
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Excerpt, Records
+
+MERGED = "duplicate"
+
+Rows = NDArray[np.int64]
+
+
+class MergeTask(msgspec.Struct, frozen=True):
+    """The images `leaving` go. Each of `arriving` gives its captions to the image in `hosts`. Rows are int64 bytes."""
+
+    shard: Shard
+    leaving: bytes
+    arriving: Excerpt | None
+    hosts: bytes
+
+
+def joined_groups(groups: Rows, pairs: Rows) -> Rows:
+    """`groups` has each picture's first copy. The (2, n) `pairs` tie more of them together."""
+    return components(len(groups), groups[pairs])[groups]
+
+
+def copies_of_references(index: pa.Table, references: pa.Table) -> Rows:
+    """The rows of `index` that show one of the pictures in the index `references`."""
+    groups = duplicate_groups(pa.concat_tables(each.replace_schema_metadata() for each in (index, references)))
+    is_copy = np.isin(groups[: len(index)], groups[len(index) :])
+    return np.flatnonzero(is_copy & column(index, "ok"))
+
+
+def leaders_of(records: Records, is_held_out: NDArray[np.bool_]) -> Rows:
+    """For each image, the position of the one that stays of its group: the largest, or the first of equals.
+
+    A held-out copy goes before any other, or merging would bring its picture into training.
+    """
+    images = records.images(["duplicate_group", "width", "height"])
+    groups, areas = (
+        filled(images["duplicate_group"]),
+        filled(images["width"]).astype(np.int64) * filled(images["height"]),
+    )
+    leaders, members = np.arange(len(groups)), np.flatnonzero(np.bincount(groups)[groups] > 1)
+    members = members[np.lexsort((-areas[members], ~is_held_out[members], groups[members]))]
+    starts = np.flatnonzero(np.diff(groups[members], prepend=-1))
+    leaders[members] = np.repeat(members[starts], np.diff(starts, append=len(members)))
+    return leaders
+
+
+def merge_tasks(records: Records, leaders: Rows) -> dict[int, MergeTask]:
+    """By the number of each shard that loses or gains something."""
+    followers, tasks = np.flatnonzero(leaders != np.arange(len(leaders))), {}
+    for number, (shard, at) in enumerate(records.image_ranges()):
+        leaving, arriving = (followers[(at.start <= p) & (p < at.stop)] for p in (followers, leaders[followers]))
+        if len(leaving) or len(arriving):
+            hosts, excerpt = leaders[arriving] - at.start, records.excerpt(arriving) if len(arriving) else None
+            tasks[number] = MergeTask(shard, (leaving - at.start).tobytes(), excerpt, hosts.tobytes())
+    return tasks
+
+
+def merge_copies(task: MergeTask, folder: Path) -> Revision:
+    """A caption that the image already has is left out."""
+    table, leaving = task.shard.read(), np.frombuffer(task.leaving, np.int64)
+    stays = np.ones(len(table.images), np.bool_)
+    stays[leaving] = False
+    gone, why = table.images.take(leaving), pa.array([MERGED] * len(leaving), pa.string())
+    left_out = left_out_table(gone["file_path"], gone["id"], pa.nulls(len(gone)), why)
+    table, repeats = table.select(stays), 0
+    if task.arriving:
+        hosts = (np.cumsum(stays) - 1)[np.frombuffer(task.hosts, np.int64)]
+        revision = revised(*_with_captions_of(task.arriving.read(), hosts, table), [MERGED], folder)
+        shard = revision.shard
+        if revision.left_out:
+            repeats, left_out = revision.removals[0].captions, stacked([left_out, read_table(revision.left_out.path)])
+    else:
+        shard = Shard.stored(table, folder) if stays.any() else None
+    listed = store_table(left_out, folder) if len(left_out) else None
+    return Revision(shard, listed, [Removal(MERGED, len(leaving), repeats)])
+
+
+def _with_captions_of(copies: CaptionTable, hosts: Rows, table: CaptionTable) -> tuple[CaptionTable, Rows]:
+    """Each image's own captions come first. The verdicts are against the arriving ones that repeat another."""
+    both = CaptionTable.concatenate([table, copies])
+    owners = np.concatenate([owners_of(table.images), hosts[owners_of(copies.images)]])
+    is_first = np.zeros(len(owners), np.bool_)
+    is_first[np.unique(owners * len(owners) + codes_of(both.captions["text"])[0], return_index=True)[1]] = True
+    is_first[: len(table.captions)] = True
+    order = np.argsort(owners, kind="stable")
+    images = with_column(table.images, "caption_count", pa.array(np.bincount(owners).astype(np.int32)))
+    merged = replace(table, images=images, captions=both.captions.take(order), tokens=both.tokens.take(order))
+    return merged, np.where(is_first[order], KEPT, 0)

@@ -1,0 +1,119 @@
+"""What one step of the selection makes of one shard: the records that stay, and those that go with their reasons."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capflow.execution.blobs import Blob, store_table
+from capflow.records.arrays import in_one_piece, lengths_of
+from capflow.records.caption_table import CaptionTable
+from capflow.records.column_tokenizer import tokenize_column
+from capflow.records.left_out import left_out_table
+from capflow.records.shard import Shard
+from capflow.records.tokens import Tokens
+from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
+
+MATCH = "match"
+# Beside `match`, which a corrected caption no longer has.
+CORRECTED = "corrected"
+EXCLUDED = "excluded"
+KEPT = -1
+
+# For each caption, its place in a list of reasons, or `KEPT`.
+Verdicts = NDArray[np.integer]
+
+
+class Removal(msgspec.Struct):
+    """`missing` of the captions went because an expression had no value for them."""
+
+    reason: str
+    images: int = 0
+    captions: int = 0
+    missing: int = 0
+
+    def __str__(self) -> str:
+        images, captions = (
+            f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in [(self.images, "image"), (self.captions, "caption")]
+        )
+        return f"{self.reason}: {images}, {captions}" + (
+            f" ({self.missing:,} for a missing value)" if self.missing else ""
+        )
+
+
+class Revision(msgspec.Struct):
+    """`shard` is None where nothing stays. `applied` are the numbers of the corrections that found their caption."""
+
+    shard: Shard | None
+    left_out: Blob | None = None
+    removals: list[Removal] = []
+    edited: int = 0
+    applied: list[int] = []
+
+
+def owners_of(images: pa.Table) -> NDArray[np.int64]:
+    """The row of each caption's image."""
+    return np.repeat(np.arange(len(images)), np.asarray(images["caption_count"]))
+
+
+def revised(table: CaptionTable, verdicts: Verdicts, reasons: Sequence[str], folder: Path) -> Revision:
+    """An image goes with its last caption, and counts for the latest of its captions' reasons."""
+    owners, gone = owners_of(table.images), np.flatnonzero(verdicts != KEPT)
+    if not len(gone):
+        return Revision(Shard.stored(table, folder))
+    counts = np.bincount(owners[verdicts == KEPT], minlength=len(table.images)).astype(np.int32)
+    last_reasons = np.maximum.reduceat(verdicts, table.caption_offsets[:-1])[counts == 0]
+    images, captions = (np.bincount(each, minlength=len(reasons)).tolist() for each in (last_reasons, verdicts[gone]))
+
+    names, why = table.images.select(["file_path", "id"]).take(owners[gone]), pa.array(reasons).take(verdicts[gone])
+    texts = pc.if_else(pc.equal(why, EXCLUDED), None, table.captions["text"].take(gone))
+    left_out = store_table(left_out_table(names["file_path"], names["id"], texts, why), folder)
+
+    kept = CaptionTable(
+        with_column(table.images, "caption_count", pa.array(counts)).filter(counts > 0),
+        table.captions.filter(verdicts == KEPT),
+        table.tokens.select(verdicts == KEPT),
+    )
+    removals = [removal for removal in map(Removal, reasons, images, captions) if removal.captions]
+    return Revision(Shard.stored(kept, folder) if len(kept.images) else None, left_out, removals)
+
+
+class DropTask(msgspec.Struct, frozen=True):
+    """`verdicts` has an int8 for each image: its place in `reasons`, or `KEPT`."""
+
+    shard: Shard
+    verdicts: bytes
+    reasons: tuple[str, ...]
+
+
+def drop_images(task: DropTask, folder: Path) -> Revision:
+    table = task.shard.read()
+    return revised(table, np.frombuffer(task.verdicts, np.int8)[owners_of(table.images)], task.reasons, folder)
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
+
+
+def usable_tokens(texts: pa.Array, tokenizer: str) -> tuple[Tokens, NDArray[np.bool_]]:
+    """The tokens of new captions, and which of them a source could have given: not empty, and within the limits."""
+    is_short = pc.less_equal(pc.utf8_length(texts), MAX_CAPTION_LENGTH)
+    tokens = tokenize_column(pa.chunked_array([pc.if_else(is_short, texts, None)]), tokenizer)
+    is_word = np.array([bool(word.strip()) for word in tokens.words], np.bool_)
+    return tokens, (tokens.count_of(is_word) > 0) & (tokens.count_of(lengths_of(tokens.words) > MAX_WORD_LENGTH) == 0)
+
+
+def with_texts(table: CaptionTable, rows: NDArray[np.int64], texts: pa.Array, tokens: Tokens) -> CaptionTable:
+    """The captions at `rows` get new texts and tokens. They keep their ids."""
+    order = np.arange(len(table.captions))
+    order[rows] = len(order) + np.arange(len(rows))
+    old = in_one_piece(table.captions["text"])
+    captions = with_column(table.captions, "text", pa.concat_arrays([old, texts.cast(old.type)]).take(order))
+    return replace(table, captions=captions, tokens=Tokens.concatenate([table.tokens, tokens]).take(order))

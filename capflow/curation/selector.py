@@ -1,0 +1,93 @@
+"""Taking records through the steps of a selection, a shard at a time, and keeping account of what each removes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capflow.curation.caption_rows import field_schema
+from capflow.curation.copies import MERGED, leaders_of, merge_copies, merge_tasks
+from capflow.curation.corrections import CorrectionTask, Edit, correct_shard
+from capflow.curation.filters import FilterTask, check_expressions, filter_shard, reason_of
+from capflow.curation.image_names import ImageNames
+from capflow.curation.review_files import Correction
+from capflow.curation.revision import KEPT, DropTask, Removal, Revision, drop_images
+from capflow.curation.rules import Rule, RuleTask, apply_rule
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob
+from capflow.execution.cache import Cache
+from capflow.execution.executor import Executor
+from capflow.findings import error
+from capflow.records.sharded_records import Records
+
+Task = TypeVar("Task")
+
+
+class Selector:
+    """Each step is cached by shard, and a shard that a step does not change is shared."""
+
+    def __init__(
+        self, records: Records, tokenizer: str, executor: Executor, cache: Cache, progress: Callable[[int, int], None]
+    ) -> None:
+        self.records = records
+        self.left_out: list[Blob] = []
+        self.removals: dict[str, Removal] = {}
+        self.edited = 0
+        self._tokenizer, self._executor, self._cache, self._progress = tokenizer, executor, cache, progress
+
+    def drop(self, verdicts: NDArray[np.int8], reasons: Sequence[str]) -> None:
+        """`verdicts` has each image's place in `reasons`, or `KEPT`."""
+        tasks = {
+            number: DropTask(shard, verdicts[at].tobytes(), tuple(reasons))
+            for number, (shard, at) in enumerate(self.records.image_ranges())
+            if (verdicts[at] != KEPT).any()
+        }
+        self._revise(drop_images, tasks)
+
+    def correct(self, corrections: Sequence[Correction], roots: Sequence[Path]) -> list[Correction]:
+        """Returns those that found no caption."""
+        names, tasks = ImageNames([correction.image for correction in corrections], roots), {}
+        for number, shard in enumerate(self.records.shards):
+            found = names.in_shard(shard)
+            if edits := [Edit(n, row, corrections[n].caption, corrections[n].new_caption) for row, n in found]:
+                tasks[number] = CorrectionTask(shard, edits, self._tokenizer)
+        applied = {number for revision in self._revise(correct_shard, tasks) for number in revision.applied}
+        return [correction for number, correction in enumerate(corrections) if number not in applied]
+
+    def apply(self, rule: Rule) -> None:
+        self.removals.setdefault(rule.reason, Removal(rule.reason))
+        fields = field_schema(self.records)
+        tasks = (RuleTask(shard, rule, fields, self._tokenizer) for shard in self.records.shards)
+        self._revise(apply_rule, dict(enumerate(tasks)))
+
+    def filter(self, expressions: list[str]) -> None:
+        self.removals |= {reason: Removal(reason) for reason in map(reason_of, expressions)}
+        fields = field_schema(self.records)
+        check_expressions(expressions, self.records.shards[0], fields)
+        self._revise(filter_shard, dict(enumerate(FilterTask(s, expressions, fields) for s in self.records.shards)))
+
+    def merge(self, is_held_out: NDArray[np.bool_]) -> None:
+        self.removals.setdefault(MERGED, Removal(MERGED))
+        self._revise(merge_copies, merge_tasks(self.records, leaders_of(self.records, is_held_out)))
+
+    def _revise(self, step: Callable[[Task, Path], Revision], tasks: Mapping[int, Task]) -> list[Revision]:
+        """`tasks` are by the numbers of their shards."""
+        shards = self.records.shards
+        rows = [shards[number].caption_count for number in tasks]
+        made = self._cache.map(self._executor, step, list(tasks.values()), Revision, rows=rows, progress=self._progress)
+        for revision in made:
+            self.left_out += [revision.left_out] if revision.left_out else []
+            self.edited += revision.edited
+            for removal in revision.removals:
+                total = self.removals.setdefault(removal.reason, Removal(removal.reason))
+                total.images += removal.images
+                total.captions += removal.captions
+                total.missing += removal.missing
+        changed = {number: revision.shard for number, revision in zip(tasks, made, strict=True)}
+        if not (kept := [left for number, shard in enumerate(shards) if (left := changed.get(number, shard))]):
+            cause = f"no record is left ({'; '.join(map(str, self.removals.values()))})"
+            raise DataError(error("nothing-selected", cause, "loosen the rule that removes too much"))
+        self.records = Records(kept)
+        return made

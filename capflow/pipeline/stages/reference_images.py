@@ -1,0 +1,113 @@
+"""The stage `reference_images`: the pictures, such as a benchmark's, of which no copy may be in training."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.config.settings import resolve
+from capflow.errors import DataError
+from capflow.execution.blobs import Blob
+from capflow.files import link_or_copy
+from capflow.findings import error, warning
+from capflow.images.index import INDEX_NAME, RESIZER, Recipe, Resizer, read_index
+from capflow.images.picture_list import PictureList, list_pictures
+from capflow.images.store_builder import StoreBuilder
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.sources.archives import is_gzipped, is_hidden, open_archive
+from capflow.sources.picture_files import PictureError, patiently
+from capflow.sources.picture_names import PICTURE_NAME
+from capflow.sources.picture_refs import PictureRef, stamps_of
+
+NAME = "reference_images"
+CHECKS = (Check("references_decode", "Every picture to keep out of training can be read."),)
+
+
+class ReferenceParameters(msgspec.Struct, frozen=True):
+    decontaminate: list[str]
+    resizer: Resizer
+
+
+class ReferenceResult(msgspec.Struct):
+    row_count: int
+    listing: Blob
+
+
+def stages(plan: Plan) -> Iterator[Stage[ReferenceParameters]]:
+    if plan.settings.decontaminate:
+        yield Stage(
+            NAME,
+            "The digests and perceptual hashes of the pictures of which no copy may be in training.",
+            plan.parameters(ReferenceParameters, resizer=RESIZER),
+            run,
+            observe=observe,
+            checks=CHECKS,
+            finds_faults=True,
+        )
+
+
+def observe(parameters: ReferenceParameters, inputs: Inputs) -> dict[str, str]:
+    """A path that gives no picture is for the stage to report."""
+    return {text: stamps_of(_pictures_at(resolve(text, inputs.folder))).digest() for text in parameters.decontaminate}
+
+
+def run(parameters: ReferenceParameters, context: Context) -> StageOutput[ReferenceResult]:
+    paths = [resolve(text, context.folder) for text in parameters.decontaminate]
+    found = {path: _pictures_at(path) for path in paths}
+    if empty := [path for path, refs in found.items() if not refs]:
+        remedy = "give --decontaminate a picture, or a folder, zip or uncompressed tar of pictures"
+        raise DataError(error("no-references", "there is no picture here", remedy, file=path) for path in empty)
+    listing = list_pictures([ref for refs in found.values() for ref in refs], context.cache).table
+    pictures = PictureList([listing])
+    with context.database() as database:
+        builder = StoreBuilder(
+            context.cache, context.executor, database, None, context.budget.workers, context.progress
+        )
+        filled = builder.fill(pictures, Recipe(0, resizer=parameters.resizer))
+    link_or_copy(filled.files.index.path, context.out / INDEX_NAME)
+    refs = pictures.refs(np.array([position for position, _ in filled.faults], np.int64))
+    findings = [
+        warning("unread-reference", f"the picture {fault.cause}, so its copies may train", fault.remedy, file=ref)
+        for (_, fault), ref in zip(filled.faults, refs, strict=True)
+    ]
+    return StageOutput(ReferenceResult(len(pictures), listing.link_into(context.out)), findings)
+
+
+def listed_references(inputs: Inputs) -> PictureList:
+    return PictureList([inputs.result(NAME, ReferenceResult).listing])
+
+
+def reference_index(inputs: Inputs) -> pa.Table:
+    """A row for each of `listed_references`."""
+    return read_index(inputs.outputs[NAME] / INDEX_NAME)[0]
+
+
+def _pictures_at(path: Path) -> list[PictureRef]:
+    location = str(path)
+    if path.is_dir():
+        return [PictureRef(str(path / name)) for name in sorted(_names_below(path))]
+    if not path.is_file() or is_gzipped(location):
+        return []
+    if PICTURE_NAME.search(location):
+        return [PictureRef(location)]
+    try:
+        archive = patiently(lambda: open_archive(location), location)
+    except PictureError:
+        return []
+    return [PictureRef(location, name, *archive.byte_range(name) or ()) for name in archive.pictures]
+
+
+def _names_below(root: Path) -> Iterator[str]:
+    seen = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        # A link may lead back to a folder that was already listed.
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort()
+        names = ((Path(folder).relative_to(root) / file).as_posix() for file in files)
+        yield from (name for name in names if PICTURE_NAME.search(name) and not is_hidden(name))
