@@ -22,7 +22,7 @@ SCHEMA = pa.schema(
 
 def judge(images: pa.Table, found: Mapping[str, Outcome], folder: Path) -> pa.Table:
     algorithm, digests = stated_digests(images)
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for key, address, stated in zip(images["key"].to_pylist(), addresses_of(images).to_pylist(), digests, strict=True):
         if address is None:
             rows.append((key, "", None, NO_ADDRESS, "there is no web address", False))
