@@ -11,6 +11,7 @@ import pyarrow as pa
 from capflow.config.values import Source
 from capflow.execution.signatures import signature_of
 from capflow.sources.archives import Archive, open_archive, read_member, read_range
+from capflow.sources.downloads.store import is_stored_picture
 from capflow.sources.parquet_cells import read_cell
 from capflow.sources.picture_files import PictureError, patiently, read_whole
 from capflow.sources.picture_names import PICTURE_NAME, Names, names_in
@@ -117,7 +118,10 @@ def picture_names(images: pa.Table, roots: Sequence[Source]) -> Iterator[tuple[S
 def _signatures(locations: Iterable[str]) -> dict[str, tuple[object, bool]]:
     """For each file, a value that changes with its content, and whether it can be trusted to."""
     found = ((location, signature_of(location)) for location in locations)
-    return {location: (tuple(known), known.is_settled()) if known else (None, False) for location, known in found}
+    return {
+        location: (tuple(known), known.is_settled() or is_stored_picture(location)) if known else (None, False)
+        for location, known in found
+    }
 
 
 def _given_ids(images: pa.Table) -> list[object]:

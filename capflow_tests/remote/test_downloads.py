@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from capflow.pipeline.workspace import Workspace
 from capflow.records.left_out import read_left_out
 from capflow.sources.downloads import downloader, outcomes
 from capflow.sources.downloads.address_rule import AddressRule
-from capflow.sources.downloads.store import LEDGER, MOST_TRIES, DownloadStore, stored_name
+from capflow.sources.downloads.store import LEDGER, MOST_TRIES, Arrival, DownloadStore, stored_name
 from capflow.versions.manifest import read_findings
 from capflow_tests.building import build, run_stages
 from capflow_tests.remote.web import Answer, picture
@@ -99,6 +100,21 @@ def test_each_kind_of_answer_gets_its_outcome_and_only_pictures_are_kept(site, f
     assert kept == [tmp_path / "store" / stored_name(sha256(good))] and kept[0].read_bytes() == good
     asked = site.asked()
     assert (asked.count("/down"), asked.count("/gone")) == (downloader.ATTEMPTS, 1)
+
+
+def test_a_large_picture_arrives_whole(site, fetch, tmp_path):
+    site.pages["/a"] = large = picture(0, 800)
+    assert fetch([site.url("/a")], most_bytes=len(large))[0][:2] == (sha256(large), len(large))
+    assert (tmp_path / "store" / stored_name(sha256(large))).read_bytes() == large
+
+
+def test_a_full_disk_stops_the_download_and_blames_no_address(site, fetch, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Arrival, "add", full)
+    with pytest.raises(OSError, match="No space"):
+        fetch(gallery(site, 9))
 
 
 def test_the_rule_holds_for_names_and_after_a_redirect(site, fetch):

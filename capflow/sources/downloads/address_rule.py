@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 # These carry an IPv4 address in their last four bytes: mapped, translated, NAT64 and the old compatible form.
@@ -39,6 +40,7 @@ def _is_public(ip: IPv4Address | IPv6Address) -> bool:
     return _is_public(ip.sixtofour) if ip.sixtofour else ip in _GLOBAL_UNICAST and ip.is_global
 
 
+@lru_cache(4096)
 def _as_ip(host: str) -> IPv4Address | IPv6Address | None:
     """The system also takes 127.1, 2130706433 and 0x7f.0.0.1 for 127.0.0.1."""
     host = host.strip("[]").rstrip(".").partition("%")[0]
@@ -49,5 +51,6 @@ def _as_ip(host: str) -> IPv4Address | IPv6Address | None:
     return None
 
 
+@lru_cache(4096)
 def _canonical(host: str) -> str:
     return str(_as_ip(host) or host.lower().rstrip("."))

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import hashlib
 import socket
 import time
 from collections import defaultdict, deque
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 from aiohttp.abc import ResolveResult
@@ -32,7 +32,9 @@ _MOST_REDIRECTS = 10
 _REDIRECTS = {301, 302, 303, 307, 308}
 _PASSING_STATUSES = {408, 425, 429}
 _HEAD_BYTES = 16
+_HELD_BYTES = 512 << 10
 _LOOKUP_THREADS = 64
+_WRITER_THREADS = 4
 _HEADERS = {
     "User-Agent": f"Mozilla/5.0 (compatible; {responses.AGENT})",
     "Accept": "image/*,*/*;q=0.5",
@@ -79,7 +81,8 @@ class Downloader:
 
     def fetch(self, addresses: Sequence[str], on_outcome: Callable[[str, Outcome], None]) -> None:
         """Pictures go into the store. A fault of this machine, such as a full disk, is raised and blames no address."""
-        asyncio.run(self._fetch_all(addresses, on_outcome))
+        with ThreadPoolExecutor(_WRITER_THREADS) as self._writers:
+            asyncio.run(self._fetch_all(addresses, on_outcome))
 
     async def _fetch_all(self, addresses: Sequence[str], on_outcome: Callable[[str, Outcome], None]) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
@@ -194,7 +197,7 @@ class Downloader:
             raise _FetchError(outcomes.OPTED_OUT, f"X-Robots-Tag: {directive}")
 
     async def _receive(self, response: aiohttp.ClientResponse) -> Outcome:
-        """The bytes go to disk as they come, so memory does not follow their size."""
+        """Other threads hash and write the bytes as they come, so memory does not follow their size."""
         self._require_size(response.content_length or 0)
         try:
             head = await response.content.readexactly(_HEAD_BYTES)
@@ -203,18 +206,19 @@ class Downloader:
         if not responses.starts_a_picture(head):
             kind = "a web page" if "html" in response.content_type or b"<" in head else "something else"
             raise _FetchError(outcomes.NOT_A_PICTURE, f"the answer is {kind}, not a picture")
-        digest, size, scratch = hashlib.sha256(head), len(head), self._store.scratch_file()
+        arrival, write = self._store.arrival(), partial(asyncio.get_running_loop().run_in_executor, self._writers)
+        chunks, size, written = [head], len(head), 0
         try:
-            with scratch.open("wb") as file:
-                file.write(head)
-                async for chunk in response.content.iter_any():
-                    self._require_size(size := size + len(chunk))
-                    digest.update(chunk)
-                    file.write(chunk)
-            self._store.keep(scratch, digest.hexdigest())
-        finally:
-            scratch.unlink(missing_ok=True)
-        return Outcome(digest.hexdigest(), size)
+            async for chunk in response.content.iter_any():
+                self._require_size(size := size + len(chunk))
+                chunks.append(chunk)
+                if size - written > _HELD_BYTES:
+                    await write(arrival.add, chunks)
+                    chunks, written = [], size
+            return Outcome(await write(arrival.finish, chunks), size)
+        except BaseException:
+            arrival.discard()
+            raise
 
     def _require_size(self, size: int) -> None:
         if size > self._most_bytes:

@@ -3,16 +3,19 @@
 They lie beside the versions and not among the working files, because a link that dies cannot be fetched again.
 """
 
+import hashlib
 import os
+import re
 import shutil
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from capflow.config.values import DOWNLOADS
 from capflow.errors import DataError
 from capflow.execution.signatures import signature_of
 from capflow.sources.downloads.outcomes import REFUSED, TAKEN_DOWN, UNREACHED, Outcome
@@ -22,6 +25,7 @@ FORMAT = 1
 # A fault that may pass is tried in this many builds; after that, only on request.
 MOST_TRIES = 3
 
+_STORED = re.compile(rf"/{DOWNLOADS}/[0-9a-f]{{2}}/[0-9a-f]{{64}}$")
 _COMMIT_SECONDS = 1.0
 _LOOKUP_ROWS = 10_000
 _TABLES = f"""
@@ -33,6 +37,43 @@ _TABLES = f"""
 
 def stored_name(sha256: str) -> str:
     return f"{sha256[:2]}/{sha256}"
+
+
+def is_stored_picture(location: str) -> bool:
+    """Such a file is never written again, so it can be trusted however young it is."""
+    return bool(_STORED.search(location))
+
+
+class Arrival:
+    """A picture on its way into the store. Any thread may write it. Paths are text, which is quicker."""
+
+    def __init__(self, scratch: str, folder: str, taken_down: Container[str]) -> None:
+        self._scratch, self._folder, self._taken_down = scratch, folder, taken_down
+        self._digest = hashlib.sha256()
+
+    def add(self, chunks: Sequence[bytes]) -> None:
+        data = b"".join(chunks)
+        self._digest.update(data)
+        with open(self._scratch, "ab") as file:  # noqa: PTH123
+            file.write(data)
+
+    def finish(self, chunks: Sequence[bytes]) -> str:
+        """Returns its SHA-256."""
+        self.add(chunks)
+        sha256 = self._digest.hexdigest()
+        if sha256 in self._taken_down:
+            self.discard()
+            return sha256
+        target = f"{self._folder}/{stored_name(sha256)}"
+        try:
+            os.replace(self._scratch, target)  # noqa: PTH105
+        except FileNotFoundError:
+            Path(target).parent.mkdir(exist_ok=True)
+            Path(self._scratch).replace(target)
+        return sha256
+
+    def discard(self) -> None:
+        Path(self._scratch).unlink(missing_ok=True)
 
 
 class DownloadStore:
@@ -83,14 +124,8 @@ class DownloadStore:
         signature = signature_of(f"{self.folder}/{stored_name(outcome.sha256 or '')}")
         return signature is None or signature.size != outcome.size
 
-    def scratch_file(self) -> Path:
-        return self._partial / str(next(self._numbers))
-
-    def keep(self, scratch: Path, sha256: str) -> None:
-        if sha256 not in self._taken_down:
-            target = self.folder / stored_name(sha256)
-            target.parent.mkdir(exist_ok=True)
-            scratch.replace(target)
+    def arrival(self) -> "Arrival":
+        return Arrival(f"{self._partial}/{next(self._numbers)}", str(self.folder), self._taken_down)
 
     def record(self, address: str, outcome: Outcome) -> Outcome:
         self._ledger.execute("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, 0)", (address, *outcome))
