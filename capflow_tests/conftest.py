@@ -60,6 +60,20 @@ def trainers():
         pytest.skip("needs the trainers extra")
 
 
+@pytest.fixture(scope="session")
+def models():
+    if not all(map(find_spec, ["torch", "transformers", "usearch"])):
+        pytest.skip("needs the models extra")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(models, tmp_path_factory):
+    """The folder of a picture-and-text model that knows colours."""
+    from capflow_tests.models.tiny_model import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("model"))
+
+
 @pytest.fixture
 def page():
     """A page in a real, headless Chromium."""

@@ -82,6 +82,9 @@ def build(
     ] = None,
     image_size: Annotated[int | None, Option(metavar="N", help="0 checks and stores none. [default: 256]")] = None,
     image_fit: Annotated[str | None, Option(metavar="squeeze|crop", help="[default: squeeze]")] = None,
+    features: Annotated[
+        str | None, Option(metavar="MODEL", help="Store this backbone's features: a Hugging Face name, or a folder.")
+    ] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="In Dagster. [default: the folder's]")] = None,
     schedule: Annotated[str | None, Option(metavar="CRON", help="When Dagster's daemon builds again.")] = None,
     watch: Annotated[bool | None, Option(help="Have the daemon build whenever an input changes.")] = None,

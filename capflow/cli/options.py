@@ -13,6 +13,7 @@ from capflow.config.addresses import require_local
 from capflow.config.settings import Settings, sources
 from capflow.config.values import WORK_FOLDER, Source, pretrained_source, rule_parts
 from capflow.errors import UsageError
+from capflow.models.revisions import model_folder
 from capflow.sources.shard_files import files_of, is_glob
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
@@ -95,6 +96,9 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
             path = _seen_from(folder, Source(tokenizer))
             changes[key] = f"hf:{path}" if path.startswith((".", "/")) else f"hf:./{path}"
+        elif key == "features" and (model := model_folder(value, Path())):
+            path = _seen_from(folder, Source(model))
+            changes[key] = path if path.startswith(".") or Path(path).is_absolute() else f"./{path}"
     return changes
 
 

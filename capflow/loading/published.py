@@ -15,11 +15,13 @@ from capflow.errors import DataError
 from capflow.execution.blobs import digest_of
 from capflow.files import reading, sha256_of
 from capflow.findings import error
+from capflow.images.index import INDEX_NAME
 from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents
+from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import filled
 from capflow.records.caption_table import FIELD_PREFIX
-from capflow.records.file_names import FINDINGS, PICTURES, SHARD_LIST, SPLITS
+from capflow.records.file_names import FEATURES, FINDINGS, PICTURES, SHARD_LIST, SPLITS
 from capflow.records.left_out import left_out_of_findings, read_left_out
 from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
@@ -54,6 +56,7 @@ class PublishedContents(Contents):
             self.splits = {name: self._open_split(name) for name in self.manifest.counts.splits}
             self.store = self._open_store() if (folder / PICTURES).is_dir() else None
             self._left_out = read_left_out(folder)
+            self.feature_store = self._open_vectors(FEATURES) if self._holds(FEATURES) else None
             self._annotations = self._open_annotations()
 
     @cached_property
@@ -78,6 +81,9 @@ class PublishedContents(Contents):
         if not self.store or not self.store.size:
             return None
         return self.store.read(_values_at(self.images["picture"], positions))
+
+    def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
+        return self.feature_store.read(_values_at(self.images["picture"], positions)) if self.feature_store else None
 
     def image_table(self) -> pa.Table:
         images = self.images
@@ -112,6 +118,14 @@ class PublishedContents(Contents):
 
     def _open_store(self) -> PictureStore:
         return PictureStore(self.folder / PICTURES)
+
+    def _holds(self, store: str) -> bool:
+        return f"{store}/{INDEX_NAME}" in self.manifest.files
+
+    def _open_vectors(self, store: str) -> VectorStore:
+        # A stretch of zeros in the index would still load, and give many pictures the vectors of one.
+        self._check_digest(f"{store}/{INDEX_NAME}")
+        return VectorStore(self.folder / store)
 
     def _open_split(self, name: str) -> NDArray[np.int64]:
         """Checked whole: a stretch of zeros would still load, and bring a held-out image into training."""

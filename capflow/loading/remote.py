@@ -4,14 +4,16 @@ import os
 from functools import partial
 from pathlib import Path
 
+from capflow.images.index import INDEX_NAME
 from capflow.images.store import PictureStore
 from capflow.loading.published import PublishedContents
-from capflow.records.file_names import PICTURES
+from capflow.models.vector_store import VectorStore
+from capflow.records.file_names import EMBEDDINGS, FEATURES, PICTURES
 from capflow.versions.remote_version import RemoteVersion
 
 
 class RemoteContents(PublishedContents):
-    """Records, labels and the like are fetched now, and a shard of pictures when it is first read."""
+    """Records, labels and the like are fetched now, and a shard of pictures or vectors when it is first read."""
 
     def __init__(self, remote: RemoteVersion) -> None:
         self._remote = remote
@@ -21,6 +23,9 @@ class RemoteContents(PublishedContents):
 
     def _open_store(self) -> PictureStore:
         return PictureStore(self.folder / PICTURES, partial(self._remote.fetch_all, below=PICTURES))
+
+    def _open_vectors(self, store: str) -> VectorStore:
+        return VectorStore(self.folder / store, partial(self._remote.fetch_all, below=store))
 
     def _check_sizes(self) -> None:
         """Each file is checked against its digest as it arrives."""
@@ -32,4 +37,5 @@ def open_remote(address: str, version: int | None, cache_dir: str | os.PathLike[
 
 
 def _is_fetched_late(name: str) -> bool:
-    return name.startswith(f"{PICTURES}/") and name.endswith(".h5")
+    store, _, file = name.partition("/")
+    return store in (PICTURES, FEATURES, EMBEDDINGS) and file != INDEX_NAME

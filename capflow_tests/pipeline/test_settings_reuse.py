@@ -71,6 +71,7 @@ CHANGES = {
     "rule": [Change(["../rules.py:shorter"])],
     "duplicates": [Change("merge", {"captions": ["../a.csv", "../copies.csv"]})],
     "decontaminate": [Change(["../photos/100.png"])],
+    "features": [Change("../model", is_slow=True)],
     "split": [Change("train=0.75,test=0.25")],
     "split_lists": [Change(["train=../first.txt", "test=../second.txt"], {"split": None})],
     "split_method": [Change("linear")],
@@ -176,7 +177,9 @@ def test_every_setting_is_covered():
         for number, change in enumerate(changes)
     ],
 )
-def test_one_setting(inputs, key, change):
+def test_one_setting(inputs, key, change, request):
+    if change.value == "../model":
+        shutil.copytree(request.getfixturevalue("tiny_model"), inputs / "model")
     folder = build(inputs / "data", **BASE | change.given)
     before = outcome(folder)
     save_settings(folder, {key: change.value})

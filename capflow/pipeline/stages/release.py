@@ -59,7 +59,7 @@ def stages(plan: Plan) -> Iterator[Stage[ReleaseParameters]]:
         "A complete version that never changes again, and the `latest` link to it.",
         ReleaseParameters(settings.name, settings.for_data(), settings.split_pins(), settings.vocab_pins(), published),
         run,
-        needs=("splits",),
+        needs=("splits", "features"),
         collects=tuple(collected),
     )
 

@@ -1,0 +1,1 @@
+"""Pretrained models: features, embeddings, and the copies and wrong captions that they show."""

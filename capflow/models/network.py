@@ -1,0 +1,178 @@
+"""A Hugging Face model, loaded and run. Importing this module loads torch and transformers.
+
+Floating-point sums depend on a batch's shape and on the number of threads. So every batch is filled up to one shape
+and runs on one thread, and cores are used by running several batches at once. A result then depends on its own
+picture or caption alone.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from PIL import Image
+
+from capflow.errors import CapflowError, DataError
+from capflow.findings import error
+from capflow.models.revisions import Model, first_line
+
+Vectors = NDArray[np.float32]
+
+_BATCH_SIZES = {"cpu": 4, "cuda": 64}
+# Processors scale the short side up and then keep the middle, so a longer strip would only fill the memory.
+_MOST_ELONGATED = 32
+_loading = threading.Lock()
+
+
+def load_network(model: Model) -> "Network":
+    """One copy serves all threads of a process."""
+    with _loading:
+        return _loaded(model)
+
+
+class Network:
+    def __init__(self, model: Model) -> None:
+        self._name = model.name
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.batch_size = _BATCH_SIZES[self.device]
+        # Threads prepare their batches side by side, but a GPU's memory holds one at a time.
+        self._turn = threading.Lock() if self.device == "cuda" else nullcontext()
+        options = {"trust_remote_code": False, "revision": None if model.folder else model.revision}
+        with self._refusing("cannot be loaded"), _quiet_transformers():
+            self._processor = transformers.AutoImageProcessor.from_pretrained(model.source, backend="pil", **options)
+            module, loading = transformers.AutoModel.from_pretrained(
+                model.source, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
+            )
+            self.module = module.eval().to(self.device)
+            self.reads_text = hasattr(module, "get_text_features") and hasattr(module, "get_image_features")
+            if self.reads_text:
+                self._tokenizer = transformers.AutoTokenizer.from_pretrained(model.source, **options)
+                self._tokenizing = threading.Lock()
+            self._has_pooler = _has_trained_pooler(loading["missing_keys"])
+            self._input_size = self._measured_input_size()
+
+    def features(self, pictures: Sequence[Image.Image]) -> dict[str, Vectors]:
+        """`pooled` (B, C) and `spatial` (B, A, A, C), of pictures prepared as the model's authors prepare them."""
+        pixels = self._pixels([_middle_of(picture) for picture in pictures])
+        backbone = self.module.vision_model if self.reads_text else self.module
+
+        def both(**inputs: Any) -> dict[str, Any]:
+            output = backbone(**inputs)
+            return {"pooled": self._pooled(output), "spatial": self._grid(output.last_hidden_state)}
+
+        return self._run(both, {"pixel_values": pixels})
+
+    def embed_pictures(self, pictures: Sequence[Image.Image]) -> dict[str, Vectors]:
+        """An `embedding` (B, D) of length 1. The whole picture is squeezed in, as a copy may differ at its edges."""
+
+        def embed(**inputs: Any) -> dict[str, Any]:
+            if self.reads_text:
+                return _unit(self.module.get_image_features(**inputs).pooler_output)
+            return _unit(self._pooled(self.module(**inputs)))
+
+        return self._run(embed, {"pixel_values": self.squeezed_pixels(pictures)})
+
+    def embed_captions(self, captions: Sequence[str]) -> dict[str, Vectors]:
+        """An `embedding` (B, D) of length 1, of as much of each caption as the model reads."""
+        with self._refusing("cannot read captions"), self._tokenizing:
+            length = self.module.config.text_config.max_position_embeddings
+            length = min(length, self._tokenizer.model_max_length)
+            tokens = self._tokenizer(
+                list(captions), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+            )
+        return self._run(lambda **inputs: _unit(self.module.get_text_features(**inputs).pooler_output), dict(tokens))
+
+    def squeezed_pixels(self, pictures: Sequence[Image.Image]) -> Any:
+        squeezed = [picture.resize(self._input_size, Image.Resampling.BICUBIC) for picture in pictures]
+        return self._pixels(squeezed, do_resize=False, do_center_crop=False)
+
+    def _pixels(self, pictures: Sequence[Image.Image], **options: bool) -> Any:
+        return self._processor(list(pictures), return_tensors="pt", **options)["pixel_values"]
+
+    def _measured_input_size(self) -> tuple[int, int]:
+        wide, tall = (self._pixels([Image.new("RGB", size)]).shape for size in ((96, 64), (64, 96)))
+        if wide != tall or len(wide) != 4:
+            raise ValueError("it does not take pictures of one fixed size")
+        return wide[3], wide[2]
+
+    def _run(self, forward: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> dict[str, Vectors]:
+        count = len(next(iter(inputs.values())))
+        assert count <= self.batch_size
+        filled = torch.arange(self.batch_size).clamp(max=count - 1)
+        torch.set_num_threads(1)
+        with self._refusing("cannot be run"), self._turn, torch.inference_mode():
+            outputs = forward(**{name: tensor.to(self.device)[filled] for name, tensor in inputs.items()})
+            if not all(tensor.isfinite().all() for tensor in outputs.values()):
+                raise ValueError("it gives numbers that are not finite")
+            return {name: tensor[:count].contiguous().cpu().numpy() for name, tensor in outputs.items()}
+
+    def _pooled(self, output: Any) -> Any:
+        if self._has_pooler and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        states = output.last_hidden_state
+        grid = self._grid(states)
+        has_class_token = states.ndim == 3 and states.shape[1] > grid.shape[1] * grid.shape[2]
+        return states[:, 0] if has_class_token else grid.mean((1, 2))
+
+    def _grid(self, states: Any) -> Any:
+        """A convolutional network gives (B, C, A, A). A transformer gives a few special tokens, then A x A patches."""
+        if states.ndim == 4:
+            return states.permute(0, 2, 3, 1)
+        side = math.isqrt(states.shape[1])
+        return states[:, -side * side :].unflatten(1, (side, side))
+
+    @contextmanager
+    def _refusing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, torch.OutOfMemoryError):
+            message = f"{self._name} ran out of memory on the {self.device} device; free some, and build again"
+            raise CapflowError(message) from None
+        except Exception as fault:  # transformers raises nearly every type for a model that does not fit.
+            cause = f"the model {self._name} {what} ({first_line(fault)})"
+            remedy = "name a picture model that transformers runs without remote code, such as facebook/dinov2-small"
+            raise DataError(error("bad-model", cause, remedy)) from None
+
+
+_loaded = lru_cache(1)(Network)
+
+
+def _has_trained_pooler(missing_weights: Sequence[str]) -> bool:
+    """transformers fills missing weights with random numbers. A classifier's checkpoint often lacks the pooler."""
+    if needed := sorted(name for name in missing_weights if not name.startswith("pooler.")):
+        raise ValueError(f"its files lack {len(needed):,} weights, such as {needed[0]}")
+    return not missing_weights
+
+
+def _unit(vectors: Any) -> dict[str, Any]:
+    return {"embedding": torch.nn.functional.normalize(vectors, dim=1)}
+
+
+def _middle_of(picture: Image.Image) -> Image.Image:
+    width, height = (min(side, _MOST_ELONGATED * min(picture.size)) for side in picture.size)
+    left, top = (picture.width - width) // 2, (picture.height - height) // 2
+    return picture if (width, height) == picture.size else picture.crop((left, top, left + width, top + height))
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its tables and bars would break into the build's progress."""
+    # Otherwise, loading old weights asks a web service to convert them.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    logging = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,31 @@
+"""What the stages that run a model share."""
+
+from capflow.files import sha256_of
+from capflow.images.index import INDEX_NAME, read_index
+from capflow.models import vector_store
+from capflow.models.revisions import Model, find_model
+from capflow.models.store_filler import EarlierStore, StoreFiller, Wanted
+from capflow.pipeline.stage import Context
+from capflow.pipeline.stages.raw_images import listed_pictures
+from capflow.records.file_names import PICTURES
+
+
+def wanted_pictures(context: Context) -> Wanted:
+    """A row for each row of the picture store."""
+    return Wanted.pictures(read_index(context.outputs["images"] / PICTURES / INDEX_NAME)[0], listed_pictures(context))
+
+
+def earlier_store(context: Context, name: str) -> EarlierStore | None:
+    """The latest version's, if its index is intact."""
+    if not context.latest or not (record := context.latest.manifest.files.get(f"{name}/{INDEX_NAME}")):
+        return None
+    folder = context.latest.folder / name
+    if not (folder / INDEX_NAME).is_file() or sha256_of(folder / INDEX_NAME) != record.sha256:
+        return None
+    return EarlierStore(folder, vector_store.read_index(folder)[1])
+
+
+def store_filler(context: Context, model_name: str, earlier: EarlierStore | None) -> StoreFiller:
+    pinned = Model(earlier.header.model, earlier.header.revision) if earlier else None
+    model = find_model(model_name, context.folder, dict(context.observed), pinned)
+    return StoreFiller(model, context.cache, context.executor, context.budget.workers, context.progress)

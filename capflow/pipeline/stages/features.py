@@ -1,0 +1,58 @@
+"""The stage `features`: a backbone's output for each picture."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from capflow.models.revisions import file_digests
+from capflow.models.vector_store import VectorStore
+from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.records.file_names import FEATURES
+
+
+class FeaturesParameters(msgspec.Struct, frozen=True):
+    features: str
+
+
+class FeaturesResult(msgspec.Struct):
+    row_count: int
+    revision: str
+    pooled_shape: str
+    spatial_shape: str
+
+
+class FeaturesWork(msgspec.Struct):
+    computed: int
+    pictures_reused: int
+
+
+def stages(plan: Plan) -> Iterator[Stage[FeaturesParameters]]:
+    if plan.settings.features and "images" in plan.earlier:
+        yield Stage(
+            "features",
+            "A pretrained backbone's pooled and spatial features, computed once for each distinct picture.",
+            plan.parameters(FeaturesParameters),
+            run,
+            needs=("raw_images", "images"),
+            observe=observe,
+            publishes=(FEATURES,),
+        )
+
+
+def observe(parameters: FeaturesParameters, inputs: Inputs) -> dict[str, str]:
+    return file_digests(parameters.features, inputs.folder, inputs.digests.of)
+
+
+def run(parameters: FeaturesParameters, context: Context) -> StageOutput[FeaturesResult]:
+    from capflow.pipeline.model_stages import earlier_store, store_filler, wanted_pictures
+
+    wanted, earlier = wanted_pictures(context), earlier_store(context, FEATURES)
+    filler = store_filler(context, parameters.features, earlier)
+    counts = filler.fill_published("features", wanted, context.out / FEATURES, earlier)
+    empty = VectorStore(context.out / FEATURES).read([])
+    pooled, spatial = (" x ".join(map(str, empty[kind].shape[1:])) for kind in ("pooled", "spatial"))
+    return StageOutput(
+        FeaturesResult(int(wanted.ok.sum()), filler.model.revision, pooled, spatial),
+        work=FeaturesWork(*counts),
+        notes=[f"features: {counts.computed:,} computed, {counts.reused:,} reused"],
+    )
