@@ -12,7 +12,8 @@ from capflow.images.index import IndexReader
 from capflow.records.arrays import filled
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
-from capflow.splits.looks import Looks, looks_of
+from capflow.splits.lineage import Part
+from capflow.splits.looks import Looks, looks_of, nearest, read_looks
 from capflow.splits.marks import MARKS, Marks, short_digests
 
 
@@ -38,6 +39,14 @@ class Arrivals:
         images = self.records.images_at(rows, ["picture", "sha256"])
         return looks_of(self.pictures, filled(images["picture"]), filled(short_digests(images["sha256"])))
 
+    def likenesses(self, rows: NDArray[np.integer], digests: NDArray[np.uint64], parts: Sequence[Part]) -> pa.Table:
+        """Each `row` that shows the same picture as one of some earlier files, with that file's `digest`."""
+        if not len(rows) or not len(digests):
+            return pa.table({"row": pa.array([], pa.int64()), "digest": pa.array([], pa.uint64())})
+        known = read_looks([part.looks for part in parts if part.looks], np.sort(digests))
+        found = nearest(self.looks(rows), known)
+        return pa.table({"row": rows[found >= 0], "digest": known["digest"][found[found >= 0]]})
+
 
 def with_rows(table: pa.Table, at: slice) -> pa.Table:
     return table.append_column("row", pa.array(np.arange(at.start, at.stop, dtype=np.int32)))
@@ -61,5 +70,5 @@ def load_marks(
     return present
 
 
-def number_batches(database: Database, query: str) -> Iterator[list[NDArray[np.int64]]]:
-    return ([np.asarray(column) for column in batch.columns] for batch in database.batches(query))
+def number_batches(database: Database, query: str, **tables: pa.Table) -> Iterator[list[NDArray[np.int64]]]:
+    return ([np.asarray(column) for column in batch.columns] for batch in database.batches(query, **tables))

@@ -14,7 +14,7 @@ from capflow.findings import MOST_OF_A_KIND, Finding, warning
 from capflow.images.index import IndexReader
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
-from capflow.splits.arrivals import Arrivals, load, load_marks, with_rows
+from capflow.splits.arrivals import Arrivals, load_marks, with_rows
 from capflow.splits.groups import Groups, linked
 from capflow.splits.leaks import counting_unlisted, find_leaks, separated_groups
 from capflow.splits.lineage import ABSENT, Layout, Lineage, Part, PlacedShard, Positions
@@ -69,11 +69,16 @@ def is_all_supplied(arrivals: Arrivals) -> bool:
 
 
 def assign_splits(
-    arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest: Layout | None, means: Means
+    arrivals: Arrivals,
+    rules: SplitRules,
+    lineage: Lineage,
+    latest: Layout | None,
+    latest_parts: list[Part],
+    means: Means,
 ) -> Assignment:
-    """Continue `lineage`, and keep the order of `latest`."""
+    """Continue `lineage`, and keep the order of `latest`, whose own lineage has `latest_parts`."""
     names = _split_names(arrivals, rules, lineage, latest)
-    recalled, succession = _look_back(arrivals, rules, lineage, latest, names, means)
+    recalled, succession = _look_back(arrivals, rules, lineage, latest, latest_parts, names, means)
     supplied = _supplied(arrivals, names, is_replaced=lineage.replaces_supplied)
     ties = _Ties.of(arrivals, means)
 
@@ -110,7 +115,7 @@ def assign_splits(
         _with_splits(arrivals, splits, names, rules, means),
         order,
         keep,
-        {(names[names.partitions(np.array(code))], names[code]): count for code, count in counts if count},
+        {(names.partition_of(code), names[code]): count for code, count in counts if count},
         msgspec.structs.replace(lineage, has_split_setting=bool(rules.split), parts=parts),
         Layout(lineage.number, len(parts), rules.restval, len(order), placed),
         findings,
@@ -134,13 +139,18 @@ def _supplied(arrivals: Arrivals, names: SplitNames, *, is_replaced: bool) -> Co
 
 
 def _look_back(
-    arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest: Layout | None, names: SplitNames, means: Means
+    arrivals: Arrivals,
+    rules: SplitRules,
+    lineage: Lineage,
+    latest: Layout | None,
+    latest_parts: list[Part],
+    names: SplitNames,
+    means: Means,
 ) -> tuple[Recalled, Succession]:
     """A shard that the latest version had just so keeps its answers. Only the others are looked up."""
     earlier = {placed.marks: placed for placed in latest.shards} if latest else {}
     state = lineage.number, len(lineage.parts), rules.restval
     settled = earlier if latest and (latest.lineage, latest.part_count, latest.restval) == state else {}
-    load(means.database, "likenesses", pa.schema({"row": pa.int32(), "digest": pa.uint64()}), [])
 
     def load_all_but(known: dict[Marks, PlacedShard]) -> set[str]:
         others = [(marks, at) for _, marks, at in arrivals if marks not in known and marks.count]
@@ -162,7 +172,8 @@ def _look_back(
             recalled.last[at] = recalled.unchanged[at]
     if not latest:
         return recalled, Succession(np.zeros(0, np.int32), np.zeros(0, np.bool_))
-    return recalled, follow_layout(means.database, arrivals, columns if settled else load_all_but(earlier), latest)
+    columns = columns if settled else load_all_but(earlier)
+    return recalled, follow_layout(means.database, arrivals, columns, latest, latest_parts)
 
 
 @dataclass(frozen=True)

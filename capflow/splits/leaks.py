@@ -51,7 +51,7 @@ def find_leaks(
     rows = np.flatnonzero(unlisted)
     returning = []
     for row, key in zip(rows.tolist(), arrivals.keys(rows[:MOST_OF_A_KIND]), strict=False):
-        earlier = f"was held out in {names[names.partitions(remembered[row])]} before"
+        earlier = f"was held out in {names.partition_of(remembered[row])} before"
         if policy == "drop":
             cause = f"{key} is left out of train, as it {earlier}"
             returning.append(warning("leak-dropped", cause, "pass --leaks warn to keep it", where=key))

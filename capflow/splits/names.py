@@ -62,6 +62,9 @@ class SplitNames:
     def partitions(self, splits: Codes) -> Codes:
         return self._partitions[splits]
 
+    def partition_of(self, code: int) -> str:
+        return self.names[int(self._partitions[code])]
+
     def is_held_out(self, splits: Codes) -> NDArray[np.bool_]:
         return self._is_held_out[splits]
 

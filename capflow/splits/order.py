@@ -1,6 +1,6 @@
 """The order of a version's images: those that survive keep theirs, as checkpoints hold positions. New ones follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +9,12 @@ from numpy.typing import NDArray
 
 from capflow.execution.database import Database
 from capflow.splits.arrivals import Arrivals, load_marks, number_batches
-from capflow.splits.lineage import ABSENT, Layout, PlacedShard, Positions
+from capflow.splits.lineage import ABSENT, Layout, Part, PlacedShard, Positions
 
-# The marks by which an image claims an earlier position, strongest first.
-_SURE_CLAIMS = (("name", "digest"), ("digest",), ("name", "captions"), ("id", "captions"), ("any_path", "captions"))
+# The marks by which an image claims an earlier position, strongest first. A likeness comes after the first two.
+_FILE_CLAIMS = (("name", "digest"), ("digest",))
+_CAPTION_CLAIMS = (("name", "captions"), ("id", "captions"), ("any_path", "captions"))
 _UNSURE_CLAIMS = (("name",), ("id", "file_name"), ("any_path",))
-_NOW = """(
-    SELECT row, name, captions, id, file_name, coalesce(path, name) AS any_path,
-        coalesce(likenesses.digest, now.digest) AS digest
-    FROM now LEFT JOIN likenesses USING (row))"""
 
 
 class Succession(NamedTuple):
@@ -40,12 +37,17 @@ class Succession(NamedTuple):
         return int(survivors - np.count_nonzero(self.rows[:common] == order[:common]))
 
 
-def follow_layout(database: Database, arrivals: Arrivals, columns: set[str], layout: Layout) -> Succession:
-    """The table `now` has the images of every shard that is not in the layout, with values in `columns`."""
+def follow_layout(
+    database: Database, arrivals: Arrivals, columns: set[str], layout: Layout, parts: Sequence[Part]
+) -> Succession:
+    """The table `now` has the images of every shard that is not in the layout, with values in `columns`.
+
+    `parts` are those of the layout's lineage.
+    """
     rows = np.full(layout.image_count, ABSENT, np.int32)
     gone = {placed.marks: placed for placed in layout.shards}
-    for _, marks, at in arrivals:
-        if placed := gone.pop(marks, None):
+    for _, own, at in arrivals:
+        if placed := gone.pop(own, None):
             positions = placed.positions()
             rows[positions[positions != ABSENT]] = np.arange(at.start, at.stop, dtype=np.int32)[positions != ABSENT]
     if not gone or not columns:
@@ -56,16 +58,24 @@ def follow_layout(database: Database, arrivals: Arrivals, columns: set[str], lay
     has_position = np.zeros(len(arrivals), np.bool_)
     has_position[rows[rows != ABSENT]] = True
 
-    def settle(claims: tuple[tuple[str, ...], ...]) -> NDArray[np.bool_]:
-        for marks in claims:
-            if usable.issuperset(marks) and (rows == ABSENT).any() and not has_position.all():
-                for claimants, positions in number_batches(database, _claims_by(marks)):
-                    is_free = ~has_position[claimants] & (rows[positions] == ABSENT)
-                    rows[positions[is_free]], has_position[claimants[is_free]] = claimants[is_free], True
-        return np.asarray(rows != ABSENT)
+    def claim(marks: tuple[str, ...], source: str = "now", **tables: pa.Table) -> None:
+        if usable.issuperset(marks) and (rows == ABSENT).any() and not has_position.all():
+            for claimants, positions in number_batches(database, _claims_by(marks, source), **tables):
+                is_free = ~has_position[claimants] & (rows[positions] == ABSENT)
+                rows[positions[is_free]], has_position[claimants[is_free]] = claimants[is_free], True
 
-    is_sure = settle(_SURE_CLAIMS)
-    settle(_UNSURE_CLAIMS)
+    for marks in _FILE_CLAIMS:
+        claim(marks)
+    if "digest" in usable:
+        vacant = pa.table({"position": np.flatnonzero(rows == ABSENT)})
+        digests = database.table("SELECT digest FROM before SEMI JOIN vacant USING (position)", vacant=vacant)
+        alike = arrivals.likenesses(np.flatnonzero(~has_position), np.asarray(digests["digest"]), parts)
+        claim(("digest",), "likenesses", likenesses=alike)
+    for marks in _CAPTION_CLAIMS:
+        claim(marks)
+    is_sure = rows != ABSENT
+    for marks in _UNSURE_CLAIMS:
+        claim(marks)
     return Succession(rows, is_sure)
 
 
@@ -75,10 +85,12 @@ def _positioned(shards: list[PlacedShard]) -> Iterator[pa.Table]:
         yield placed.marks.read().append_column("position", pa.array(positions)).filter(positions != ABSENT)
 
 
-def _claims_by(marks: tuple[str, ...]) -> str:
+def _claims_by(marks: tuple[str, ...], source: str) -> str:
     """Pairs of a row and a position. Names and ids are unique; images that share other marks pair off in order."""
     listed = ", ".join(marks)
-    now, before = _NOW, "(SELECT *, coalesce(path, name) AS any_path FROM before)"
+    now, before = source, "before"
+    if "any_path" in marks:
+        now, before = (f"(SELECT *, coalesce(path, name) AS any_path FROM {table})" for table in (now, before))
     if {"name", "id"}.isdisjoint(marks):
         now = f"(SELECT *, row_number() OVER (PARTITION BY {listed} ORDER BY row) AS turn FROM {now})"
         before = f"(SELECT *, row_number() OVER (PARTITION BY {listed} ORDER BY position) AS turn FROM {before})"

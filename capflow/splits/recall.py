@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from capflow.execution.database import Database
 from capflow.splits.arrivals import Arrivals, load_marks, number_batches
 from capflow.splits.lineage import Part
-from capflow.splits.looks import nearest, read_looks
 from capflow.splits.marks import MARKS
 from capflow.splits.names import UNPLACED, Codes, SplitNames
 
@@ -64,7 +63,7 @@ class Recalled(NamedTuple):
 def recall(
     database: Database, arrivals: Arrivals, columns: set[str], parts: Sequence[Part], names: SplitNames
 ) -> Recalled:
-    """For the images in the table `now`, which has values in `columns`. This fills the table `likenesses`."""
+    """For the images in the table `now`, which has values in `columns`."""
     known = load_marks(database, "past", [part.marks for part in parts], _scored(parts, names), score=pa.int64())
     best, last = (np.zeros(len(arrivals), np.int64) for _ in range(2))
     for rows, scores, last_scores in number_batches(database, _BY_NAME):
@@ -75,8 +74,7 @@ def recall(
     if "id" in columns & known:
         _raise_scores(best, database, _BY_ID)
     if "digest" in columns & known:
-        _find_likenesses(database, arrivals, parts)
-        _raise_scores(best, database, _BY_PICTURE)
+        _raise_scores(best, database, _BY_PICTURE, likenesses=_likenesses(database, arrivals, parts))
     found = best[best != 0]
     renamed, of_kin = np.count_nonzero(found & _SAME_NAME == 0), np.zeros(len(arrivals), np.int64)
     if "kin" in columns & known:
@@ -92,8 +90,8 @@ def _scored(parts: Sequence[Part], names: SplitNames) -> Iterator[pa.Table]:
         yield part.marks.read().append_column("score", pa.array(scores))
 
 
-def _raise_scores(best: NDArray[np.int64], database: Database, query: str) -> None:
-    for rows, scores in number_batches(database, query):
+def _raise_scores(best: NDArray[np.int64], database: Database, query: str, **tables: pa.Table) -> None:
+    for rows, scores in number_batches(database, query, **tables):
         np.maximum.at(best, rows, scores)
 
 
@@ -101,17 +99,9 @@ def _splits_in(scores: NDArray[np.int64]) -> Codes:
     return scores.astype(np.int16) - np.int16(1)
 
 
-def _find_likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> None:
+def _likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> pa.Table:
     """Tie each new file to the departed file that shows the same picture. Copies that are present have their group."""
     new = np.asarray(database.table("SELECT row FROM now ANTI JOIN past USING (digest) ORDER BY row")["row"])
-    if not len(new):
-        return
-    present = pa.concat_tables(marks.read().select(["digest"]) for marks in arrivals.marks)
-    query = "SELECT DISTINCT digest FROM past ANTI JOIN present USING (digest) WHERE digest IS NOT NULL ORDER BY digest"
-    departed = np.asarray(database.table(query, present=present)["digest"])
-    if not len(departed):
-        return
-    known = read_looks([part.looks for part in parts if part.looks], departed)
-    found = nearest(arrivals.looks(new), known)
-    pairs = pa.table({"row": new[found >= 0], "digest": known["digest"][found[found >= 0]]})
-    database.run("INSERT INTO likenesses FROM pairs", pairs=pairs)
+    present = pa.concat_tables(marks.read().select(["digest"]) for marks in arrivals.marks if marks.count)
+    query = "SELECT DISTINCT digest FROM past ANTI JOIN present USING (digest) WHERE digest IS NOT NULL"
+    return arrivals.likenesses(new, np.asarray(database.table(query, present=present)["digest"]), parts)

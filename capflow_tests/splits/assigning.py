@@ -40,5 +40,5 @@ def assign(numbers, before=None, supplied=lambda n: None, columns=None, **chosen
     )
     rules = SplitRules(**DEFAULTS | {"group_by": None, "stratify_by": None} | chosen)
     lineage, layout = (before.lineage, before.layout) if before else (Lineage(1, {}, True, False), None)
-    assigned = assign_splits(arrivals_of(records, None, rules, means), rules, lineage, layout, means)
+    assigned = assign_splits(arrivals_of(records, None, rules, means), rules, lineage, layout, lineage.parts, means)
     return dict(zip(numbers, assigned.records.images()["split"].to_pylist(), strict=True)), assigned

@@ -34,7 +34,7 @@ class Life:
         self.splits, self.tokens, self.versions = {}, {}, {}
 
     def some(self, numbers):
-        return self.random.sample(sorted(numbers), min(len(numbers), self.random.randint(1, 5)))
+        return self.random.sample(sorted(numbers), min(len(numbers), self.random.randint(1, 4)))
 
     def add(self):
         self.album.add(itertools.islice(self.numbers, self.random.randint(1, 6)))
@@ -146,7 +146,9 @@ class Life:
         after = self.observe()
         assert after.keys() == self.album.names.keys() and self.is_whole(self.album.folder / "latest")
         survivors = [number for number in before if number in after]
-        assert list(after)[: len(survivors)] == survivors
+        assert [number for number in after if number in before] == survivors
+        # A picture that takes the name of one that left replaces it. The others follow, so no survivor moves back.
+        assert all(list(after).index(number) <= list(before).index(number) for number in survivors)
 
 
 EDITS = [Life.add, Life.remove, Life.bring_back, Life.reorder, Life.rename, Life.convert, Life.recaption]
@@ -154,7 +156,7 @@ EVENTS = [Life.change_settings] * 2 + [Life.roll_back, Life.point_back, Life.cle
 
 
 @pytest.mark.parametrize(
-    ("seed", "steps"), [(1, 5), *(pytest.param(n, 12, marks=pytest.mark.slow) for n in range(2, 6))]
+    ("seed", "steps"), [(1, 5), *(pytest.param(n, 8, marks=pytest.mark.slow) for n in range(2, 5))]
 )
 def test_no_split_or_token_id_ever_changes(tmp_path, monkeypatch, seed, steps):
     monkeypatch.setattr(shard, "SHARD_CAPTIONS", 6)

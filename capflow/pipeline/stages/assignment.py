@@ -69,9 +69,10 @@ def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
         is_supplied = is_all_supplied(arrivals)
         last = lineage_for(history.lineages, rules, is_all_supplied=is_supplied)
         carried, layout = (None, None) if context.is_fresh else (last, history.layout)
-        past.mend([carried, layout])
+        latest_parts = history.lineages[-1].parts if layout else []
+        past.mend([carried, layout, latest_parts])
         new = Lineage(history.next_lineage, rules.pins, bool(rules.split), bool(rules.split) and is_supplied)
-        assigned = assign_splits(arrivals, rules, carried or new, layout, means)
+        assigned = assign_splits(arrivals, rules, carried or new, layout, latest_parts, means)
     if last and not carried:
         assigned = _unless_repeated(assigned, last)
 
