@@ -138,7 +138,7 @@ class RecordComparison:
             was, now = before and read(old, *before), after and read(new, *after)
             # The usual change is a shard that has only grown.
             if was and now and now.drop_columns("position")[: len(was)].equals(was.drop_columns("position")):
-                was, now = None, now[len(was) :]
+                now, was = now[len(was) :], None
             yield from ((is_new, rows) for is_new, rows in [(False, was), (True, now)] if rows)
 
     def _first(self, table: str, condition: str, order: str) -> tuple[int, list[int], list[int]]:
