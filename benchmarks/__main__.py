@@ -15,7 +15,7 @@ import capflow
 from benchmarks.measure import Row
 from benchmarks.results import table, write_results
 
-PARTS = ("build", "prepro", "pretrained", "coco", "images", "loading")
+PARTS = ("build", "prepro", "pretrained", "coco", "images", "downloads", "loading")
 
 
 def main() -> None:
@@ -24,9 +24,11 @@ def main() -> None:
     parser.add_argument(
         "--tenfold", type=Path, help="a folder with the Karpathy and instances files at ten times the size"
     )
+    parser.add_argument("--img2dataset", metavar="COMMAND", default="img2dataset", help="from its own environment")
     parser.add_argument("--only", choices=PARTS, nargs="+", help="run these, and leave the docs alone")
     arguments = parser.parse_args()
     os.environ.pop("DAGSTER_HOME", None)
+    os.environ["IMG2DATASET"] = arguments.img2dataset
     # An installed package has its bytecode, as the peers do; a checkout may not.
     compileall.compile_dir(Path(capflow.__file__).parent, quiet=1)
     rows: list[Row] = []

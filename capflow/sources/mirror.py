@@ -177,7 +177,7 @@ def _fetch(listing: Listing, name: str, target: Path) -> str | None:
             remote_files.fetch_file(address, scratch)
             if file.size not in (None, scratch.stat().st_size):
                 cause = f"{scratch.stat().st_size:,} bytes arrived in place of {file.size:,}"
-                raise DataError(error("remote-failure", cause, "build again once it is complete", file=address))
+                raise remote_files.remote_failure(address, cause, "build again once it is complete")
             scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

@@ -95,6 +95,11 @@ def remove_object(address: str) -> None:
         system.rm_file(path)
 
 
+def remote_failure(address: str, cause: str, remedy: str) -> DataError:
+    """It carries no finding: a schedule takes those for bad input, and would not try again."""
+    return DataError(str(error("remote-failure", cause, remedy, file=address)))
+
+
 def _described(info: dict[str, Any]) -> RemoteFile:
     return RemoteFile(info.get("size"), next((str(info[key]) for key in _CONTENT_MARKS if info.get(key)), None))
 
@@ -141,4 +146,4 @@ def _explained(address: str, fault: BaseException) -> DataError:
     remedy = "check the address and the connection, and run this again"
     if isinstance(fault, PermissionError) or "Credentials" in type(fault).__name__:
         remedy = _CREDENTIALS.get(address.partition(":")[0], remedy)
-    return DataError(error("remote-failure", f"the request failed ({reason})", remedy, file=address))
+    return remote_failure(address, f"the request failed ({reason})", remedy)

@@ -210,16 +210,21 @@ def test_a_stated_digest_refuses_another_picture_and_vouches_for_a_repeated_one(
     assert len(retry(tmp_path / "data").images) == 8
 
 
-def test_a_picture_that_was_taken_down_is_gone_and_not_fetched_again(site, tmp_path):
-    addresses, folder = gallery(site, 6), tmp_path / "data"
-    build_list(tmp_path, addresses)
+def test_a_picture_that_was_taken_down_is_gone_and_not_fetched_while_it_is_excluded(site, tmp_path):
+    addresses, folder, excluded = gallery(site, 7), tmp_path / "data", tmp_path / "excluded.txt"
+    build_list(tmp_path, addresses[:6])
+    excluded.write_text(f"{addresses[3]}\n{addresses[6]}\n")
+    build(folder, exclude=[excluded])
     with DownloadStore(folder / "downloads") as store:
         assert store.take_down([sha256(picture(3))]) == len(picture(3))
     site.asked()
     assert reasons(retry(folder)) == {"3.png": "taken-down"} and not site.asked()
     site.pages["/copy"] = picture(3)
-    assert reasons(build_list(tmp_path, [*addresses, site.url("/copy")]))["copy"] == "taken-down"
+    dataset = build_list(tmp_path, [*addresses, site.url("/copy")])
+    assert reasons(dataset) == dict.fromkeys(["3.png", "6.png", "copy"], "taken-down") and site.asked() == ["/copy"]
+    assert dataset.left_out["caption"].isna().all()
     assert not (folder / "downloads" / stored_name(sha256(picture(3)))).exists()
+    assert len(capflow.open(build(folder, exclude=None)).images) == 8
 
 
 def test_a_private_host_is_not_asked_until_it_is_allowed(site, tmp_path):

@@ -6,14 +6,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from capflow.config.file import CONFIG_NAME
+from capflow.config.settings import resolve
+from capflow.curation.image_names import ImageNames
+from capflow.curation.review_files import read_exclusions
+from capflow.curation.revision import with_column
+from capflow.curation.takedown import Takedown
 from capflow.errors import DataError
 from capflow.execution.blobs import store_table
-from capflow.findings import Finding, error, warning
+from capflow.findings import Finding, error, format_findings, warning
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
 from capflow.records.arrays import is_given
-from capflow.records.caption_table import read_table
+from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.file_names import DOWNLOADS
 from capflow.records.left_out import left_out_images, write_left_out
 from capflow.records.shard import Shard
@@ -32,6 +38,7 @@ class DownloadsParameters(msgspec.Struct, frozen=True):
     download_connections: int
     download_timeout: int
     download_max_mb: int
+    exclude: list[str]
 
 
 class FailureCount(msgspec.Struct):
@@ -62,6 +69,7 @@ def stages(plan: Plan) -> Iterator[Stage[DownloadsParameters]]:
             plan.parameters(DownloadsParameters),
             run,
             needs=("captions",),
+            observe=observe,
             checks=CHECKS,
             finds_faults=True,
         )
@@ -72,10 +80,17 @@ def downloads_folder(inputs: Inputs) -> Path:
     return (inputs.folder if (inputs.folder / CONFIG_NAME).is_file() else inputs.work) / DOWNLOADS
 
 
+def observe(parameters: DownloadsParameters, inputs: Inputs) -> dict[str, str]:
+    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in parameters.exclude}
+
+
 def run(parameters: DownloadsParameters, context: Context) -> StageOutput[DownloadsResult]:
     records, work, folder = context.records(), DownloadsWork(), downloads_folder(context)
+    lines = read_exclusions([resolve(text, context.folder) for text in parameters.exclude])
+    excluded = Takedown([line.image for line in lines], [], context.past.versions)
     with DownloadStore(folder) as store, context.database() as database:
-        fetch, judged = _fetcher(parameters, store, work), []
+        store.readmit_all_but({digest.hex() for digest in [*excluded.digests, *excluded.names.digests]})
+        fetch, judged = _fetcher(parameters, store, excluded.names, work), []
         for shard, at in records.image_ranges():
             images = shard.images()
             found = fetch(images, lambda part, at=at: context.progress(_reached(at, part), records.image_count))
@@ -108,7 +123,7 @@ def _reached(images: slice, part: float) -> int:
 
 
 def _fetcher(
-    parameters: DownloadsParameters, store: DownloadStore, work: DownloadsWork
+    parameters: DownloadsParameters, store: DownloadStore, excluded: ImageNames, work: DownloadsWork
 ) -> Callable[..., dict[str, Outcome]]:
     """A function that gives the outcome of each address of a shard, and asks for those that are due."""
     from capflow.sources.downloads.downloader import Downloader
@@ -122,8 +137,13 @@ def _fetcher(
     )
 
     def fetch(images: pa.Table, progress: Callable[[float], None]) -> dict[str, Outcome]:
-        addresses = addresses_of(images).drop_null().unique().to_pylist()
+        named = addresses_of(images)
+        addresses = named.drop_null().unique().to_pylist()
         found, before = store.outcomes(addresses), work.asked
+        # An excluded picture that is here already goes on, so that later stages can tell its copies.
+        for address in {named[row].as_py() for row, _ in excluded.in_table(images)} - {None}:
+            if store.is_due(found.get(address)):
+                found[address] = Outcome(code=outcomes.TAKEN_DOWN, cause="the picture is excluded")
         due = [address for address in addresses if store.is_due(found.get(address))]
 
         def record(address: str, outcome: Outcome) -> None:
@@ -150,17 +170,28 @@ def _finding(code: str, cause: str, host: str, images: int, example: str) -> Fin
 def _save_records(records: Records, tables: list[pa.Table], context: Context, findings: list[Finding]) -> Records:
     failed = [is_given(table["code"]) for table in tables]
     if all(mask.all() for mask in failed):
-        raise DataError([error("no-downloads", "no address gave a picture", "see the warnings"), *findings])
+        faults = [error("no-downloads", "no address gave a picture", "see the warnings"), *findings]
+        # A schedule takes findings for bad input and waits for a change, but a network may be back soon.
+        may_pass = any(finding.code == outcomes.UNREACHED for finding in findings)
+        raise DataError(format_findings(faults) if may_pass else faults)
     located = Records([_located(shard, table, context) for shard, table in zip(records.shards, tables, strict=True)])
     kept = context.take(located, np.flatnonzero(~np.concatenate(failed)))
     kept.save(context.out)
     parts = (
-        left_out_images(shard.read().select(mask), table["code"].drop_null().to_pylist())
+        _left_out(shard.read(np.flatnonzero(mask)), table["code"].drop_null().to_pylist())
         for shard, table, mask in zip(records.shards, tables, failed, strict=True)
         if mask.any()
     )
     write_left_out(context.out, "downloads", parts)
     return kept
+
+
+def _left_out(table: CaptionTable, codes: list[str]) -> pa.Table:
+    """The captions of an excluded picture must not be published."""
+    rows = left_out_images(table, codes)
+    return with_column(
+        rows, "caption", pc.if_else(pc.equal(rows["reason"], outcomes.TAKEN_DOWN), None, rows["caption"])
+    )
 
 
 def _located(shard: Shard, table: pa.Table, context: Context) -> Shard:

@@ -25,7 +25,7 @@ REMEDIES = {
     TOO_LARGE: "raise --download-max-mb, and build with --retry-downloads",
     MISMATCH: "the picture has changed since the list was made; correct or remove the digest to accept it",
     NO_ADDRESS: "give its address in the image column, or in a column named url",
-    TAKEN_DOWN: "it is never fetched again",
+    TAKEN_DOWN: "it is not fetched while --exclude names it",
 }
 
 _HOST = re.compile(r"\s*\w+://(?:[^/?#]*@)?(\[[^]/]*\]|[^/?#:]*)")

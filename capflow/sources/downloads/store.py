@@ -147,7 +147,7 @@ class DownloadStore:
         os.utime(self.folder / LEDGER)
 
     def take_down(self, digests: Collection[str]) -> int:
-        """Remove these pictures for good, by their SHA-256 in hex. Returns the bytes that were freed."""
+        """Remove these pictures and keep them out, by their SHA-256 in hex. Returns the bytes that were freed."""
         self._ledger.executemany("INSERT OR IGNORE INTO taken_down VALUES (?)", zip(digests))
         self._ledger.commit()
         self._taken_down.update(digests)
@@ -156,6 +156,12 @@ class DownloadStore:
         for path in paths:
             path.unlink()
         return freed
+
+    def readmit_all_but(self, digests: Collection[str]) -> None:
+        """A picture that is no longer excluded may be fetched again."""
+        freed = self._taken_down.difference(digests)
+        self._ledger.executemany("DELETE FROM taken_down WHERE sha256 = ?", zip(freed))
+        self._taken_down -= freed
 
     def _unless_taken_down(self, outcome: Outcome) -> Outcome:
         if outcome.sha256 in self._taken_down:
