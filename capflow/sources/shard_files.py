@@ -108,11 +108,13 @@ def _in_folder(folder: Path) -> ShardFiles | None:
         found += [parent / name for name in names if SHARD_NAME.search(name) or _TABLE_NAME.search(name)]
     found = _without_logs(found)
     metadata = [path for path in found if _METADATA_NAME.fullmatch(path.name)] if has_pictures else []
+    # Among pictures, a table or an archive is more likely their captions or their backup than a shard.
+    shards = [path for path in found if not has_pictures or not path.suffix or _NUMBERED_SHARD.search(path.name)]
     kinds = [
-        [path for path in found if TAR_NAME.search(path.name) or not path.suffix],
-        [path for path in found if path.suffix.lower() == ".parquet"],
-        [path for path in found if path.suffix.lower() == ".arrow"],
-        [] if has_pictures else found,
+        [path for path in shards if TAR_NAME.search(path.name) or not path.suffix],
+        [path for path in shards if path.suffix.lower() == ".parquet"],
+        [path for path in shards if path.suffix.lower() == ".arrow"],
+        shards,
     ]
     chosen = dict.fromkeys(metadata or next(filter(None, kinds), []))
     files = [ShardFile(path, None, bool(metadata)) for path in chosen]

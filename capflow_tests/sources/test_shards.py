@@ -265,6 +265,13 @@ def test_an_image_folder_keeps_equal_names_of_two_splits_apart(tmp_path):
     assert [ref.read() for ref in picture_refs(images, [Source(tmp_path / "in")])] == [picture(1), picture(0)]
 
 
+def test_a_table_among_its_pictures_is_not_taken_for_a_shard(tmp_path):
+    (tmp_path / "0.jpg").write_bytes(picture(0))
+    pq.write_table(pa.table({"image": ["0.jpg"], "caption": [caption(0)]}), tmp_path / "captions.parquet")
+    [finding] = check(tmp_path).findings
+    assert "captions.parquet" in finding.remedy
+
+
 def test_a_plain_file_named_like_a_split_gets_advice_that_works(tmp_path):
     files = [tmp_path / "train.csv", tmp_path / "my test.csv"]
     for start, file in zip((0, 30), files, strict=True):
