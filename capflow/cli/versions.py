@@ -77,18 +77,29 @@ def clean(
 ) -> None:
     """Remove old versions and runs, and whatever no kept version uses."""
     from capflow.pipeline.cleaner import clean_dataset
+    from capflow.pipeline.sweeper import sweep_excluded
 
     removed, freed = clean_dataset(folder, keep)
+    if sweep := sweep_excluded(folder):
+        freed += sweep.freed
     pruned: int | None = 0
     if (folder / WORK_FOLDER / "dagster").is_dir():
         from capflow.orchestration.run_history import prune_runs
 
-        freed += (pruned := prune_runs(folder, keep)) or 0
+        # Any run may show an excluded image's captions.
+        freed += (pruned := prune_runs(folder, 0 if sweep else keep)) or 0
+    holders = [version.name for version in sweep.holders] if sweep else []
     if as_json:
-        say_json({"removed": removed, "freed_bytes": freed})
+        say_json({"removed": removed, "freed_bytes": freed} | ({"excluded_still_in": holders} if sweep else {}))
     else:
         names = f" ({', '.join(f'v{number}' for number in removed)})" if removed else ""
         say(f"removed {counted(len(removed), 'version')}{names}; freed {freed / 1e6:,.1f} MB")
+        if sweep:
+            say(*(f"removed the export in {place}, which may have held excluded images" for place in sweep.exports))
+        if holders:
+            say(f"excluded images are still in {', '.join(holders)}; run `capflow build`, then clean with --keep 1")
+        elif sweep and pruned is not None:
+            say("nothing of the excluded images is left")
         if pruned is None:
             say("Dagster's runs stay, as `capflow ui` is serving them; stop it and clean again to remove the old ones.")
 

@@ -16,7 +16,9 @@ from capflow.files import read_checksummed, write_checksummed
 from capflow.findings import error
 from capflow.images.index import INDEX_NAME, IndexReader, batch_ranges, column, read_index
 from capflow.records.arrays import filled
+from capflow.records.caption_table import read_table
 from capflow.records.file_names import PICTURES
+from capflow.records.left_out import left_out_files
 from capflow.records.sharded_records import Records
 from capflow.splits.looks import LOOK, looks_of, nearest
 
@@ -45,8 +47,8 @@ class Takedown:
     def __init__(self, lines: Sequence[str], roots: Sequence[Path], folders: Iterable[Path] = ()) -> None:
         """`folders` are versions or a stage's output, whose memory it starts with."""
         self.names = ImageNames(lines, roots)
-        self._lines = [hashlib.sha256(line.encode()).hexdigest() for line in lines]
-        wanted = set(self._lines)
+        self.lines = [hashlib.sha256(line.encode()).hexdigest() for line in lines]
+        wanted = set(self.lines)
         self._pictures = {picture for folder in folders for picture in _read(folder) if picture.line in wanted}
 
     @property
@@ -56,7 +58,7 @@ class Takedown:
     def found_lines(self) -> set[int]:
         """The numbers of the lines that have ever met their picture."""
         found = {picture.line for picture in self._pictures}
-        return {number for number, line in enumerate(self._lines) if line in found}
+        return {number for number, line in enumerate(self.lines) if line in found}
 
     def add_named(self, records: Records, index: pa.Table) -> list[int]:
         """Take in the pictures that the lines name, and return those images' positions.
@@ -69,7 +71,7 @@ class Takedown:
             rows = filled(own["picture"]) if own.num_columns else np.arange(at.start, at.stop)
             if named := self.names.in_shard(shard, None if own.num_columns else index["sha256"][at]):
                 images, numbers = np.array(named).T
-                self._add(reader, rows[images], [self._lines[number] for number in numbers], with_looks=True)
+                self._add(reader, rows[images], [self.lines[number] for number in numbers], with_looks=True)
                 positions += (at.start + images).tolist()
         return positions
 
@@ -90,6 +92,15 @@ class Takedown:
 
     def holds(self, digests: pa.ChunkedArray) -> NDArray[np.bool_]:
         return filled(pc.is_in(digests, pa.array(list(self.digests), pa.binary(32))))
+
+    def is_in(self, version: Path) -> bool:
+        """Whether the version has an excluded image, or lists one's caption as left out."""
+        for shard in Records.open(version).shards:
+            digests = shard.images(["sha256"])
+            if self.names.in_shard(shard) or (digests.num_columns and self.holds(digests[0]).any()):
+                return True
+        tables = map(read_table, left_out_files(version))
+        return any(self.names.in_table(table.filter(table["caption"].is_valid())) for table in tables)
 
     def save(self, folder: Path) -> None:
         seen = {(picture.line, picture.sha256) for picture in self._pictures if picture.look}

@@ -15,6 +15,7 @@ from capflow.files import flush_to_disk, replacing
 RECEIPT_FORMAT = 1
 # A folder of pictures is in the receipt as a whole. Its files, and those that trainers derive from them, are named so.
 _IN_A_FOLDER = re.compile(r"[0-9]{9,}_.*|metadata\.(jsonl|parquet)|\.DS_Store|Thumbs\.db")
+_OWN_FILE = re.compile(r"\.capflow-(\w+)\.(?:receipt|json|tmp)")
 
 
 class Receipt(msgspec.Struct):
@@ -54,6 +55,13 @@ class Output:
     def files(self) -> list[Path]:
         return [self.folder / name for name in self._recorded()]
 
+    def remove(self) -> None:
+        """Only what the export wrote. A folder of it that has the user's files too stops this, before any goes."""
+        with self.writing() as staging:
+            if mixed := [str(path) for path in self.files if path.exists() and not _is_ours(path, staging)]:
+                raise UsageError(f"{', '.join(mixed)} must go, but has files that no export wrote; remove it yourself")
+        self._receipt.unlink()
+
     def _move_in(self, earlier: set[str]) -> None:
         names = {path.name for path in self.staging.iterdir()}
         present = {path.name: path for path in self.folder.iterdir()}
@@ -89,6 +97,14 @@ class Output:
     def _record(self, names: set[str]) -> None:
         with replacing(self._receipt) as scratch:
             scratch.write_bytes(msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names))))
+
+
+def remove_exports(folder: Path) -> bool:
+    """Whether `folder` had any, finished or not."""
+    forms = {found[1] for path in folder.glob(".capflow-*") if (found := _OWN_FILE.fullmatch(path.name))}
+    for form in forms:
+        Output(folder, form).remove()
+    return bool(forms)
 
 
 def _is_ours(recorded: Path, replacement: Path) -> bool:

@@ -68,7 +68,7 @@ def discard_runs(folder: Path) -> None:
 
 def _newest_runs(instance: dg.DagsterInstance, count: int) -> list[dg.DagsterRun]:
     """Finished ones, the oldest first."""
-    return list(instance.get_runs(dg.RunsFilter(statuses=_FINISHED), limit=count))[::-1]
+    return list(instance.get_runs(dg.RunsFilter(statuses=_FINISHED), limit=count))[::-1] if count else []
 
 
 def _copy_run(run: dg.DagsterRun, source: dg.DagsterInstance, target: dg.DagsterInstance) -> None:

@@ -27,7 +27,7 @@ def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
         # Renaming first means that a kill leaves no half-removed version.
         for number, path in enumerate([*old.values(), *unserved, *_unused_work(folder)]):
             path.rename(scratch / str(number))
-        return list(old), _bytes_only_in(scratch)
+        return list(old), bytes_only_in(scratch)
 
 
 def _require_whole_without(past: Past, old: list[Path]) -> None:
@@ -49,7 +49,7 @@ def _unused_work(folder: Path) -> list[Path]:
     return [*unused, *work.glob("pictures")]
 
 
-def _bytes_only_in(folder: Path) -> int:
+def bytes_only_in(folder: Path) -> int:
     stats = [path.lstat() for path in folder.rglob("*") if path.is_file()]
     links = Counter(stat.st_ino for stat in stats)
     return sum({stat.st_ino: stat.st_size for stat in stats if links[stat.st_ino] == stat.st_nlink}.values())

@@ -6,8 +6,9 @@ import msgspec
 
 from capflow.config.file import CONFIG_NAME, load_settings
 from capflow.exports.report.page import write_report
-from capflow.findings import Finding
+from capflow.findings import Finding, warning
 from capflow.pipeline.locks import locked, scratch_folder
+from capflow.pipeline.sweeper import takedown_of
 from capflow.records.file_names import EXPORTS, REPORT, WORK_FOLDER
 from capflow.versions.folder import LATEST, linked_number, require_dataset
 from capflow.versions.manifest import Manifest, read_manifest
@@ -31,6 +32,9 @@ def roll_back_dataset(folder: Path, earlier: Path) -> Rollback:
         notes = _what_stays(folder, manifest)
         version, findings = publish_again(folder, earlier, scratch)
         write_report(version, folder / REPORT)
+        if (takedown := takedown_of(folder)) and takedown.is_in(version):
+            cause, remedy = f"{version.name} has images that are now excluded", "run `capflow build` to take them out"
+            findings.append(warning("excluded-restored", cause, remedy))
     number = read_manifest(version).version
     return Rollback(number, manifest.version, number != before, notes + link_note(version), findings)
 

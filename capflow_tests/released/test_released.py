@@ -41,6 +41,23 @@ def test_it_opens_whole(stored, expected, tmp_path):
     assert expected["fingerprint"] in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_what_its_manifest_dropped_is_listed_as_left_out(stored):
+    def dropped(code, where, message):
+        return {"code": code, "severity": "warning", "file": None, "line": None, "where": where, "message": message}
+
+    assert capflow.open(stored).left_out.empty
+    manifest = json.loads((stored / "v2/manifest.json").read_bytes())
+    manifest["dropped"] = [
+        dropped("empty-caption", "annotations[3]", "left out: image 7 has an empty caption; fill it in"),
+        dropped("missing-image", "my cat.png", "left out: the picture is missing"),
+        dropped("leak-dropped", "a b.png", "a b.png is left out of train, as it shows the same picture as c.png"),
+    ]
+    write_json(stored / "v2/manifest.json", manifest)
+    left_out = capflow.open(stored).left_out
+    assert left_out["reason"].tolist() == ["empty-caption", "missing-image", "leak"]
+    assert (left_out["id"][0], *left_out["file_path"][1:]) == (7, "my cat.png", "a b.png")
+
+
 def test_a_saved_loader_resumes_with_the_same_batch(stored, expected):
     loader = capflow.open(stored).loader("train", batch_size=2, captions_per_image=1)
     loader.load_state_dict(expected["loader state"])

@@ -35,6 +35,7 @@ from capflow.records.caption_table import read_table, write_table
 from capflow.records.file_names import LEFT_OUT, PICTURES
 from capflow.records.left_out import left_out_files, write_left_out
 from capflow.records.sharded_records import Records
+from capflow.sources.downloads import outcomes
 from capflow.sources.draft import shortened
 
 # What `embeddings` may add to the copies that the hashes find: pairs of pictures, and copies of reference pictures.
@@ -188,9 +189,10 @@ def _find_excluded(
 
     names = ImageNames([*(line.image for line in lines), *paths], roots)
     for path in (path for out in context.outputs.values() for path in left_out_files(out)):
-        if named := names.in_table(table := read_table(path)):
-            found.update(number for _, number in named)
-            is_named = np.isin(np.arange(len(table)), [row for row, _ in named])
+        named = names.in_table(table := read_table(path))
+        found.update(number for _, number in named)
+        is_named = np.isin(np.arange(len(table)), [row for row, _ in named])
+        if (is_named := is_named | filled(pc.equal(table["reason"], outcomes.TAKEN_DOWN))).any():
             captions += table["caption"].filter(is_named).drop_null().to_pylist()
             # Of two files with one name, the version gets the later stage's.
             (context.out / LEFT_OUT).mkdir(exist_ok=True)

@@ -1,0 +1,95 @@
+"""The last step of a takedown: removing what a dataset's folder still has of the excluded images."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from capflow.config.addresses import MIRROR
+from capflow.config.file import CONFIG_NAME, load_settings
+from capflow.config.settings import resolve, sources
+from capflow.curation.review_files import read_exclusions
+from capflow.curation.takedown import Takedown
+from capflow.execution.blobs import digest_of
+from capflow.exports.output import remove_exports
+from capflow.exports.report.page import write_report
+from capflow.pipeline.cleaner import bytes_only_in
+from capflow.pipeline.locks import locked, scratch_folder
+from capflow.pipeline.workspace import Workspace
+from capflow.records.file_names import DOWNLOADS, EXPORTS, REPORT, WORK_FOLDER
+from capflow.sources.downloads.store import LEDGER, DownloadStore
+from capflow.versions.past import published_versions
+
+# These stages never keep an excluded picture, and their work is costly. All other working files go.
+_PICTURE_STAGES = ("images", "embeddings", "features")
+# Holds the digest of the exclusions that were last swept.
+_SWEPT = "swept"
+
+
+class Sweep(NamedTuple):
+    """`holders` are the versions that still have an excluded image. `exports` are the folders that lost an export."""
+
+    holders: list[Path]
+    exports: list[Path]
+    freed: int
+
+
+def takedown_of(folder: Path) -> Takedown | None:
+    """None where the dataset excludes nothing."""
+    if not (folder / CONFIG_NAME).is_file():
+        return None
+    settings, folder = load_settings(folder), folder.resolve()
+    lines = [line.image for line in read_exclusions([resolve(text, folder) for text in settings.exclude])]
+    roots = [root.path for root in sources(settings.images, folder)]
+    return Takedown(lines, roots, published_versions(folder).values()) if lines else None
+
+
+def sweep_excluded(folder: Path) -> Sweep | None:
+    """Whatever cannot be shown to be free of them goes, as the next build can make it again. Versions stay."""
+    if not (takedown := takedown_of(folder)):
+        return None
+    with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
+        workspace, marker = Workspace(folder), folder / WORK_FOLDER / _SWEPT
+        holders = [version for version in workspace.past.versions if takedown.is_in(version)]
+        state = digest_of([takedown.lines, sorted(takedown.digests)]).encode()
+        is_swept = marker.is_file() and marker.read_bytes() == state
+        current = set() if workspace.latest in holders else _current_stages(workspace)
+
+        exports = [] if is_swept else [place for place in _export_folders(workspace, current) if remove_exports(place)]
+        for path in folder.glob(f".{REPORT}.*.tmp"):
+            path.unlink()
+        if workspace.latest and (folder / REPORT).exists():
+            write_report(workspace.latest, folder / REPORT)
+        spared = {name for name in _PICTURE_STAGES if name in current or (is_swept and not workspace.stamp(name))}
+        for number, path in enumerate(_working_files(workspace.work, spared, scratch)):
+            shutil.move(path, scratch / str(number))
+        freed = bytes_only_in(scratch)
+        if (folder / DOWNLOADS / LEDGER).is_file():
+            with DownloadStore(folder / DOWNLOADS) as store:
+                freed += store.take_down([digest.hex() for digest in takedown.digests])
+        if not holders:
+            marker.write_bytes(state)
+    return Sweep(holders, exports, freed)
+
+
+def _current_stages(workspace: Workspace) -> set[str]:
+    """Those that follow from today's exclusions. The sources are not looked at, as they may be far away."""
+    current: set[str] = set()
+    for name, stage in workspace.stages.items():
+        is_reader = name in ("images", "selection")
+        if current.issuperset(stage.needs) and not workspace.why_stale(stage, look_at_inputs=is_reader):
+            current.add(name)
+    return current
+
+
+def _export_folders(workspace: Workspace, current: set[str]) -> Iterator[Path]:
+    """Where an export may lie that no build keeps up to date."""
+    fresh = {workspace.folder / EXPORTS / form for form in workspace.settings.exports if f"export_{form}" in current}
+    places = [workspace.folder, *workspace.folder.iterdir(), *workspace.folder.glob(f"{EXPORTS}/*")]
+    return (place for place in sorted(places) if place.is_dir() and not place.is_symlink() and place not in fresh)
+
+
+def _working_files(work: Path, spared: set[str], own: Path) -> list[Path]:
+    caches = [path for path in work.glob("cache/*") if path.name not in spared]
+    leavings = [path for path in work.glob("scratch/*") if path.name != own.name]
+    return [*caches, *leavings, *work.glob(MIRROR), *work.glob("stages")]

@@ -1,0 +1,54 @@
+import pytest
+
+from capflow.errors import DataError
+from capflow_tests.curation.selecting import select
+
+
+def test_each_expression_is_counted_with_its_missing_values(folder):
+    selected = select(folder, where=["words >= 3 -- short ones", "score > 1", "id is not null"])
+    assert selected.captions == {"a.png": ["A red kite"], "c.png": ["Two boats at a café"]}
+    assert selected.reasons == [
+        "where words >= 3 -- short ones: 0 images, 2 captions",
+        "where score > 1: 2 images, 2 captions (1 for a missing value)",
+        "where id is not null: 0 images, 0 captions",
+    ]
+    assert ("b.png", "A dog, asleep", "where score > 1") in selected.left_out
+    assert [selected.table.tokens[n] for n in range(2)] == [["a", "red", "kite"], ["two", "boats", "at", "a", "café"]]
+
+
+def test_a_field_that_a_shard_lacks_is_missing_there(folder):
+    assert list(select(folder, where=["licence is distinct from 'cc'"]).captions) == ["b.png", "c.png", "d.png"]
+    assert select(folder, where=["Licence = 'cc'"]).result.reasons[0].missing == 3
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("scor > 1", "the columns are caption, words, file_path, .*score, licence"),
+        ("match > 0.1", "needs --embed"),
+        ("words >", "not an SQL condition"),
+        ("true; select 1", "not an SQL condition"),
+        ("true) FROM captions WHERE (true", "not an SQL condition"),
+        ("words", "not true or false"),
+        ("random() < 0.5", "uses random"),
+        ("current_date > date '2020-01-01'", "uses current_date"),
+        ("words > avg(words)", "bad-where"),
+        ("rank() over (order by words) = 1", "beyond its own row"),
+        ("caption in (select content from read_text('part1.csv'))", "beyond its own row"),
+        ("licence::int > 0", "try_cast"),
+        ("words > 99", r"no record is left \(where words > 99: 4 images, 6 captions"),
+    ],
+)
+def test_a_wrong_expression_is_explained(folder, expression, message):
+    with pytest.raises(DataError, match=message):
+        select(folder, where=[expression])
+
+
+def test_the_database_reaches_no_file(folder):
+    import duckdb
+
+    from capflow.curation.filters import _sandbox
+
+    for query in (f"FROM read_text('{folder}/part1.csv')", "SET enable_external_access = true"):
+        with _sandbox() as connection, pytest.raises(duckdb.Error, match=r"disabled|locked|running"):
+            connection.execute(query).fetchall()
