@@ -49,15 +49,16 @@ def traces_of(dataset, photos):
 def holders(folder, traces, picture):
     """The files with any of the traces, or with a JPEG in base64 that looks like the picture."""
 
-    def small(file):
-        return np.asarray(Image.open(file).convert("RGB").resize((6, 6)), int)
+    def is_alike(file):
+        greys = [np.ravel(Image.open(each).convert("L").resize((8, 8))) for each in (file, picture)]
+        return np.corrcoef(greys)[0, 1] > 0.9
 
     def holds(path):
         data = path.read_bytes()
         if path.suffix == ".parquet":
             data += str(pq.read_table(path).to_pylist()).encode()
         shown = (io.BytesIO(base64.b64decode(text)) for text in re.findall(rb'"(/9j/[\w+/=]+)"', data))
-        return any(trace in data for trace in traces) or any(abs(small(s) - small(picture)).mean() < 12 for s in shown)
+        return any(trace in data for trace in traces) or any(map(is_alike, shown))
 
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file() and holds(path))
 
