@@ -74,7 +74,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
         def essence(manifest: Manifest) -> object:
             files = {name: record for name, record in manifest.files.items() if name != "findings.json"}
-            return files, manifest.settings, manifest.inputs
+            return files, manifest.settings, manifest.inputs, manifest.counts, manifest.pins, manifest.vocab_fingerprint
 
         return essence(self) == essence(other)
 

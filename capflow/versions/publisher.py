@@ -82,7 +82,7 @@ def _link_to(name: str, link: Path) -> Path:
 
 def _holds(version: Path, manifest: Manifest, files: Mapping[str, PublishedFile]) -> bool:
     published = intact_manifest(version)
-    if not published or not published.has_same_data(manifest):
+    if not published or version.name != f"v{published.version}" or not published.has_same_data(manifest):
         return False
     return all(
         (version / name).is_file()

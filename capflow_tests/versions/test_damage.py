@@ -73,12 +73,12 @@ def test_a_lost_history_stops_the_build_until_it_is_restored(album, grown, patte
 
 
 @slow
-def test_fresh_goes_past_a_lost_history_with_a_new_number(album):
+def test_fresh_goes_past_a_lost_history_with_a_new_number(album, grown):
     shutil.rmtree(album.folder / "v2/history")
-    album.build(fresh=True)
+    album.build(fresh=True, vocab_from=".")
     assert album.dataset.version == 3 and verify_version(album.folder / "v3") == []
     album.build(max_length=4)
-    assert album.dataset.version == 4
+    assert (album.dataset.version, album.dataset.vocab.fingerprint) == (4, grown.dataset.vocab.fingerprint)
 
 
 @slow
