@@ -81,7 +81,9 @@ def test_a_blocking_check_catches_a_faulty_writer_and_stops_the_release(folder, 
 
 def test_one_empty_caption_fails_only_its_check_and_the_failed_asset_goes_on_after_a_mend(folder, source, instance):
     build(folder)
-    write_json(source, [*records(range(40)), {"file_path": "40.png", "captions": ["", "A red star above a blue star."]}])
+    write_json(
+        source, [*records(range(40)), {"file_path": "40.png", "captions": ["", "A red star above a blue star."]}]
+    )
     result = materialise(folder, instance, "captions")
     verdicts = {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
     assert not result.success and verdicts == {"captions_valid": False, "captions_tidy": True}

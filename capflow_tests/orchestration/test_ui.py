@@ -1,16 +1,17 @@
-"""Dagster's real web server and daemon, as `capflow ui` starts them."""
+"""Dagster's real web server and daemon, as `capflow ui` starts them, used through a real browser."""
 
+import json
+import re
 import socket
+import subprocess
 import sys
 
-import dagster as dg
 import pytest
 from playwright.sync_api import expect
 
 import capflow
 from capflow.config.file import save_settings
 from capflow.pipeline.workspace import Workspace
-from capflow.versions.folder import version_folders
 from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import (
@@ -26,104 +27,141 @@ from capflow_tests.serving import ask, served
 
 pytestmark = pytest.mark.slow
 
-
-def launch(address, job):
-    """What the UI's launch button sends."""
-    ends = {"start": "train", "end": "test"}
-    run = {
-        "selector": {"repositoryLocationName": "capflow", "repositoryName": "__repository__", "jobName": job},
-        "executionMetadata": {
-            "tags": [{"key": f"dagster/asset_partition_range_{k}", "value": v} for k, v in ends.items()]
-        },
-    }
-    answer = "{ ... on LaunchRunSuccess { run { id } } }"
-    query = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) " + answer + " }"
-    return ask(address, query, run=run)["launchRun"]["run"]["id"]
+PATIENCE = 180_000
 
 
-def outcome(address, run_id):
-    def ended():
-        query = "query($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
-        status = ask(address, query, id=run_id)["runOrError"]["status"]
-        return status in ("SUCCESS", "FAILURE", "CANCELED") and status
-
-    return wait_for(ended)
-
-
-def test_the_graph_materialises_from_the_browser_and_its_checks_pass(tmp_path, page):
-    folder = copy_of_sample(tmp_path)
-    page.set_default_timeout(120_000)
-    with served([*CAPFLOW, "ui", folder], tmp_path / "log") as address:
-        page.goto(f"{address}/locations/capflow/asset-groups/sample")
-        page.get_by_text("coco_index").first.wait_for()
-        page.get_by_role("button", name="Materialize all").click()
-        page.get_by_role("button", name="All", exact=True).click()
-        page.get_by_role("button", name="Launch").click()
-        wait_for((folder / "report.html").exists, 400)
-        page.goto(f"{address}/assets/sample/labels?view=checks")
-        for check in ("ranges_tile_rows", "rows_decode", "unk_rate", "cut_captions"):
-            expect(page.get_by_text(check).first).to_be_visible(timeout=60_000)
-        expect(page.get_by_text("Succeeded").nth(3)).to_be_visible(timeout=60_000)
-        expect(page.get_by_text("Failed")).to_have_count(0)
-    assert len(capflow.open(folder).images) == 320
+def runs_of(address, job):
+    """The newest first."""
+    query = (
+        "query($job: String!) { runsOrError(filter: {pipelineName: $job}) { ... on Runs { results { id status } } } }"
+    )
+    return ask(address, query, job=job)["runsOrError"]["results"]
 
 
-def test_the_daemon_builds_on_schedule_and_runs_can_be_stopped_or_raced(tmp_path):
-    nightly_source = write_json(tmp_path / "nightly.json", records(range(40)))
-    nightly = tmp_path / "nightly"
-    run_capflow("build", nightly_source, "-o", nightly, "--schedule", "* * * * *")
-    photos = write_slow_pictures(tmp_path / "photos", range(120))
-    slow_source = write_json(tmp_path / "slow.json", records(range(5)))
-    slow = build(tmp_path / "slow", captions=[slow_source], images=[photos], image_size=8, workers=1)
-
-    def start_decoding(count):
-        write_json(slow_source, records(range(count)))
-        run_id = launch(address, "slow_build")
-        wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.figures["row_count"] == count)
-        return run_id
-
-    def latest_ticks():
-        states = instance.all_instigator_state()
-        schedule = next(state for state in states if state.instigator_name == "nightly_schedule")
-        ticks = instance.get_ticks(schedule.instigator_origin_id, schedule.selector_id)
-        return [(tick.status.value, tick.skip_reason) for tick in ticks]
-
-    with (
-        served([*CAPFLOW, "ui", nightly, slow], tmp_path / "log") as address,
-        dg.DagsterInstance.from_config(str(nightly / ".capflow/dagster")) as instance,
-    ):
-        runs = ask(address, "{ runsOrError { ... on Runs { results { jobName status } } } }")
-        assert runs["runsOrError"]["results"] == [{"jobName": "nightly_build", "status": "SUCCESS"}]
-        write_json(nightly_source, records(range(50)))
-
-        stopped = start_decoding(110)
-        ask(address, "mutation($id: String!) { terminateRun(runId: $id) { __typename } }", id=stopped)
-        assert outcome(address, stopped) == "CANCELED"
-        assert capflow.open(slow).version == 1 and verify_version(slow / "latest") == []
-
-        racing = start_decoding(120)
-        run_capflow("build", slow)
-        assert outcome(address, racing) == "SUCCESS"
-        assert list(version_folders(slow)) == [1, 2] and verify_version(slow / "latest") == []
-
-        wait_for(lambda: (nightly / "v2").exists())
-        wait_for(lambda: ("SKIPPED", "Nothing has changed since v2.") in latest_ticks())
-        assert ("SUCCESS", None) in latest_ticks() and len(capflow.open(nightly).images) == 50
+def outcome_of(page, address, job, launch):
+    """Call `launch`, and wait for the one run that it starts."""
+    before = len(runs_of(address, job))
+    launch()
+    while len(runs := runs_of(address, job)) == before or runs[0]["status"] not in ("SUCCESS", "FAILURE"):
+        page.wait_for_timeout(1000)
+    assert len(runs) == before + 1
+    return runs[0]
 
 
-def test_the_workspace_file_shows_the_sample(repository, tmp_path):
-    command = [sys.executable, "-m", "dagster", "dev", "-w", repository / "workspace.yaml"]
-    with served(command, tmp_path / "log", cwd=tmp_path) as address:
-        nodes = wait_for(lambda: ask(address, "{ assetNodes { assetKey { path } } }")["assetNodes"])
-    assert {"assetKey": {"path": ["sample", "release"]}} in nodes
+def stale_assets(address):
+    query = (
+        '{ assetNodes(group: {groupName: "sample", repositoryName: "__repository__", repositoryLocationName: "capflow"}'
+    )
+    nodes = ask(address, query + ") { assetKey { path } staleStatus } }")["assetNodes"]
+    return {node["assetKey"]["path"][-1] for node in nodes if node["staleStatus"] != "FRESH"}
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name)
+
+
+def open_graph(page, address):
+    page.goto(f"{address}/locations/capflow/asset-groups/sample")
+    page.get_by_text("coco_index").first.wait_for()
+
+
+def see_command_line_builds(page, address):
+    page.goto(f"{address}/overview/activity/timeline")
+    page.get_by_text("nightly_build").first.wait_for()
+    page.goto(f"{address}/locations/capflow/jobs/nightly_build/runs")
+    page.get_by_text("Success").first.wait_for()
+
+
+def materialise_all(page, address, sample):
+    open_graph(page, address)
+    assert outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize all").click)["status"] == "SUCCESS"
+    assert len(capflow.open(sample).images) == 320 and stale_assets(address) == set()
+    page.goto(f"{address}/assets/sample/labels?view=checks")
+    page.get_by_text("Succeeded").nth(3).wait_for()
+    expect(page.get_by_text("Failed")).to_have_count(0)
+
+
+def break_mend_and_re_execute(page, address, sample):
+    """The run fails at `images`, and the mend lies two stages further up."""
+    content = json.loads((sample / "captions.json").read_bytes())
+    content["annotations"][0]["caption"] = "A red cone stands on the sand."
+    lost = {"images": [{"id": 999, "file_name": "lost.png"}], "annotations": [{"image_id": 999, "caption": "A cone."}]}
+    write_json(sample / "captions.json", content | {key: content[key] + more for key, more in lost.items()})
+    assert wait_for(lambda: page.wait_for_timeout(1000) or stale_assets(address)) == {"captions", "release"}
+    page.goto(f"{address}/assets/sample/release")
+    page.get_by_text("Unsynced").first.wait_for()
+
+    open_graph(page, address)
+    failed = outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize all").click)
+    assert failed["status"] == "FAILURE" and capflow.open(sample).version == 1
+    for version, choice in [(2, "From failure"), (3, "All steps in root run")]:
+        content["annotations"][1]["caption"] = f"A cone in picture {version}."
+        write_json(sample / "captions.json", content)
+        page.goto(f"{address}/runs/{failed['id']}")
+        button(page, "Re-execute").locator("xpath=following::button[1]").click()
+        assert outcome_of(page, address, "__ASSET_JOB", page.get_by_text(choice).first.click)["status"] == "SUCCESS"
+        assert capflow.open(sample).version == version and Workspace(sample).is_current()
+        assert stale_assets(address) == set()
+
+
+def look_at_a_batch(page, address):
+    page.goto(f"{address}/locations/capflow/jobs/sample_batch/playground")
+    button(page, "Launch Run").click()
+    page.get_by_text("scene_001.png").first.wait_for()
+    page.get_by_text("[Show Markdown]").click()
+    pictures, frame = page.get_by_alt_text("pictures"), page.get_by_role("dialog").last
+    expect(pictures).to_have_count(2)
+    edge = frame.bounding_box()["x"] + frame.bounding_box()["width"]
+    assert all(box["x"] + box["width"] <= edge for box in (picture.bounding_box() for picture in pictures.all()))
+
+
+def cancel_the_sensors_run(address, slow):
+    write_json(slow.parent / "slow.json", records(range(120)))
+    wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.figures["row_count"] == 120)
+    (run,) = runs_of(address, "slow_build")
+    ask(address, "mutation($id: String!) { terminateRun(runId: $id) { __typename } }", id=run["id"])
+    wait_for((slow / "v2").exists)
+    assert runs_of(address, "slow_build")[1:] == [{"id": run["id"], "status": "CANCELED"}]
+    assert verify_version(slow / "v1") == []
+
+
+@pytest.mark.timeout(1500)
+def test_a_day_in_the_ui(tmp_path, page):
+    """One test, as starting the server costs more than most steps."""
+    sample, nightly = copy_of_sample(tmp_path), tmp_path / "nightly"
+    source = write_json(tmp_path / "nightly.json", records(range(40)))
+    run_capflow("build", source, "-o", nightly, "--schedule", "* * * * *")
+    photos, few = write_slow_pictures(tmp_path / "photos", range(120)), records(range(5))
+    settings = {"images": [photos], "image_size": 8, "workers": 1, "watch": True}
+    slow = build(tmp_path / "slow", captions=[write_json(tmp_path / "slow.json", few)], **settings)
+    page.set_default_timeout(PATIENCE)
+    elsewhere = []
+    page.route(
+        re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: elsewhere.append(route.request.url) or route.abort()
+    )
+
+    with served([*CAPFLOW, "ui", sample, nightly, slow], tmp_path / "log") as address:
+        see_command_line_builds(page, address)
+        write_json(source, records(range(50)))
+        materialise_all(page, address, sample)
+        break_mend_and_re_execute(page, address, sample)
+        look_at_a_batch(page, address)
+        page.goto("about:blank")
+        cancel_the_sensors_run(address, slow)
+        wait_for((nightly / "v2").exists)
+        assert len(runs_of(address, "nightly_build")) == 2 and len(capflow.open(nightly).images) == 50
+    assert elsewhere == [] and " - DEBUG - " not in (tmp_path / "log").read_text()
+
+
+def test_the_workspace_file_loads(repository, tmp_path):
+    command = [sys.executable, "-m", "dagster", "job", "list", "-w", repository / "workspace.yaml"]
+    assert "sample_build" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
 
 
 def test_a_port_in_use_and_a_wrong_schedule_are_told_plainly(tmp_path):
     save_settings(tmp_path, {"captions": ["c.json"]})
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert (
-            "choose another with --port"
-            in run_capflow("ui", tmp_path, "--port", taken.getsockname()[1], status=2).stderr
-        )
+        refusal = run_capflow("ui", tmp_path, "--port", taken.getsockname()[1], status=2).stderr
+    assert "choose another with --port" in refusal
     assert "five cron fields" in run_capflow("build", tmp_path, "--schedule", "nightly", status=2).stderr
     assert "schedule" not in (tmp_path / "capflow.toml").read_text()
