@@ -199,8 +199,11 @@ class DatasetGraph:
         for parent in self._parents(name):
             stored = read_stamp(self._workspace.stage_folder(parent))
             versions[self.key(parent)] = stamp.upstream.get(parent, stored.digest if stored else None)
-        inputs = {f"dagster/input_data_version/{key.to_user_string()}": v or "INITIAL" for key, v in versions.items()}
-        return {"dagster/code_version": _code_version(stamp.stage_version, stamp.parameters), **inputs}
+        tags = {"dagster/code_version": _code_version(stamp.stage_version, stamp.parameters)}
+        for key, version in versions.items():
+            tags[f"dagster/input_data_version/{key.to_user_string()}"] = version or "INITIAL"
+            tags[f"dagster/input_event_pointer/{key.to_user_string()}"] = "NULL"
+        return tags
 
 
 def recorded_version(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:

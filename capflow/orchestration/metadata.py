@@ -50,7 +50,8 @@ def facts_metadata(facts: Mapping[str, object]) -> Metadata:
 
 
 def findings_metadata(findings: Sequence[Finding]) -> Metadata:
-    kinds, rows = [], []
+    kinds: list[dict[str, object]] = []
+    rows: list[dict[str, object]] = []
     for group in group_by_code(findings):
         listed = group[:MOST_FINDINGS_OF_A_KIND]
         kinds.append(

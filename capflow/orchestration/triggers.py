@@ -16,7 +16,7 @@ from capflow.orchestration.cron import check_schedule
 from capflow.orchestration.metadata import without_credentials
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
-from capflow.pipeline.refusals import has_refusals
+from capflow.pipeline.refusals import refusing_stages
 
 Answer = dg.RunRequest | dg.SkipReason
 
@@ -45,7 +45,7 @@ def schedules(graph: DatasetGraph, lookout: Lookout) -> list[dg.ScheduleDefiniti
         instance = context.instance if context.instance_ref else dg.DagsterInstance.ephemeral()
         if answer := _answer(graph, instance, lookout, urgent=True):
             return answer
-        if not has_refusals(graph.folder):
+        if not refusing_stages(graph.folder):
             return dg.RunRequest()
         earlier = lookout.earlier_look()
         return _answer_to(earlier, graph, instance) if earlier else dg.SkipReason(_STILL_LOOKING)
@@ -70,7 +70,7 @@ def input_sensor(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
             return _answer_to(earlier, graph, context.instance)
         recent = dg.RunsFilter(job_name=graph.build_job.name, updated_after=_ago(BLIND_RUN_SECONDS))
         settled = [run for run in context.instance.get_runs(recent, limit=MOST_TRIES) if run.is_finished]
-        is_known = has_refusals(graph.folder) or len(settled) == MOST_TRIES or any(run.is_success for run in settled)
+        is_known = refusing_stages(graph.folder) or len(settled) == MOST_TRIES or any(run.is_success for run in settled)
         return dg.SkipReason(_STILL_LOOKING) if is_known else dg.RunRequest()
 
     return dg.SensorDefinition(
@@ -91,7 +91,7 @@ def upstream_sensors(graph: DatasetGraph) -> list[dg.SensorDefinition]:
         tags = {_UPSTREAM_TAG: str(max(record.storage_id for record in newest))}
         runs = instance.get_runs(dg.RunsFilter(job_name=graph.build_job.name, tags=tags))
         failures = sum(run.is_failure for run in runs)
-        if any(run.is_success for run in runs) or failures >= (1 if has_refusals(graph.folder) else MOST_TRIES):
+        if any(run.is_success for run in runs) or failures >= (1 if refusing_stages(graph.folder) else MOST_TRIES):
             return dg.SkipReason("A build has followed the last materialisation upstream.")
         return dg.SkipReason("A build is running.") if _is_building(graph, instance) else dg.RunRequest(tags=tags)
 

@@ -45,7 +45,7 @@ def serve(folders: Sequence[Path], port: int) -> NoReturn:
     # A shell starts background jobs with SIGINT ignored, and Dagster could then never be stopped.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     quiet = ["-W", "ignore:Function `dev_command`"]
-    arguments = ["dev", "-w", str(workspace), "--host", HOST, "--port", str(port), "--log-level", "warning"]
+    arguments = ["dev", "-w", str(workspace), "--host", HOST, "--port", str(port), "--log-level", "error"]
     with file_lock(ui_lock(folders[0]), shared=True) as lock:
         os.set_inheritable(lock, True)
         os.execve(sys.executable, [sys.executable, *quiet, "-m", "dagster", *arguments], environment)

@@ -10,7 +10,7 @@ from typing import Any
 from capflow.config.settings import Settings
 from capflow.errors import CapflowError
 from capflow.execution.blobs import digest_of
-from capflow.pipeline.refusals import would_refuse
+from capflow.pipeline.refusals import forget_refusal, refusing_stages, would_refuse
 from capflow.pipeline.runner import visitors
 from capflow.pipeline.stage import Stage
 from capflow.pipeline.workspace import Workspace
@@ -46,6 +46,10 @@ def look_at(folder: Path) -> Look:
             (look.refused if would_refuse(workspace, stage) else look.due).append(name)
         else:
             look.unchanged.append(name)
+    # Bad input that was taken back needs no run, which would otherwise be the one to forget it.
+    for name in refusing_stages(folder):
+        if name in look.unchanged or name not in workspace.stages:
+            forget_refusal(folder, name)
     return look
 
 

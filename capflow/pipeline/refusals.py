@@ -29,8 +29,8 @@ def forget_refusal(folder: Path, stage: str) -> None:
     (folder / WORK_FOLDER / _REFUSALS / stage).unlink(missing_ok=True)
 
 
-def has_refusals(folder: Path) -> bool:
-    return any((folder / WORK_FOLDER / _REFUSALS).glob("*"))
+def refusing_stages(folder: Path) -> list[str]:
+    return [path.name for path in (folder / WORK_FOLDER / _REFUSALS).glob("*")]
 
 
 def would_refuse(workspace: Workspace, stage: Stage[Any]) -> bool:

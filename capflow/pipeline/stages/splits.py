@@ -70,7 +70,7 @@ def run(parameters: SplitsParameters, context: Context) -> StageOutput[SplitsRes
     for split in splits:
         for blob in (split.positions, split.ids):
             name = f"{split.counts.split}{blob.path.suffix}"
-            link_or_copy(blob.checked(), folder / name)
+            link_or_copy(blob.path, folder / name)
             digests[f"{SPLITS}/{name}"] = blob.path.stem
     faults = cover_faults([split.positions.path for split in splits], records.image_count)
     return StageOutput(SplitsResult([split.counts for split in splits]), faults, digests=digests)
@@ -106,10 +106,12 @@ def _split_sizes(records: Records) -> Counter[str]:
 def _files_of(name: str, size: int, context: Context) -> _SplitFiles:
     records = context.records()
     key = name, [shard.image_groups for shard in records.shards]
-    if context.cache.recall(key, _SplitFiles) is None:
-        context.cache.remember(key, _write_split(records, name, size, context.scratch))
     files = context.cache.recall(key, _SplitFiles)
-    assert files
+    if files:
+        files.positions.checked()
+        files.ids.checked()
+    else:
+        context.cache.remember(key, files := _write_split(records, name, size, context.scratch))
     return files
 
 
