@@ -131,8 +131,7 @@ def test_the_rule_holds_for_names_and_after_a_redirect(site, fetch):
 
 def test_a_host_gets_no_more_connections_or_time_than_set(site, fetch):
     site.pages = {f"/{number}": Answer(picture(number), delay=0.02) for number in range(20)}
-    site.pages |= {f"/to/{number}": moved(site.url(f"/{number}")) for number in range(20)}
-    assert all(found.sha256 for found in fetch([site.url(f"/{n}") for n in range(20)], host_connections=3))
+    assert all(found.sha256 for found in fetch(list(map(site.url, site.pages)), host_connections=3))
     assert site.most_busy <= 3
     site.pages["/slow"] = Answer(picture(0), delay=1)
     assert fetch([site.url("/slow")], seconds=0.05)[0].cause == "no whole answer in 0.05 s"

@@ -1,6 +1,7 @@
 """Pushing, opening what was pushed, and exporting to a bucket."""
 
 import json
+import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -123,6 +124,20 @@ def test_open_fetches_pictures_when_they_are_read_and_trusts_no_damaged_file(buc
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_worker_fetches_pictures_and_a_version_of_format_1_can_be_pushed(bucket, repository, tmp_path):
+    released = capflow.open(repository / "capflow_tests/released/format_1")
+    push_version(released.folder, ADDRESS)
+    dataset = capflow.open(ADDRESS, cache_dir=tmp_path)
+    worker = multiprocessing.get_context("fork").Process(
+        target=assert_same_batch, args=[dataset, released], daemon=True
+    )
+    worker.start()
+    worker.join(120)
+    assert worker.exitcode == 0 and list(dataset.folder.glob("pictures/*.h5"))
+
+
+@pytest.mark.slow
 def test_ranks_share_one_cache_and_a_web_server_can_serve_what_was_pushed(bucket, site, tmp_path):
     version = grow(tmp_path, 20)
     push_version(version, ADDRESS)
@@ -181,7 +196,7 @@ def test_an_address_is_never_taken_for_a_folder(arguments, advice, tmp_path, mon
 
 
 @pytest.mark.slow
-def test_no_credential_is_in_any_file_that_a_build_or_a_push_writes(bucket, tmp_path, command):
+def test_no_credential_is_in_any_file_that_a_build_or_a_push_writes(bucket, tmp_path, command, monkeypatch):
     from capflow_tests.remote.bucket import SECRET
 
     for number in range(20):
@@ -194,3 +209,6 @@ def test_no_credential_is_in_any_file_that_a_build_or_a_push_writes(bucket, tmp_
     written += map(bucket.get, bucket.keys("sets"))
     assert any(b"s3://team/photos" in data for data in written)
     assert not any(SECRET.encode() in data or b"dummy-key" in data for data in written)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    assert "check the keys" in command("push", "data", ADDRESS, status=1)
