@@ -14,7 +14,7 @@ from capflow.execution.blobs import Blob, store_table
 from capflow.records.arrays import in_one_piece, lengths_of
 from capflow.records.caption_table import CaptionTable
 from capflow.records.column_tokenizer import tokenize_column
-from capflow.records.left_out import left_out_table
+from capflow.records.left_out import left_out_table, without_captions
 from capflow.records.shard import Shard
 from capflow.records.tokens import Tokens
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
@@ -71,8 +71,8 @@ def revised(table: CaptionTable, verdicts: Verdicts, reasons: Sequence[str], fol
     images, captions = (np.bincount(each, minlength=len(reasons)).tolist() for each in (last_reasons, verdicts[gone]))
 
     names, why = table.images.select(["file_path", "id"]).take(owners[gone]), pa.array(reasons).take(verdicts[gone])
-    texts = pc.if_else(pc.equal(why, EXCLUDED), None, table.captions["text"].take(gone))
-    left_out = store_table(left_out_table(names["file_path"], names["id"], texts, why), folder)
+    rows = left_out_table(names["file_path"], names["id"], table.captions["text"].take(gone), why)
+    left_out = store_table(without_captions(rows, pc.equal(why, EXCLUDED)), folder)
 
     kept = CaptionTable(
         with_column(table.images, "caption_count", pa.array(counts)).filter(counts > 0),

@@ -33,6 +33,12 @@ def left_out_images(table: CaptionTable, reasons: Sequence[str] | NDArray[np.str
     return left_out_table(images["file_path"], images["id"], table.captions["text"], pa.array(reasons).take(owners))
 
 
+def without_captions(rows: pa.Table, is_secret: Column | NDArray[np.bool_]) -> pa.Table:
+    """Only `take` leaves the text behind: a value that is merely marked as null keeps its bytes."""
+    captions = rows["caption"].take(pa.array(np.arange(len(rows)), mask=np.asarray(is_secret)))
+    return left_out_table(rows["file_path"], rows["id"], captions, rows["reason"])
+
+
 def write_left_out(folder: Path, stage: str, parts: Iterable[pa.Table | Blob]) -> None:
     """`folder` is the stage's output. Each part is a shard's worth at most."""
     for number, part in enumerate(part for part in parts if isinstance(part, Blob) or len(part)):

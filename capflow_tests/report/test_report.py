@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+import capflow
 from capflow.errors import DataError
 from capflow.exports.report.page import write_report
 from capflow_tests.building import build
@@ -109,7 +110,7 @@ def test_search_finds_whole_words_in_all_text(report):
     assert persian.nth(0).bounding_box()["x"] > persian.nth(1).bounding_box()["x"]
 
 
-def test_ticks_and_edits_become_the_files_that_a_build_takes(report):
+def test_ticks_and_edits_become_the_files_that_a_build_takes(report, folder, tmp_path):
     assert report.locator("#review").is_hidden()
     report.locator("#leaks article").last.get_by_label("Exclude").check()
     found(report, "39.png")
@@ -123,13 +124,19 @@ def test_ticks_and_edits_become_the_files_that_a_build_takes(report):
     report.keyboard.press("Control+a")
     report.keyboard.type('+1 "café",\nindeed')
 
-    assert downloaded(report, "exclude.txt").read_text() == "39.png\n"
-    with downloaded(report, "corrections.csv").open(encoding="utf-8-sig", newline="") as file:
+    exclude, corrections = downloaded(report, "exclude.txt"), downloaded(report, "corrections.csv")
+    assert exclude.read_text() == "39.png\n"
+    with corrections.open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [
             ["image", "caption", "new_caption"],
             ["5.png", MARKUP[1], ""],
             ["5.png", f"'{MARKUP[2]}", '\'+1 "café",\nindeed'],
         ]
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
+    reviewed = capflow.open(build(copy, exclude=[exclude], corrections=[corrections]))
+    assert not {"0.png", "39.png"} & set(reviewed.images["file_path"])
+    (image_id,) = reviewed.images.query("file_path == '5.png'")["id"]
+    assert reviewed.references("train")[image_id] == [MARKUP[0], '+1 "café",\nindeed']
 
 
 def test_on_a_phone_and_by_keyboard(report):

@@ -12,7 +12,6 @@ from capflow.config.file import CONFIG_NAME
 from capflow.config.settings import resolve
 from capflow.curation.image_names import ImageNames
 from capflow.curation.review_files import read_exclusions
-from capflow.curation.revision import with_column
 from capflow.curation.takedown import Takedown
 from capflow.errors import DataError
 from capflow.execution.blobs import store_table
@@ -21,7 +20,7 @@ from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOut
 from capflow.records.arrays import is_given
 from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.file_names import DOWNLOADS
-from capflow.records.left_out import left_out_images, write_left_out
+from capflow.records.left_out import left_out_images, without_captions, write_left_out
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
 from capflow.sources.downloads import outcomes, verdicts
@@ -189,9 +188,7 @@ def _save_records(records: Records, tables: list[pa.Table], context: Context, fi
 def _left_out(table: CaptionTable, codes: list[str]) -> pa.Table:
     """The captions of an excluded picture must not be published."""
     rows = left_out_images(table, codes)
-    return with_column(
-        rows, "caption", pc.if_else(pc.equal(rows["reason"], outcomes.TAKEN_DOWN), None, rows["caption"])
-    )
+    return without_captions(rows, pc.equal(rows["reason"], outcomes.TAKEN_DOWN))
 
 
 def _located(shard: Shard, table: pa.Table, context: Context) -> Shard:

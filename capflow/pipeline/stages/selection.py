@@ -17,7 +17,7 @@ from capflow.curation.corrections import require_usable
 from capflow.curation.image_names import ImageNames
 from capflow.curation.quotes import forbid_quoting
 from capflow.curation.review_files import Correction, is_remark, read_corrections, read_exclusions
-from capflow.curation.revision import EXCLUDED, KEPT, Removal, with_column
+from capflow.curation.revision import EXCLUDED, KEPT, Removal
 from capflow.curation.rules import Rule
 from capflow.curation.selector import Selector
 from capflow.curation.takedown import Takedown
@@ -33,9 +33,8 @@ from capflow.pipeline.stages.images import fault_codes, store_builder
 from capflow.records.arrays import filled
 from capflow.records.caption_table import read_table, write_table
 from capflow.records.file_names import LEFT_OUT, PICTURES
-from capflow.records.left_out import left_out_files, write_left_out
+from capflow.records.left_out import left_out_files, without_captions, write_left_out
 from capflow.records.sharded_records import Records
-from capflow.sources.downloads import outcomes
 from capflow.sources.draft import shortened
 
 # What `embeddings` may add to the copies that the hashes find: pairs of pictures, and copies of reference pictures.
@@ -192,12 +191,11 @@ def _find_excluded(
         named = names.in_table(table := read_table(path))
         found.update(number for _, number in named)
         is_named = np.isin(np.arange(len(table)), [row for row, _ in named])
-        if (is_named := is_named | filled(pc.equal(table["reason"], outcomes.TAKEN_DOWN))).any():
+        if named:
             captions += table["caption"].filter(is_named).drop_null().to_pylist()
             # Of two files with one name, the version gets the later stage's.
             (context.out / LEFT_OUT).mkdir(exist_ok=True)
-            cleared = with_column(table, "caption", pc.if_else(is_named, None, table["caption"]))
-            write_table(context.out / LEFT_OUT / path.name, cleared)
+            write_table(context.out / LEFT_OUT / path.name, without_captions(table, is_named))
     forbid_quoting(captions, context.out)
 
     remedy = "write its path as the captions have it, or its id, address or SHA-256"
