@@ -39,7 +39,7 @@ _ANYWHERE = r"all rights reserved|free shipping|click (?:here (?:to|for)|to enla
 
 
 class Sign(NamedTuple):
-    """`what` follows a count. A sign of captions has the pattern that they match."""
+    """`what` follows "2 pictures" or "2 captions". A sign of captions has the pattern that they match."""
 
     code: str
     what: str
@@ -47,18 +47,18 @@ class Sign(NamedTuple):
 
 
 SIGNS = {
-    "is_tiny": Sign("tiny-picture", f"pictures have a side under {LEAST_SIDE} pixels"),
-    "is_narrow": Sign("narrow-picture", f"pictures are over {MOST_ASPECT} times as long as they are wide"),
-    "is_blank": Sign("blank-picture", "pictures are of one colour"),
-    "is_markup": Sign("markup-caption", "captions have HTML tags or entities, which would become words", _MARKUP),
+    "is_tiny": Sign("tiny-picture", f"with a side under {LEAST_SIDE} pixels"),
+    "is_narrow": Sign("narrow-picture", f"over {MOST_ASPECT} times as long as wide"),
+    "is_blank": Sign("blank-picture", "of one colour"),
+    "is_markup": Sign("markup-caption", "with HTML tags or entities", _MARKUP),
     "is_file_name": Sign(
         "file-name-caption",
-        "captions are a file's name",
+        "with just a file's name",
         rf"(?i)^\s*(?:(?:\S+ ){{0,3}}\S+{_EXTENSION}|{_CAMERA})\s*$",
     ),
     "is_boilerplate": Sign(
         "boilerplate-caption",
-        "captions are a web page's boilerplate or an advertisement",
+        "of boilerplate or advertising",
         rf"(?i)^[\s\[(]*(?:(?:{_PLACEHOLDER})[\s\]).!]*$|{_SPAM})|{_ANYWHERE}",
     ),
 }
@@ -124,6 +124,7 @@ def junk_findings(by_shard: list[dict[str, Sighting]]) -> list[Finding]:
         if sightings := [found[name] for found in by_shard if name in found]:
             count = sum(sighting.count for sighting in sightings)
             examples = [example for sighting in sightings for example in sighting.examples][:_EXAMPLES]
-            cause = f"{count:,} of the {sign.what}: {', '.join(examples)}" + (", ..." if count > _EXAMPLES else "")
-            findings.append(warning(sign.code, cause, f"to leave them out, add --where 'not {name}'"))
+            noun = ("caption" if sign.pattern else "picture") + "s" * (count > 1)
+            cause = f"{count:,} {noun} {sign.what} ({', '.join(examples)}{', ...' * (count > _EXAMPLES)})"
+            findings.append(warning(sign.code, cause, f"add --where 'not {name}'"))
     return findings

@@ -21,8 +21,8 @@ from capflow.sources.downloads.store import LEDGER, DownloadStore
 from capflow.versions.past import published_versions
 
 # These stages never keep an excluded picture, and their work is costly. All other working files go.
-_PICTURE_STAGES = ("images", "embeddings", "features")
-# Holds the digest of the exclusions that were last swept.
+_PICTURE_STAGES = {"images", "embeddings", "features"}
+# Holds the digest of the exclusions that were last swept, and says whether a version still had any of them.
 _SWEPT = "swept"
 
 
@@ -52,23 +52,24 @@ def sweep_excluded(folder: Path) -> Sweep | None:
         workspace, marker = Workspace(folder), folder / WORK_FOLDER / _SWEPT
         holders = [version for version in workspace.past.versions if takedown.is_in(version)]
         state = digest_of([takedown.lines, sorted(takedown.digests)]).encode()
-        is_swept = marker.is_file() and marker.read_bytes() == state
-        current = set() if workspace.latest in holders else _current_stages(workspace)
+        before = marker.read_bytes() if marker.is_file() else b""
+        trusted = set() if workspace.latest in holders else _current_stages(workspace)
+        if before.startswith(state):
+            # That sweep removed their stamps, and left only what was free of these images.
+            trusted |= {name for name in workspace.stages if not workspace.stamp(name)}
 
-        exports = [] if is_swept else [place for place in _export_folders(workspace, current) if remove_exports(place)]
+        exports = [place for place in _export_folders(workspace, trusted) if before != state and remove_exports(place)]
         for path in folder.glob(f".{REPORT}.*.tmp"):
             path.unlink()
         if workspace.latest and (folder / REPORT).exists():
             write_report(workspace.latest, folder / REPORT)
-        spared = {name for name in _PICTURE_STAGES if name in current or (is_swept and not workspace.stamp(name))}
-        for number, path in enumerate(_working_files(workspace.work, spared, scratch)):
+        for number, path in enumerate(_working_files(workspace.work, trusted & _PICTURE_STAGES, scratch)):
             shutil.move(path, scratch / str(number))
         freed = bytes_only_in(scratch)
         if (folder / DOWNLOADS / LEDGER).is_file():
             with DownloadStore(folder / DOWNLOADS) as store:
                 freed += store.take_down([digest.hex() for digest in takedown.digests])
-        if not holders:
-            marker.write_bytes(state)
+        marker.write_bytes(state + (b" in part" if holders else b""))
     return Sweep(holders, exports, freed)
 
 
@@ -82,9 +83,9 @@ def _current_stages(workspace: Workspace) -> set[str]:
     return current
 
 
-def _export_folders(workspace: Workspace, current: set[str]) -> Iterator[Path]:
+def _export_folders(workspace: Workspace, trusted: set[str]) -> Iterator[Path]:
     """Where an export may lie that no build keeps up to date."""
-    fresh = {workspace.folder / EXPORTS / form for form in workspace.settings.exports if f"export_{form}" in current}
+    fresh = {workspace.folder / EXPORTS / form for form in workspace.settings.exports if f"export_{form}" in trusted}
     places = [workspace.folder, *workspace.folder.iterdir(), *workspace.folder.glob(f"{EXPORTS}/*")]
     return (place for place in sorted(places) if place.is_dir() and not place.is_symlink() and place not in fresh)
 

@@ -57,7 +57,7 @@ def test_every_warnings_advice_removes_what_it_names(tmp_path):
 
 def test_markup_is_found_without_pictures(real_data):
     found = findings_of(real_data / "awkward", captions="html-in-captions.csv", split="train=rest")
-    assert [each.code for each in found] == ["markup-caption"] and "2 of the captions" in found[0].message
+    assert [each.code for each in found] == ["markup-caption"] and "2 captions with HTML" in found[0].message
 
 
 def test_official_coco_is_quiet(real_data, monkeypatch):

@@ -16,6 +16,7 @@ from capflow.images.index import column
 from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.rollback import roll_back_dataset
 from capflow.pipeline.sweeper import sweep_excluded
+from capflow.pipeline.workspace import Workspace
 from capflow_tests.building import build
 from capflow_tests.curation.selecting import select, write_csv
 from capflow_tests.remote.web import Site, running
@@ -74,7 +75,7 @@ def test_nothing_is_left_and_nothing_comes_back(inputs):
 
     clean_dataset(folder, 1)
     assert not sweep_excluded(folder).holders
-    assert holders(folder, traces, picture) == [] and list(folder.glob("exports/sidecars/*/*.png"))
+    assert holders(folder, traces, picture) == [] and list(folder.glob("exports/sidecars/*/*.txt"))
     second = capflow.open(folder)
     assert splits_of(second) == {name: split for name, split in splits_of(first).items() if name[0] in "12345"}
     assert second.left_out["caption"].isna().all() and list(second.left_out["reason"]).count("excluded") == 4
@@ -86,6 +87,7 @@ def test_nothing_is_left_and_nothing_comes_back(inputs):
     (inputs / "all.csv").write_bytes((inputs / "all.csv").read_bytes().replace(b"same.png", b"new.png"))
     third = capflow.open(build(folder, skip_bad=True))
     assert splits_of(third) == splits_of(second) and holders(third.folder, traces, picture) == []
+    assert Workspace(folder).stamp("images").work["decoded"] == 1
     assert set(third.left_out["reason"]) == {"excluded", "word-too-long"}
 
 

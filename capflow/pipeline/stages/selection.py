@@ -14,13 +14,12 @@ from capflow.config.values import rule_parts
 from capflow.curation import junk
 from capflow.curation.copies import copies_of_references, joined_groups
 from capflow.curation.corrections import require_usable
+from capflow.curation.excluded_records import ExcludedRecords
 from capflow.curation.image_names import ImageNames
-from capflow.curation.quotes import forbid_quoting
-from capflow.curation.review_files import Correction, is_remark, read_corrections, read_exclusions
+from capflow.curation.review_files import Correction, read_corrections, read_exclusions
 from capflow.curation.revision import EXCLUDED, KEPT, Removal
 from capflow.curation.rules import Rule
 from capflow.curation.selector import Selector
-from capflow.curation.takedown import Takedown
 from capflow.execution.blobs import Blob, store_table
 from capflow.files import reading
 from capflow.findings import Finding, warning
@@ -31,9 +30,9 @@ from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOut
 from capflow.pipeline.stages import reference_images
 from capflow.pipeline.stages.images import fault_codes, store_builder
 from capflow.records.arrays import filled
-from capflow.records.caption_table import read_table, write_table
-from capflow.records.file_names import LEFT_OUT, PICTURES
-from capflow.records.left_out import left_out_files, without_captions, write_left_out
+from capflow.records.caption_table import read_table
+from capflow.records.file_names import PICTURES
+from capflow.records.left_out import write_left_out
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
 
@@ -168,42 +167,12 @@ def _from_the_model(name: str, context: Context) -> pa.Table | None:
 def _find_excluded(
     parameters: SelectionParameters, records: Records, roots: Sequence[Path], context: Context
 ) -> tuple[NDArray[np.bool_], list[Finding]]:
-    """This also sees to it that nothing that earlier stages publish has an excluded image's captions."""
-    is_excluded = np.zeros(records.image_count, np.bool_)
     if not (lines := read_exclusions([resolve(text, context.folder) for text in parameters.exclude])):
-        return is_excluded, []
-    memory = [context.outputs["images"]] if "images" in context.outputs else []
-    takedown = Takedown([line.image for line in lines], roots, memory)
-    found, captions, paths = takedown.found_lines(), [], []
-    for shard, at in records.image_ranges():
-        if memory:
-            is_excluded[at] = takedown.holds(shard.images(["sha256"])["sha256"])
-        for row, number in takedown.names.in_shard(shard):
-            is_excluded[at.start + row] = True
-            found.add(number)
-        if is_excluded[at].any():
-            gone = shard.read(np.flatnonzero(is_excluded[at]))
-            captions += gone.captions["text"].to_pylist()
-            paths += gone.images["file_path"].drop_null().to_pylist()
-
-    names = ImageNames([*(line.image for line in lines), *paths], roots)
-    for path in (path for out in context.outputs.values() for path in left_out_files(out)):
-        named = names.in_table(table := read_table(path))
-        found.update(number for _, number in named)
-        is_named = np.isin(np.arange(len(table)), [row for row, _ in named])
-        if named:
-            captions += table["caption"].filter(is_named).drop_null().to_pylist()
-            # Of two files with one name, the version gets the later stage's.
-            (context.out / LEFT_OUT).mkdir(exist_ok=True)
-            write_table(context.out / LEFT_OUT / path.name, without_captions(table, is_named))
-    forbid_quoting(captions, context.out)
-
-    remedy = "write its path as the captions have it, or its id, address or SHA-256"
-    return is_excluded, [
-        warning("unknown-exclusion", f"no image is {shortened(line.image)}", remedy, file=line.file, line=line.line)
-        for number, line in enumerate(lines)
-        if number not in found and not is_remark(line)
-    ]
+        return np.zeros(records.image_count, np.bool_), []
+    excluded = ExcludedRecords(lines, roots, [context.outputs["images"]] if "images" in context.outputs else [])
+    is_excluded = excluded.among(records)
+    excluded.hide_captions(Records.open(context.outputs["captions"]), context.outputs.values(), context.out)
+    return is_excluded, excluded.unknown_lines()
 
 
 def _unusable(
