@@ -82,6 +82,7 @@ def build(
     ] = None,
     image_size: Annotated[int | None, Option(metavar="N", help="0 checks and stores none. [default: 256]")] = None,
     image_fit: Annotated[str | None, Option(metavar="squeeze|crop", help="[default: squeeze]")] = None,
+    embed: options.Embed = None,
     features: Annotated[
         str | None, Option(metavar="MODEL", help="Store this backbone's features: a Hugging Face name, or a folder.")
     ] = None,

@@ -12,7 +12,7 @@ from capflow.cli.terminal import counted, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
 from capflow.config.settings import parse_settings
 from capflow.findings import Finding, errors_in, format_findings, group_by_code, total
-from capflow.pipeline.trial import run_trial
+from capflow.pipeline.trial import run_trial, without_model
 
 
 def check(
@@ -35,6 +35,7 @@ def check(
     split_lists: options.SplitLists = None,
     group_by: options.GroupBy = None,
     stratify_by: options.StratifyBy = None,
+    embed: options.Embed = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     as_json: options.Json = False,
@@ -50,6 +51,8 @@ def check(
             folder = Path()
             changes = options.with_own_pictures(options.changed_settings(flags, folder), folder, work=Path(work))
             settings = parse_settings({key: value for key, value in changes.items() if value is not None})
+        if not embed:
+            settings = without_model(settings)
         with progress_line() as show:
             found = run_trial(folder, settings, carries_over=is_dataset, progress=show, work=Path(work))
     counts = f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}"

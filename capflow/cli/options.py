@@ -51,6 +51,11 @@ SplitLists = Annotated[
 GroupBy = Annotated[str | None, Option(metavar="FIELD", help="Keep images with one value of this field in one split.")]
 StratifyBy = Annotated[str | None, Option(metavar="FIELD", help="Give each split the same mix of this field.")]
 
+Embed = Annotated[
+    str | None,
+    Option(metavar="MODEL", help="Find disguised copies and wrong captions with this Hugging Face model or folder."),
+]
+
 Download = Annotated[bool | None, Option(help="Fetch the pictures from the web addresses in the captions' table.")]
 AllowHosts = Annotated[
     list[str] | None, Option("--allow-host", metavar="HOST", help="Download from this private host too. Repeatable.")
@@ -96,7 +101,7 @@ def changed_settings(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key == "vocab" and isinstance(tokenizer := pretrained_source(value), Path):
             path = _seen_from(folder, Source(tokenizer))
             changes[key] = f"hf:{path}" if path.startswith((".", "/")) else f"hf:./{path}"
-        elif key == "features" and (model := model_folder(value, Path())):
+        elif key in ("embed", "features") and (model := model_folder(value, Path())):
             path = _seen_from(folder, Source(model))
             changes[key] = path if path.startswith(".") or Path(path).is_absolute() else f"./{path}"
     return changes

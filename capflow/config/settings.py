@@ -74,6 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     image_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_IMAGE_SIZE)] = 256
     image_fit: Literal["squeeze", "crop"] = "squeeze"
+    embed: str | None = None
     features: str | None = None
 
     where: list[str] = []
@@ -258,8 +259,9 @@ def _check_meaning(settings: Settings) -> None:
         raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
     _check_addresses(settings)
     _check_curation(settings)
-    if settings.features and not settings.picture_roots:
-        raise UsageError("--features needs the pictures; say where they are with --images, or pass --features none")
+    for flag, model in settings.pick("embed", "features").items():
+        if model and not settings.picture_roots:
+            raise UsageError(f"--{flag} needs the pictures; say where they are with --images, or pass --{flag} none")
     for text in settings.split_lists:
         if not Source.parse(text).split:
             raise UsageError(f"the split list {text!r} names no split; write it as train={text}")

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.curation.junk import SIGNS, captions_with
-from capflow.curation.revision import CORRECTED, MATCH, owners_of
+from capflow.curation.revision import CORRECTED, owners_of
 from capflow.records.arrays import common_schema, conformed
-from capflow.records.caption_table import FIELD_PREFIX, CaptionTable
+from capflow.records.caption_table import FIELD_PREFIX, MATCH, CaptionTable
 from capflow.records.sharded_records import Records
 
 ROW = "row_number"

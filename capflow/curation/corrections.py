@@ -14,7 +14,6 @@ from capflow.curation.review_files import Correction
 from capflow.curation.revision import (
     CORRECTED,
     KEPT,
-    MATCH,
     Revision,
     revised,
     usable_tokens,
@@ -24,7 +23,7 @@ from capflow.curation.revision import (
 from capflow.errors import DataError
 from capflow.findings import error
 from capflow.records.arrays import filled, text_array
-from capflow.records.caption_table import CaptionTable
+from capflow.records.caption_table import MATCH, CaptionTable
 from capflow.records.shard import Shard
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 

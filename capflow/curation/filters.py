@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from capflow.curation.caption_rows import caption_rows
 from capflow.curation.junk import SIGNS
-from capflow.curation.revision import KEPT, MATCH, Revision, revised
+from capflow.curation.revision import KEPT, Revision, revised
 from capflow.errors import DataError
 from capflow.findings import error
 from capflow.records.arrays import filled, is_given
+from capflow.records.caption_table import MATCH
 from capflow.records.shard import Shard
 
 if TYPE_CHECKING:

@@ -19,7 +19,6 @@ from capflow.records.shard import Shard
 from capflow.records.tokens import Tokens
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 
-MATCH = "match"
 # Beside `match`, which a corrected caption no longer has.
 CORRECTED = "corrected"
 EXCLUDED = "excluded"

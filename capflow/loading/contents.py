@@ -59,6 +59,10 @@ class Contents(ABC):
         """`pooled` (B, C) and `spatial` (B, A, A, C) as new arrays, or None where the dataset has no features."""
         return None
 
+    def embeddings(self) -> NDArray[np.float32] | None:
+        """A row for each image, or None where the dataset has no embeddings."""
+        return None
+
     @abstractmethod
     def image_table(self) -> "pa.Table":
         """`id`, `file_path`, `split`, and whatever else is known."""

@@ -116,6 +116,14 @@ class Dataset:
         ids = contents.image_ids(images).tolist()
         return {image_id: texts[start:end] for image_id, (start, end) in zip(ids, spans, strict=True)}
 
+    @cached_property
+    def embeddings(self) -> NDArray[np.float32]:
+        """A vector of length 1 for each row of `images`, read into memory."""
+        found = self._contents.embeddings()
+        if found is None:
+            raise UsageError("this dataset has no embeddings; build it with --embed MODEL")
+        return found
+
     def features(self, positions: ArrayLike) -> dict[str, NDArray[Any]]:
         """A backbone's `pooled` (B, C) and `spatial` (B, A, A, C) features for these rows of `images`."""
         found = self._contents.features(image_positions(positions, self._contents.labels.image_count))

@@ -20,8 +20,8 @@ from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents
 from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import filled
-from capflow.records.caption_table import FIELD_PREFIX
-from capflow.records.file_names import FEATURES, FINDINGS, PICTURES, SHARD_LIST, SPLITS
+from capflow.records.caption_table import FIELD_PREFIX, MATCH
+from capflow.records.file_names import EMBEDDINGS, FEATURES, FINDINGS, PICTURES, SHARD_LIST, SPLITS
 from capflow.records.left_out import left_out_of_findings, read_left_out
 from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
@@ -56,6 +56,7 @@ class PublishedContents(Contents):
             self.splits = {name: self._open_split(name) for name in self.manifest.counts.splits}
             self.store = self._open_store() if (folder / PICTURES).is_dir() else None
             self._left_out = read_left_out(folder)
+            self._embeddings = self._open_vectors(EMBEDDINGS) if self._holds(EMBEDDINGS) else None
             self.feature_store = self._open_vectors(FEATURES) if self._holds(FEATURES) else None
             self._annotations = self._open_annotations()
 
@@ -85,6 +86,9 @@ class PublishedContents(Contents):
     def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
         return self.feature_store.read(_values_at(self.images["picture"], positions)) if self.feature_store else None
 
+    def embeddings(self) -> NDArray[np.float32] | None:
+        return self._embeddings.read(self.picture_rows)["embedding"] if self._embeddings else None
+
     def image_table(self) -> pa.Table:
         images = self.images
         columns = {name: images[name] for name in ("id", "file_path", "split", "partition", "width", "height")}
@@ -99,6 +103,8 @@ class PublishedContents(Contents):
         image_ids = self.images["id"].take(np.repeat(np.arange(len(self.images)), self.images["caption_count"]))
         rows = np.arange(len(captions))
         columns = {"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows}
+        if MATCH in captions.column_names:
+            columns[MATCH] = captions[MATCH]
         return pa.table(_with_fields(columns, captions))
 
     def left_out(self) -> pa.Table:

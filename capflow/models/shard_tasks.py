@@ -44,7 +44,8 @@ def make_shard(task: ShardTask) -> Blob:
     return store_shard(task.keys, {kind: np.stack([row[kind] for row in rows]) for kind in rows[0]}, task.folder)
 
 
-def reads_text(model: Model) -> bool:
+def reads_text(model: Model, folder: Path) -> bool:
+    """A task, so that only the workers load the model."""
     from capflow.models.network import load_network
 
     return load_network(model).reads_text

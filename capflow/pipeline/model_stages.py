@@ -1,5 +1,7 @@
 """What the stages that run a model share."""
 
+import pyarrow as pa
+
 from capflow.files import sha256_of
 from capflow.images.index import INDEX_NAME, read_index
 from capflow.models import vector_store
@@ -10,9 +12,13 @@ from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
 
 
+def picture_index(context: Context) -> pa.Table:
+    return read_index(context.outputs["images"] / PICTURES / INDEX_NAME)[0]
+
+
 def wanted_pictures(context: Context) -> Wanted:
     """A row for each row of the picture store."""
-    return Wanted.pictures(read_index(context.outputs["images"] / PICTURES / INDEX_NAME)[0], listed_pictures(context))
+    return Wanted.pictures(picture_index(context), listed_pictures(context))
 
 
 def earlier_store(context: Context, name: str) -> EarlierStore | None:

@@ -1,5 +1,6 @@
 """A trial, as `capflow check` makes it: the stages that find faults, run in a temporary folder."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -15,12 +16,19 @@ from capflow.findings import Finding
 from capflow.pipeline.runner import RunOptions, update_stage
 from capflow.pipeline.stages.captions import CaptionsResult
 from capflow.pipeline.workspace import Workspace
+from capflow.records.caption_table import MATCH
 
 
 class Trial(NamedTuple):
     images: int
     captions: int
     findings: list[Finding]
+
+
+def without_model(settings: Settings) -> Settings:
+    """A model may take hours, so a trial runs one only when asked. The filters that read its `match` go with it."""
+    where = [text for text in settings.where if not (settings.embed and re.search(rf"(?i)\b{MATCH}\b", text))]
+    return msgspec.structs.replace(settings, embed=None, where=where)
 
 
 def run_trial(

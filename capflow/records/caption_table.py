@@ -14,6 +14,8 @@ from capflow.records.tokens import Tokens, offsets_of, run_positions
 
 FIELD_PREFIX = "field:"
 REF_PREFIX = "ref:"
+# The column that a picture-and-text model adds to the captions.
+MATCH = "match"
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ CHANGES = {
     "rule": [Change(["../rules.py:shorter"])],
     "duplicates": [Change("merge", {"captions": ["../a.csv", "../copies.csv"]})],
     "decontaminate": [Change(["../photos/100.png"])],
+    "embed": [Change("../model", is_slow=True)],
     "features": [Change("../model", is_slow=True)],
     "split": [Change("train=0.75,test=0.25")],
     "split_lists": [Change(["train=../first.txt", "test=../second.txt"], {"split": None})],

@@ -14,10 +14,10 @@ from PIL import Image
 
 from capflow.execution.threads import map_threaded
 from capflow.images.store import PictureStore
+from capflow.records.caption_table import MATCH
 from capflow.records.sharded_records import Records
 
 THUMBNAIL_SIDE = 128
-MATCH = "match"
 
 Item = TypeVar("Item")
 Positions = NDArray[np.int64]

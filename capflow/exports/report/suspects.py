@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.execution.database import Database
-from capflow.exports.report.cards import MATCH, Card, CardSource, fitting
+from capflow.exports.report.cards import Card, CardSource, fitting
 from capflow.findings import Finding, total
+from capflow.records.caption_table import MATCH
 from capflow.records.tokens import offsets_of
 
 MOST_GROUPS = 50

@@ -6,6 +6,7 @@ import msgspec
 
 from capflow.models.revisions import file_digests
 from capflow.models.vector_store import VectorStore
+from capflow.pipeline.model_stages import earlier_store, store_filler, wanted_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
 from capflow.records.file_names import FEATURES
 
@@ -44,8 +45,6 @@ def observe(parameters: FeaturesParameters, inputs: Inputs) -> dict[str, str]:
 
 
 def run(parameters: FeaturesParameters, context: Context) -> StageOutput[FeaturesResult]:
-    from capflow.pipeline.model_stages import earlier_store, store_filler, wanted_pictures
-
     wanted, earlier = wanted_pictures(context), earlier_store(context, FEATURES)
     filler = store_filler(context, parameters.features, earlier)
     counts = filler.fill_published("features", wanted, context.out / FEATURES, earlier)

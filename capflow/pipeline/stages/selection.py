@@ -26,8 +26,9 @@ from capflow.findings import Finding, warning
 from capflow.images.duplicates import duplicate_groups
 from capflow.images.index import INDEX_NAME, column, read_index
 from capflow.images.store_builder import link_store
+from capflow.models.matches import match_findings
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
-from capflow.pipeline.stages import reference_images
+from capflow.pipeline.stages import embeddings, reference_images
 from capflow.pipeline.stages.images import fault_codes, store_builder
 from capflow.records.arrays import filled
 from capflow.records.caption_table import read_table
@@ -36,14 +37,15 @@ from capflow.records.left_out import write_left_out
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
 
-# What `embeddings` may add to the copies that the hashes find: pairs of pictures, and copies of reference pictures.
-MODEL_COPIES = "copies.arrow"
-MODEL_CONTAMINATED = "contaminated.arrow"
-
 NO_JUNK = Check(
     "no_junk",
     "No picture is tiny, narrow or blank, and no caption is markup, a file name or boilerplate.",
     tuple(sign.code for sign in junk.SIGNS.values()),
+)
+CAPTIONS_MATCH = Check(
+    "captions_match",
+    "A picture-and-text model, where there is one, finds no caption that belongs to another picture.",
+    ("wrong-caption", "unrelated-captions"),
 )
 REVIEW_APPLIED = Check(
     "review_applied", "Every exclusion and correction finds its record.", ("unknown-exclusion", "stale-correction")
@@ -88,7 +90,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             run,
             needs=("captions", "images", reference_images.NAME, "embeddings"),
             observe=observe,
-            checks=(NO_JUNK, REVIEW_APPLIED) if is_reviewed else (NO_JUNK,),
+            checks=(NO_JUNK, *[REVIEW_APPLIED] * is_reviewed, *[CAPTIONS_MATCH] * ("embeddings" in plan.earlier)),
             publishes=(PICTURES,),
             finds_faults=True,
             version=2,
@@ -135,13 +137,18 @@ def run(parameters: SelectionParameters, context: Context) -> StageOutput[Select
         _store_kept_pictures(records, index, context)
     left_out = whole.image_count - records.image_count, whole.caption_count - records.caption_count
     result = SelectionResult(records.image_count, *left_out, selector.edited, list(selector.removals.values()))
-    return StageOutput(result, findings + junk_findings(records, context))
+    return StageOutput(result, findings + junk_findings(records, context) + _match_findings(records, context))
 
 
 def junk_findings(records: Records, context: Context) -> list[Finding]:
     kind = dict[str, junk.Sighting]
     found = context.cache.map(context.executor, junk.find_junk, records.shards, kind, rows=0)
     return junk.junk_findings(found)
+
+
+def _match_findings(records: Records, context: Context) -> list[Finding]:
+    scale = "embeddings" in context.outputs and context.result("embeddings", embeddings.EmbeddingsResult).match_scale
+    return match_findings(records, scale) if scale else []
 
 
 def _with_pictures(records: Records, index: pa.Table, context: Context) -> Records:
@@ -152,7 +159,7 @@ def _with_pictures(records: Records, index: pa.Table, context: Context) -> Recor
         context.cache.remember(key, seen := store_table(pa.table(columns), context.cache.folder))
     looks = read_table(seen.checked())
     groups = filled(looks["duplicate_group"])
-    if pairs := _from_the_model(MODEL_COPIES, context):
+    if pairs := _from_the_model(embeddings.COPIES, context):
         groups = joined_groups(groups, np.stack([filled(pairs["one"]), filled(pairs["other"])]))
     found = {name: index[name] for name in ("width", "height", "sha256")}
     found |= {"picture": np.arange(len(index)), "duplicate_group": groups, "is_blank": looks["is_blank"]}
@@ -220,7 +227,7 @@ def _is_contaminated(records: Records, whole: Records, index: pa.Table, context:
     if (pictures := context.cache.recall(key, list[int])) is None:
         pictures = copies_of_references(index, reference_images.reference_index(context)).tolist()
         context.cache.remember(key, pictures)
-    if more := _from_the_model(MODEL_CONTAMINATED, context):
+    if more := _from_the_model(embeddings.CONTAMINATED, context):
         pictures = pictures + more["picture"].to_pylist()
     groups = filled(whole.images(["duplicate_group"])[0])[np.array(pictures, np.int64)]
     return np.isin(filled(records.images(["duplicate_group"])[0]), groups)

@@ -1,0 +1,128 @@
+"""The stage `embeddings`: a model's view of each picture and caption, and the copies and matches that it gives."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from capflow.execution.blobs import Blob, store_table
+from capflow.files import link_or_copy, sha256_of
+from capflow.images.index import INDEX_NAME
+from capflow.models.copy_search import CopySearch, EmbeddedPictures
+from capflow.models.matches import EmbeddedCaptions, Scale, caption_owners, wanted_captions
+from capflow.models.revisions import file_digests
+from capflow.models.shard_tasks import reads_text
+from capflow.models.store_filler import Counts, StoreFiller, Wanted
+from capflow.models.vector_store import VectorStore
+from capflow.pipeline.model_stages import earlier_store, picture_index, store_filler, wanted_pictures
+from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages import reference_images
+from capflow.records.caption_table import MATCH, read_table
+from capflow.records.file_names import EMBEDDINGS
+from capflow.records.sharded_records import Records
+
+# Pairs of rows of the picture index that are copies, and the rows that are copies of a reference picture.
+COPIES = "copies.arrow"
+CONTAMINATED = "contaminated.arrow"
+
+
+class EmbeddingsParameters(msgspec.Struct, frozen=True):
+    embed: str
+
+
+class EmbeddingsResult(msgspec.Struct):
+    """`match_scale` is None without a picture-and-text model, or with too few pictures."""
+
+    row_count: int
+    revision: str
+    dimensions: int
+    pairs_of_copies: int
+    match_scale: Scale | None
+
+
+class EmbeddingsWork(msgspec.Struct):
+    pictures_embedded: int
+    pictures_reused: int
+    captions_embedded: int
+    captions_reused: int
+
+
+def stages(plan: Plan) -> Iterator[Stage[EmbeddingsParameters]]:
+    if plan.settings.embed and "images" in plan.earlier:
+        yield Stage(
+            "embeddings",
+            "An embedding of each distinct picture and caption, the copies that they show, and each caption's match.",
+            plan.parameters(EmbeddingsParameters),
+            run,
+            needs=("captions", "raw_images", "images", reference_images.NAME),
+            observe=observe,
+            publishes=(EMBEDDINGS,),
+            finds_faults=True,
+        )
+
+
+def observe(parameters: EmbeddingsParameters, inputs: Inputs) -> dict[str, str]:
+    return file_digests(parameters.embed, inputs.folder, inputs.digests.of)
+
+
+def run(parameters: EmbeddingsParameters, context: Context) -> StageOutput[EmbeddingsResult]:
+    wanted, earlier = wanted_pictures(context), earlier_store(context, EMBEDDINGS)
+    filler = store_filler(context, parameters.embed, earlier)
+    pictures = filler.fill_published("pictures", wanted, context.out / EMBEDDINGS, earlier)
+    own = EmbeddedPictures(picture_index(context), VectorStore(context.out / EMBEDDINGS))
+    notes = [f"picture embeddings: {pictures.computed:,} computed, {pictures.reused:,} reused"]
+
+    captions, scale = Counts(0, 0), None
+    if context.cache.map(context.executor, reads_text, [filler.model], bool, rows=0) == [True]:
+        captions, scale = _save_matches(wanted, own.embeddings, filler, context)
+        notes.append(f"caption embeddings: {captions.computed:,} computed, {captions.reused:,} reused")
+
+    _save_copies(own, _embedded_references(filler, context), context)
+    dimensions, pairs = own.embeddings.read([])["embedding"].shape[1], len(read_table(context.out / COPIES))
+    result = EmbeddingsResult(int(wanted.ok.sum()), filler.model.revision, dimensions, pairs, scale)
+    return StageOutput(result, work=EmbeddingsWork(*pictures, *captions), notes=notes)
+
+
+def _save_matches(
+    wanted: Wanted, pictures: VectorStore, filler: StoreFiller, context: Context
+) -> tuple[Counts, Scale | None]:
+    """The records again, with `match`. It is null where the picture is faulty or excluded."""
+    records = context.records()
+    owners = caption_owners(records)
+    ok = wanted.ok[owners]
+    counts = filler.fill("captions", wanted_captions(records, ok), context.scratch / "captions")
+    embedded, rows = EmbeddedCaptions(VectorStore(context.scratch / "captions"), pictures, owners), np.flatnonzero(ok)
+    matches = np.zeros(len(ok), np.float32)
+    matches[rows] = embedded.matches(rows)
+    shards = []
+    for shard, start in zip(records.shards, records.caption_offsets, strict=False):
+        at = slice(start, start + shard.caption_count)
+        column = pa.table({MATCH: pa.array(matches[at], mask=~ok[at])})
+        shards.append(shard.with_caption_columns(column, context.scratch))
+    Records(shards).save(context.out)
+    return counts, embedded.scale(rows, matches[rows])
+
+
+def _embedded_references(filler: StoreFiller, context: Context) -> EmbeddedPictures | None:
+    if reference_images.NAME not in context.outputs:
+        return None
+    index, folder = reference_images.reference_index(context), context.scratch / "references"
+    filler.fill("pictures", Wanted.pictures(index, reference_images.listed_references(context)), folder)
+    return EmbeddedPictures(index, VectorStore(folder))
+
+
+def _save_copies(own: EmbeddedPictures, references: EmbeddedPictures | None, context: Context) -> None:
+    """They are searched again only when a picture or the model has changed."""
+    indexes = [context.stamps[name].digest for name in ("images", reference_images.NAME) if name in context.stamps]
+    key = "copies", indexes, sha256_of(context.out / EMBEDDINGS / INDEX_NAME)
+    if not (files := context.cache.recall(key, dict[str, Blob])):
+        search = CopySearch(own, context.executor, context.budget.workers, context.progress)
+        one, other = search.copies()
+        tables = {COPIES: pa.table({"one": one, "other": other})}
+        if references:
+            tables[CONTAMINATED] = pa.table({"picture": search.copies_of(references)})
+        files = {name: store_table(table, context.cache.folder) for name, table in tables.items()}
+        context.cache.remember(key, files)
+    for name, blob in files.items():
+        link_or_copy(blob.checked(), context.out / name)
