@@ -240,3 +240,11 @@ def test_the_history_holds_no_name_caption_or_thumbnail(tmp_path):
 def test_an_equal_spelling_of_the_shares_changes_nothing():
     assert Settings(split="train=rest,test=.2").vocab_pins() == Settings(split="test=20%,train=0.8").vocab_pins()
     assert Settings(split="train=rest,test=2").split_pins() != Settings(split="train=8,test=2").split_pins()
+
+
+@slow
+def test_pictures_that_a_filter_lets_in_again_keep_their_splits(tmp_path):
+    before = (album := Album(tmp_path)).build()
+    album.add(range(30, 40))
+    assert album.build(where=["caption NOT LIKE '%Nr1%'"]).keys().isdisjoint(range(10, 20))
+    assert album.build(where=None).items() >= before.items()
