@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from capflow.cli.terminal import counted, say, say_json
+from capflow.curation.revision import Removal
 from capflow.execution.blobs import decode_json
 from capflow.findings import errors_in, format_findings, total
 from capflow.pipeline.runner import StageRun
@@ -11,6 +12,7 @@ from capflow.pipeline.stages.selection import SelectionResult
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
 from capflow.records.file_names import REPORT
+from capflow.records.left_out import captions_by_reason
 from capflow.versions.folder import LATEST
 
 
@@ -50,7 +52,7 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
     }
     if selection and selection.captions_edited:
         rows["edited"] = counted(selection.captions_edited, "caption")
-    reasons = [f"{'':14}{removal}" for removal in selection.reasons] if selection else []
+    reasons = [f"{'':14}{line}" for line in _reasons(files, selection.reasons if selection else [])]
     if counts.dropped_images or counts.dropped_captions or reasons:
         left_out = f"{counted(counts.dropped_images, 'image')} and {counted(counts.dropped_captions, 'caption')}"
         rows["left out"] = f"{left_out}, listed in ds.left_out"
@@ -64,3 +66,10 @@ def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: boo
     if notes:
         say(*notes)
     return not errors
+
+
+def _reasons(version: Path, removals: list[Removal]) -> list[str]:
+    """Other stages than the selection list their records without counting the images."""
+    selected = {removal.reason for removal in removals}
+    others = {reason: count for reason, count in captions_by_reason(version).items() if reason not in selected}
+    return [*(f"{reason}: {counted(count, 'record')}" for reason, count in others.items()), *map(str, removals)]

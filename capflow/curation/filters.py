@@ -74,7 +74,7 @@ def filter_shard(task: FilterTask, folder: Path) -> Revision:
     """Each expression sees the captions that those before it kept."""
     table, text = task.shard.read(), " ".join(task.expressions).lower()
     rows = caption_rows(table, task.fields, [sign for sign in SIGNS if sign in text])
-    verdicts, missing = np.full(len(rows), KEPT), {}
+    verdicts, missing = np.full(len(rows), KEPT), dict[str, int]()
     reasons = list(map(reason_of, task.expressions))
     with _sandbox() as connection:
         for number, expression in enumerate(task.expressions):
