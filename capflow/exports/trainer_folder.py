@@ -8,7 +8,7 @@ runs in the export and gives a relative path, and what the user calls the folder
 import dataclasses
 import re
 import shlex
-from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
@@ -17,33 +17,34 @@ import pyarrow as pa
 
 from capflow.config.values import STANDARD_SPLITS
 from capflow.errors import DataError
-from capflow.exports.exported_version import ExportedVersion, Run
+from capflow.exports.exported_version import ExportedVersion, Positions, Run
 from capflow.exports.ngrams import write_ngrams
 from capflow.exports.reference import write_reference
 from capflow.exports.trainer_files import learned_vocabulary
-from capflow.loading.published import PublishedContents
+from capflow.models.vector_store import VectorStore
+from capflow.records.file_names import FEATURES
+from capflow.versions.manifest import Manifest, read_manifest
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import LabelPart, label_file_bytes
 from capflow.vocab.learned import LearnedVocabulary
 
 INFO, LABELS, MODEL, SCRIPT = "f30k_info.json", "labels.h5", "model.yml", "train.sh"
 FEATURE_FILES = {"pooled": "fc.h5", "spatial": "att.h5"}
-IMAGES_PER_READ = 64
+IMAGES_PER_READ = 512
 # The trainer looks features up by id, and in HDF5 these would make a path of it.
 _NOT_IN_A_NAME = re.compile(r"[%/\0]|^\.$")
 
 
 def write_trainer(version: ExportedVersion, folder: Path) -> None:
-    vocab, contents = learned_vocabulary(version, "trainer"), PublishedContents(version.folder)
-    names = _trainer_names(contents)
+    vocab, names = learned_vocabulary(version, "trainer"), _trainer_names(version.manifest)
     splits = {names[split]: positions for split, positions in version.splits.items() if split in names}
     exported = np.sort(np.concatenate(list(splits.values())))
 
     write_info(folder / INFO, vocab, (_as_named(run.stored, names) for run in version.runs(exported)))
     with (folder / LABELS).open("wb") as file:
         file.writelines(label_file_bytes(lambda: map(_label_part, version.runs(exported)), vocab.fingerprint))
-    for kind in _feature_sizes(contents):
-        _write_features(contents, kind, version.runs(exported), folder / FEATURE_FILES[kind])
+    if _feature_sizes(version.folder):
+        _write_features(version, exported, folder)
 
     (folder / "data").mkdir()
     write_ngrams(vocab, version.records.read(splits.pop("train")), "all", folder / "data/train")
@@ -52,22 +53,22 @@ def write_trainer(version: ExportedVersion, folder: Path) -> None:
     write_reference(held_out, folder / "data/f30k_captions4eval.json")
 
     (folder / MODEL).write_text(_model_settings(vocab))
-    command = " \\\n    ".join(_command_lines(contents))
+    command = " \\\n    ".join(_command_lines(version.folder))
     (folder / SCRIPT).write_text(f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command} "$@"\n')
 
 
 def training_advice(version: Path, out: str) -> list[str]:
     """What to tell the user who exported `version` to `out`. The last lines are the command."""
-    contents = PublishedContents(version)
-    names, lines = _trainer_names(contents), []
-    for split, size in contents.manifest.counts.splits.items():
+    manifest = read_manifest(version)
+    names, lines = _trainer_names(manifest), []
+    for split, size in manifest.counts.splits.items():
         if size and split not in names:
             lines.append(f"{split} is left out ({size:,} of the images): the trainer knows only train, val and test.")
         elif size and names[split] != split:
             lines.append(f"{split} is called val here, the name that the trainer validates on.")
-    if not _feature_sizes(contents):
+    if not _feature_sizes(version):
         lines.append("There are no features: build with --features MODEL, or set FEATURES to the full path of yours.")
-    command = " \\\n    ".join([f"cd {shlex.quote(out)} &&", *_command_lines(contents)])
+    command = " \\\n    ".join([f"cd {shlex.quote(out)} &&", *_command_lines(version)])
     return [
         *lines,
         f"Set TRAINER to the full path of ImageCaptioning.pytorch, then run {SCRIPT}, or:",
@@ -75,9 +76,9 @@ def training_advice(version: Path, out: str) -> list[str]:
     ]
 
 
-def _trainer_names(contents: PublishedContents) -> dict[str, str]:
+def _trainer_names(manifest: Manifest) -> dict[str, str]:
     """What the trainer calls each split that it gets. It would train on a split of any other name."""
-    present = [split for split, size in contents.manifest.counts.splits.items() if size]
+    present = [split for split, size in manifest.counts.splits.items() if size]
     names = {split: split for split in present if split in STANDARD_SPLITS}
     if "val" not in names and (others := [split for split in present if split not in names]):
         names[others[0]] = "val"
@@ -104,20 +105,25 @@ def _label_part(run: Run) -> LabelPart:
     return LabelPart(run.label_rows, run.caption_counts)
 
 
-def _feature_sizes(contents: PublishedContents) -> dict[str, int]:
-    return {kind: values.shape[-1] for kind, values in (contents.features(np.zeros(1, np.int64)) or {}).items()}
+def _feature_sizes(version: Path) -> dict[str, int]:
+    if not (version / FEATURES).is_dir():
+        return {}
+    return {kind: values.shape[-1] for kind, values in VectorStore(version / FEATURES).read([]).items()}
 
 
-def _write_features(contents: PublishedContents, kind: str, runs: Iterator[Run], path: Path) -> None:
-    # Through a stream, a full disk is an OSError. HDF5's own driver crashes the process.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
-        for run in runs:
-            ids = _trainer_ids(run.stored["id"]).to_pylist()
+def _write_features(version: ExportedVersion, positions: Positions, folder: Path) -> None:
+    with ExitStack() as stack:
+        # Through a stream, a full disk is an OSError. HDF5's own driver crashes the process.
+        streams = {kind: stack.enter_context((folder / name).open("w+b")) for kind, name in FEATURE_FILES.items()}
+        files = {kind: stack.enter_context(h5py.File(stream, "w")) for kind, stream in streams.items()}
+        for run in version.runs(positions):
+            ids, pictures = _trainer_ids(run.stored["id"]).to_pylist(), np.asarray(run.stored["picture"])
             for start in range(0, len(ids), IMAGES_PER_READ):
                 batch = slice(start, start + IMAGES_PER_READ)
-                features = contents.features(run.positions[batch]) or {}
-                for image_id, values in zip(ids[batch], features[kind], strict=True):
-                    file.create_dataset(str(image_id), data=values, track_times=False)
+                # Opening it anew lets go of the pages that were read.
+                for kind, vectors in VectorStore(version.folder / FEATURES).read(pictures[batch]).items():
+                    for image_id, values in zip(ids[batch], vectors, strict=True):
+                        files[kind].create_dataset(str(image_id), data=values, track_times=False)
 
 
 def _model_settings(vocab: LearnedVocabulary) -> str:
@@ -126,9 +132,9 @@ def _model_settings(vocab: LearnedVocabulary) -> str:
     return settings if vocab.unk_id in (None, len(vocab)) else f"{settings}unk_idx: {vocab.unk_id}\n"
 
 
-def _command_lines(contents: PublishedContents) -> list[str]:
+def _command_lines(version: Path) -> list[str]:
     """A checkpoint holds images by position, so each version gets its own `--id`, and never resumes another's."""
-    if sizes := _feature_sizes(contents):
+    if sizes := _feature_sizes(version):
         features = (
             f"--input_fc_dir {FEATURE_FILES['pooled']} --fc_feat_size {sizes['pooled']} "
             f"--input_att_dir {FEATURE_FILES['spatial']} --att_feat_size {sizes['spatial']}"
@@ -137,7 +143,7 @@ def _command_lines(contents: PublishedContents) -> list[str]:
         features = '--input_att_dir "${FEATURES:?}"'
     return [
         'PYTHONPATH="${TRAINER:?}:$TRAINER/cider:$TRAINER/coco-caption" python "$TRAINER/tools/train.py"',
-        f"--id v{contents.version} --cfg {MODEL} --input_json {INFO} --input_label_h5 {LABELS}",
+        f"--id v{read_manifest(version).version} --cfg {MODEL} --input_json {INFO} --input_label_h5 {LABELS}",
         features,
         "--cached_tokens train-idxs --language_eval 1 --val_images_use -1 --save_every_epoch",
     ]

@@ -8,17 +8,20 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 from pycocotools.coco import COCO
 
 import capflow
 from capflow.cli.main import app
 from capflow.errors import DataError, UsageError
-from capflow.exports import exported_version
+from capflow.exports import exported_version, trainer_folder
 from capflow.exports.formats import export
 from capflow_tests.building import build
-from capflow_tests.loading.album import FIRST_ID, build_album, captions_of
+from capflow_tests.exports.test_output import contents_of, export_in_process
+from capflow_tests.loading.album import FIRST_ID, build_album, captions_of, pixels_of
 
 RECORDER = "import json, os, sys; print(json.dumps([os.getcwd(), os.environ['PYTHONPATH'], sys.argv[1:]]))"
 
@@ -156,3 +159,43 @@ def test_the_users_files_in_data_are_not_replaced(tmp_path):
     with pytest.raises(UsageError, match="already holds data"):
         export(dataset, "trainer", tmp_path / "out")
     assert (tmp_path / "out/data/mine.p").exists()
+
+
+@pytest.mark.slow
+def test_features_of_two_folders_of_awkward_pictures_are_found_by_id(tmp_path, exported, tiny_model, monkeypatch):
+    monkeypatch.setattr(trainer_folder, "IMAGES_PER_READ", 2)
+    upright, other = (Image.fromarray(pixels_of(number)).resize((32, 24)) for number in (1, 2))
+    (turn := Image.Exif())[0x0112] = 6
+    for folder in ("train", "val", "holdout"):
+        (tmp_path / folder).mkdir()
+    other.rotate(180).save(tmp_path / "holdout/1.png")
+    upright.save(tmp_path / "train/1.png")
+    upright.convert("RGBA").save(tmp_path / "train/2.png")
+    upright.rotate(90, expand=True).save(tmp_path / "train/3.png", exif=turn)
+    other.save(tmp_path / "val/1.png")
+    ids = {"holdout": ["left out"], "train": ["a", "a/b", "a%2Fb"], "val": ["."]}
+    for split, own in ids.items():
+        rows = [{"image_id": name, "image": f"{n}.png", "caption": "a dot"} for n, name in enumerate(own, 1)]
+        (tmp_path / f"{split}.json").write_text(json.dumps(rows))
+    sources = {"captions": [f"{split}={split}.json" for split in ids], "images": [f"{split}={split}" for split in ids]}
+    dataset = capflow.open(build(tmp_path, **sources, image_size=8, features=tiny_model))
+
+    trainer, advice = exported(tmp_path)
+    assert "FEATURES" not in advice and len(set(trainer.ids("train"))) == 3
+    for short, kind in [("fc", "pooled"), ("att", "spatial")]:
+        found = {
+            s: np.stack([trainer.features(f"input_{short}_dir", i) for i in trainer.ids(s)]) for s in ("train", "val")
+        }
+        for split, values in found.items():
+            np.testing.assert_array_equal(values, dataset.features(dataset.splits[split])[kind], strict=True)
+        assert (found["val"].dtype, found["val"].shape[-1]) == (np.float32, int(trainer.flag(f"{short}_feat_size")))
+        assert np.allclose(found["train"], found["train"][0], atol=1e-4) and not np.allclose(
+            found["train"], found["val"]
+        )
+    assert list(trainer.reference().imgs) == trainer.ids("val")
+
+    before, size = contents_of(trainer.folder), trainer.file("input_att_dir").stat().st_size - 100
+    full = export_in_process(
+        dataset, "trainer", trainer.folder, f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size},) * 2)"
+    )
+    assert "DataError: cannot export" in full.stderr.splitlines()[-1] and contents_of(trainer.folder) == before
