@@ -26,7 +26,13 @@ def instance_for_run(folder: Path) -> dg.DagsterInstance:
 
 
 def open_instance(home: Path) -> dg.DagsterInstance:
-    return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE, "telemetry": {"enabled": False}})
+    try:
+        return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE, "telemetry": {"enabled": False}})
+    except Exception as fault:
+        # Dagster wraps the failed import in an error of a private class.
+        if isinstance(fault.__context__, ModuleNotFoundError) and fault.__context__.name == "dagster_postgres":
+            raise UsageError("DAGSTER_HOME keeps its runs in PostgreSQL: pip install 'capflow[postgres]'") from None
+        raise
 
 
 def given_home() -> Path | None:
