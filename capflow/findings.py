@@ -35,7 +35,8 @@ class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
-        record = f" ({self.where})" if self.where and self.line is None and self.where not in self.message else ""
+        is_named = not self.where or self.line is not None or self.where in self.message or place.endswith(self.where)
+        record = "" if is_named else f" ({self.where})"
         return printable(f"{place}{': ' if place else ''}{self.severity} {self.code}: {self.message}{record}")
 
     def skipped(self) -> "Finding":

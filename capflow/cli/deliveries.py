@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from capflow.cli import options
-from capflow.cli.terminal import progress_line, say, say_json
+from capflow.cli.terminal import counted, progress_line, say, say_json
 from capflow.config.addresses import require_local
 from capflow.config.file import CONFIG_NAME, load_settings
 from capflow.config.settings import ExportFormat, sources
@@ -49,7 +49,8 @@ def sample(
         return
     for image_id, path, captions in images:
         say(f"{path} (id {image_id})" if path else f"id {image_id}", *(f"  {caption}" for caption in captions))
-    say(", ".join(f"{name} {value}" for name, value in batch.bounds.items()))
+    size, following = batch.bounds["it_max"], batch.bounds["it_pos_now"] - 1
+    say(f"{split} has {counted(size, 'image')}; for the next batch, pass --start {following}")
 
 
 def report(
