@@ -1,73 +1,150 @@
 """The files that each page of the manual takes its reader to have, made from the generated sample."""
 
+import io
 import json
 import shutil
+import tarfile
+import zipfile
 
 import pandas as pd
 from PIL import Image
 
 from capflow.cli.main import app
 from capflow_tests.building import build
+from capflow_tests.manual.pages import ROOT
 from capflow_tests.scenes import copy_of_sample, write_json
 
+SAMPLE = ROOT / "data/sample"
+# Ids of the scenes that most pages get.
+SCENES = range(1, 101)
 
-def provide(page, folder):
-    sample = copy_of_sample(folder / "data")
-    coco = json.loads((sample / "captions.json").read_bytes())
-    instances = json.loads((sample / "instances.json").read_bytes())
-    names = {image["id"]: image["file_name"] for image in coco["images"]}
-    rows = pd.DataFrame(
-        [(names[ann["image_id"]], ann["caption"]) for ann in coco["annotations"]], columns=["name", "text"]
-    )
-    captions = rows.groupby("name")["text"].agg(list)
-    shutil.copy(sample / "captions.json", folder)
-    for name in ("images", "photos", "train2017", "val2017"):
-        (folder / name).symlink_to(sample / "images")
 
-    if page in ("loading.md", "exports.md", "report.md"):
-        build(sample)
-    elif page == "own-data.md":
-        sheet = {
-            "File name": rows["name"],
-            "Caption": rows["text"],
-            "Photographer": [f"studio {n // 25}" for n in rows.index],
-        }
-        pd.DataFrame(sheet).to_excel(folder / "captions.xlsx", index=False)
-    elif page == "commands.md":
-        for split, ids in [("train", range(1, 301)), ("val", range(301, 321))]:
-            write_json(folder / f"captions_{split}2017.json", _part(coco, ids))
-            write_json(folder / f"instances_{split}2017.json", _part(instances, ids))
-    elif page == "coco.md":
-        instances["images"][0] |= {"id": 397133, "file_name": "000000397133.jpg"}
-        for annotation in _part(instances, [1])["annotations"]:
+def provide(page, folder, site):
+    match page:
+        case "README.md" | "training.md":
+            copy_of_sample(folder / "data")
+        case "loading.md" | "exports.md" | "report.md" | "python.md":
+            build(copy_of_sample(folder / "data"))
+        case "own-data.md":
+            _photos_and_spreadsheet(folder)
+        case "coco-dataset.md":
+            _coco_2017(folder)
+        case "web-pairs.md":
+            _tar_shards(folder)
+            _list_of_addresses(folder, site)
+        case "captions.md":
+            rows = [(_name(number), text) for number, texts in _captions().items() for text in texts[:2]]
+            pd.DataFrame(rows, columns=["image", "caption"]).to_csv(folder / "captions.csv", index=False)
+        case "coco.md":
+            _instances_with_a_known_image(folder)
+        case "maps.md":
+            shutil.copy(SAMPLE / "map.txt", folder / "train_map.txt")
+            (folder / "images").symlink_to(SAMPLE / "images")
+        case "moving.md" | "prepro.md":
+            _old_tools_files(folder)
+        case _:
+            write_json(folder / "captions.json", _part("captions", SCENES))
+            (folder / "images").symlink_to(SAMPLE / "images")
+
+
+def _photos_and_spreadsheet(folder):
+    """One caption is blank, and one photo comes late."""
+    (folder / "photos").mkdir()
+    (folder / "late").mkdir()
+    rows = []
+    for number, texts in _captions().items():
+        name = f"IMG_{number:04}.jpg"
+        (folder / ("late" if number == 77 else "photos") / name).write_bytes(_jpeg(number))
+        rows += [(name, text, f"studio {(number - 1) // 5 + 1}") for text in texts[:2]]
+    sheet = pd.DataFrame(rows, columns=["File name", "Caption", "Photographer"])
+    sheet.loc[83, "Caption"] = " "
+    sheet.to_excel(folder / "captions.xlsx", index=False)
+
+
+def _coco_2017(folder):
+    (folder / "annotations").mkdir()
+    for split, numbers in [("train", range(1, 81)), ("val", range(81, 101))]:
+        for kind in ("captions", "instances"):
+            document = _part(kind, numbers)
+            for image in document["images"]:
+                image["file_name"] = f"{image['id']:012}.jpg"
+            write_json(folder / f"annotations/{kind}_{split}2017.json", document)
+        with zipfile.ZipFile(folder / f"{split}2017.zip", "w") as archive:
+            for number in numbers:
+                archive.writestr(f"{split}2017/{number:012}.jpg", _jpeg(number))
+
+
+def _tar_shards(folder):
+    (folder / "shards").mkdir()
+    captions = _captions()
+    for shard in range(2):
+        with tarfile.open(folder / f"shards/{shard:05}.tar", "w") as archive:
+            for number in SCENES[shard::2]:
+                for extension, content in [("jpg", _jpeg(number)), ("txt", captions[number][0].encode())]:
+                    member = tarfile.TarInfo(f"{number:09}.{extension}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+
+
+def _list_of_addresses(folder, site):
+    """One link is dead."""
+    rows = [f"{site.url(f'/photos/{number}.jpg')}\t{texts[0]}\n" for number, texts in _captions().items()]
+    (folder / "urls.tsv").write_text("".join(["url\tcaption\n", *rows]))
+    site.pages |= {f"/photos/{number}.jpg": _jpeg(number) for number in SCENES if number != 42}
+
+
+def _instances_with_a_known_image(folder):
+    instances = _part("instances", SCENES)
+    instances["images"][0] |= {"id": 397133, "file_name": "000000397133.jpg"}
+    for annotation in instances["annotations"]:
+        if annotation["image_id"] == 1:
             annotation["image_id"] = 397133
-        write_json(folder / "instances_val2017.json", instances)
-        Image.open(sample / "images" / names[1]).save(sample / "images/000000397133.jpg")
-    elif page == "maps.md":
-        shutil.copy(sample / "map.txt", folder / "train_map.txt")
-        (sample / "images/images").symlink_to(".")
-    elif page in ("moving.md", "prepro.md"):
-        write_json(
-            folder / "coco_raw.json", [{"file_path": name, "captions": texts} for name, texts in captions.items()]
-        )
-        images = [
-            {
-                "filename": name,
-                "imgid": n,
-                "split": "train" if n % 9 else "val",
-                "sentences": [{"raw": t} for t in texts],
-            }
-            for n, (name, texts) in enumerate(captions.items())
-        ]
-        karpathy = write_json(folder / "dataset_coco.json", {"images": images})
-        shutil.copy(karpathy, folder / "data")
-        outputs = ["--output_json", folder / "cocotalk.json", "--output_h5", folder / "cocotalk"]
-        app(list(map(str, ["prepro-labels", "--input_json", karpathy, *outputs])), standalone_mode=False)
+    write_json(folder / "instances_val2017.json", instances)
+    (folder / "val2017").mkdir()
+    (folder / "val2017/000000397133.jpg").write_bytes(_jpeg(1))
 
 
-def _part(document, ids):
-    images = [image for image in document["images"] if image["id"] in ids]
+def _old_tools_files(folder):
+    (folder / "images").symlink_to(SAMPLE / "images")
+    (folder / "data").mkdir()
+    captions = _captions()
+    write_json(folder / "coco_raw.json", [{"file_path": _name(n), "captions": texts} for n, texts in captions.items()])
+    images = [
+        {
+            "filename": _name(n),
+            "imgid": n,
+            "split": "train" if n % 9 else "val",
+            "sentences": [{"raw": t} for t in texts],
+        }
+        for n, texts in captions.items()
+    ]
+    karpathy = write_json(folder / "dataset_coco.json", {"images": images})
+    shutil.copy(karpathy, folder / "data")
+    outputs = ["--output_json", folder / "cocotalk.json", "--output_h5", folder / "cocotalk"]
+    app(list(map(str, ["prepro-labels", "--input_json", karpathy, *outputs])), standalone_mode=False)
+
+
+def _part(kind, numbers):
+    document = json.loads((SAMPLE / f"{kind}.json").read_bytes())
     return document | {
-        "images": images,
-        "annotations": [ann for ann in document["annotations"] if ann["image_id"] in ids],
+        "images": [image for image in document["images"] if image["id"] in numbers],
+        "annotations": [ann for ann in document["annotations"] if ann["image_id"] in numbers],
     }
+
+
+def _captions():
+    captions = {number: [] for number in SCENES}
+    for annotation in _part("captions", SCENES)["annotations"]:
+        captions[annotation["image_id"]].append(annotation["caption"])
+    return captions
+
+
+def _name(number):
+    return f"scene_{number:03}.png"
+
+
+def _jpeg(number):
+    file = io.BytesIO()
+    with Image.open(SAMPLE / "images" / _name(number)) as picture:
+        picture.convert("RGB").save(file, "JPEG", quality=90)
+    return file.getvalue()

@@ -1,39 +1,42 @@
-"""Every command and example in the README and the docs is run, in the order of its page."""
+"""The manual's examples run and print what it shows, and its reference pages are complete."""
 
 import os
 import re
-import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import typer
 
 import capflow
+from capflow.cli.main import app
 from capflow.config.file import load_settings
 from capflow.config.settings import Settings
+from capflow_tests.manual.pages import (
+    PAGES,
+    Example,
+    blocks,
+    commands,
+    programs,
+    run_commands,
+    run_programs,
+    servers,
+    text_of,
+)
 from capflow_tests.manual.readers_files import provide
+from capflow_tests.remote.web import Site, running
 from capflow_tests.serving import free_port, served
 
-ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-# Set-up is what CI itself runs, and the benchmarks need their own data and a quiet machine.
-NOT_RUN = re.compile(r"^(python3 -m venv|pip install|python -m benchmarks).*\n", re.MULTILINE)
-SERVER = re.compile(r"^(capflow ui \w+).*\n", re.MULTILINE)
-
-
-def blocks(page, language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text("utf-8"), re.MULTILINE | re.DOTALL))
+GUIDES = ["own-data.md", "coco-dataset.md", "web-pairs.md", "curation.md", "training.md", "team.md"]
 
 
 @pytest.fixture
 def postgres_url():
-    programs = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
-    if not programs[0]:
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if not found[0]:
         pytest.skip("needs PostgreSQL's server programs")
     port, owner = free_port(), "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
@@ -41,7 +44,7 @@ def postgres_url():
             shutil.chown(folder, owner)
 
         def run(program, *arguments):
-            command = [Path(programs[0]).with_name(program), "-D", folder, *arguments]
+            command = [Path(found[0]).with_name(program), "-D", folder, *arguments]
             subprocess.run(command, user=owner, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
@@ -50,59 +53,85 @@ def postgres_url():
         run("pg_ctl", "stop", "-m", "immediate")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] if name == "training.md" else [])
-        for name in PAGES
-        if NOT_RUN.sub("", blocks(name, "sh") + blocks(name, "python"))
-    ],
-)
-def test_a_pages_commands_and_examples_run(name, tmp_path, monkeypatch, request):
-    shell, python = NOT_RUN.sub("", blocks(name, "sh")), blocks(name, "python")
-    if ".dataloader(" in python:
-        request.getfixturevalue("torch")
-    if "import lightning" in python:
-        request.getfixturevalue("trainers")
-    if "DAGSTER_PG_URL" in shell:
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) or programs(page)])
+def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, request):
+    examples = commands(page) + programs(page)
+    code = "".join(example.code for example in examples)
+    for sign, fixture in [(".dataloader(", "torch"), ("import lightning", "trainers"), ("--embed", "models")]:
+        if sign in code:
+            request.getfixturevalue(fixture)
+    if "DAGSTER_PG_URL" in code:
         monkeypatch.setenv("DAGSTER_PG_URL", request.getfixturevalue("postgres_url"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.chdir(tmp_path)
-    provide(name, tmp_path)
 
-    script = SERVER.sub("", shell).replace("8786", str(free_port()))
-    with (tmp_path / "log").open("w") as log:
-        process = subprocess.Popen(["bash", "-ec", script], stdout=log, stderr=log, start_new_session=True)
-    try:
-        assert process.wait(400) == 0, (tmp_path / "log").read_text()
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    if "DAGSTER_PG_URL" in shell:
-        assert "scenes_build" in (tmp_path / "log").read_text() and not list(tmp_path.glob("dagster-home/**/*.db"))
-    done = subprocess.run([sys.executable, "-c", f"import capflow\n{python}"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    for command in SERVER.findall(shell):
-        with served(shlex.split(command), tmp_path / "log"):
+    with running(Site()) as site:
+        provide(page, tmp_path, site)
+        # The pages' cluster gets a free port, and their downloads come from this server.
+        here = {"8786": str(free_port()), "--download ": "--download --allow-host 127.0.0.1 "}
+        adapted = [example._replace(code=replaced(example.code, here)) for example in commands(page)]
+        printed = run_commands(adapted, tmp_path) + run_programs(programs(page), tmp_path)
+
+    as_shown = {site.url(""): "https://example.org", "127.0.0.1": "example.org", str(tmp_path): "/data"}
+    outcomes = zip(examples, (replaced(text, as_shown) for text in printed), strict=True)
+    differing = [f"$ {example.code}{text}" for example, text in outcomes if not example.shows(text)]
+    assert not differing, f"{page} should show:\n\n{''.join(differing)}"
+    if "DAGSTER_PG_URL" in code:
+        assert "scenes_build" in "".join(printed) and not list(tmp_path.glob("dagster-home/**/*.db"))
+    for command in servers(page):
+        with served(command.split(), tmp_path / "server.log", cwd=tmp_path):
             pass
 
 
+def replaced(text, replacements):
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_shown"),
+    [
+        ("v1 published\n  built  a, b\n  images 60\n", True),
+        ("v1 published built images\n60", True),
+        ("v2 published\n  built  a, b\n  images 60\n", False),
+        ("v1 published\n  built  a, b\n  images 600\n", False),
+        ("warning\nv1 published\n  built  a, b\n  images 60\n", False),
+    ],
+)
+def test_output_may_differ_only_in_spaces_and_where_the_page_elides(printed, is_shown):
+    assert Example("", "v1 published\n  built ...\n  images  60\n").shows(printed) == is_shown
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_guide_starts_with_a_command_and_its_output(page):
+    assert commands(page)[0].shown
+
+
 def test_the_settings_page_has_every_key_and_a_valid_example(tmp_path):
-    (tmp_path / "capflow.toml").write_text(blocks("settings.md", "toml"))
+    (tmp_path / "capflow.toml").write_text(blocks("settings.md", "toml")[0])
     assert load_settings(tmp_path).name == "coco"
-    assert [
-        key for key in Settings.__struct_fields__ if f"`{key}`" not in PAGES["settings.md"].read_text("utf-8")
-    ] == []
+    assert [key for key in Settings.__struct_fields__ if f"`{key}`" not in text_of("settings.md")] == []
+
+
+def test_the_commands_page_has_every_command():
+    names = typer.main.get_command(app).commands
+    assert [name for name in names if f"`{name}" not in text_of("commands.md")] == []
 
 
 def test_the_python_page_has_every_public_name():
-    assert [name for name in capflow.__all__ if f"`{name}" not in PAGES["python.md"].read_text("utf-8")] == []
+    members = [f"ds.{name}" for name in vars(capflow.Dataset) if not name.startswith("_")]
+    assert [name for name in capflow.__all__ + members if f"`{name}" not in text_of("python.md")] == []
 
 
-@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if page != "README.md" and f"(docs/{page}" not in text_of("README.md")] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        linked = page.parent / target if target else page
+    for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text_of(page)):
+        linked = PAGES[page].parent / target if target else PAGES[page]
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)

@@ -1,8 +1,6 @@
 """COCO's own photographs, by every way in."""
 
 import json
-import re
-import shlex
 import shutil
 
 import pytest
@@ -88,17 +86,3 @@ def test_the_same_pixels_and_captions_come_from_every_kind_of_source(coco, site,
     (tmp_path / "urls.tsv").write_text("".join(f"{text}\t{site.url(f'/{name}')}\n" for text, name in pairs))
     tidy = [(pixels, [" ".join(text.split()) for text in texts]) for pixels, texts in expected]
     assert built("listed", tmp_path / "urls.tsv", **downloading) == tidy
-
-
-def test_the_guide_leads_from_a_list_of_addresses_to_a_batch(coco, site, repository, command, tmp_path, monkeypatch):
-    guide = (repository / "docs/web-pairs.md").read_text("utf-8").partition("## Later builds")[0]
-    rows = [f"{site.url(f'/{name}')}\t{own[0].strip()}\n" for name, own in zip(coco.names, coco.texts, strict=True)]
-    (tmp_path / "urls.tsv").write_text("".join(["url\tcaption\n", *rows, f"{site.url('/ferry.jpg')}\tA ferry\n"]))
-    said = ""
-    for line in re.findall(r"^```bash\n(.*)\n```", guide, re.MULTILINE):
-        said += command(*shlex.split(line.replace("--download", "--download --allow-host 127.0.0.1"))[1:])
-    assert "warning dead-link" in said and (tmp_path / "batch.png").exists()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```py\n(.*?)```", guide, re.DOTALL)[1], names := {})
-    assert names["batch"].images.shape == (8, 3, 256, 256)
-    assert names["ds"].left_out["caption"].tolist() == ["A ferry"]

@@ -1,6 +1,5 @@
 import gzip
 import io
-import re
 import zipfile
 
 import pytest
@@ -183,19 +182,6 @@ def test_a_small_file_that_expands_hugely_is_refused(read, monkeypatch):
     repeated = parquet({"image": ["a.jpg"] * 4000, "caption": ["a b " * 1000] * 4000})
     for content in (gzip.compress(b" " * 8_000_000), padded.getvalue(), repeated):
         assert codes(read(content)) == ["too-large"]
-
-
-def test_the_manual_lists_every_code(repository):
-    readers = [
-        path
-        for path in (repository / "capflow/sources").rglob("*.py")
-        if path.stem not in ("picture_files", "archives", "parquet_cells")
-    ]
-    source = "".join(path.read_text() for path in readers)
-    used = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|unparsable)",', source))
-    manual = "".join((repository / f"docs/{page}.md").read_text() for page in ("captions", "shards"))
-    assert len(used) > 25
-    assert {code for code in used if f"`{code}`" not in manual} == set()
 
 
 @pytest.mark.parametrize("form", [delimited, workbook])
