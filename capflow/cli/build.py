@@ -1,6 +1,5 @@
-"""`capflow build` and `capflow status`."""
+"""`capflow build`: its flags."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,21 +7,6 @@ import typer
 from typer import Argument, Option
 
 from capflow.cli import options
-from capflow.cli.build_run import run_under_dagster
-from capflow.cli.summary import print_summary
-from capflow.cli.terminal import say, say_json
-from capflow.config.addresses import require_local
-from capflow.config.file import CONFIG_NAME, load_settings, settings_with
-from capflow.config.settings import Settings
-from capflow.config.values import parse_bytes
-from capflow.errors import UsageError
-from capflow.pipeline.locks import locked
-from capflow.pipeline.runner import RunOptions, StageRun
-from capflow.pipeline.workspace import Workspace
-from capflow.records.file_names import DOWNLOADS, REPORT
-from capflow.sources.downloads.store import DownloadStore
-from capflow.versions.folder import LATEST
-from capflow.versions.past import published_versions
 
 
 def build(
@@ -97,74 +81,15 @@ def build(
 ) -> None:
     """Build a dataset, or bring one up to date.
 
-    Settings given here are saved to DIR/capflow.toml; the value `none` restores a default.
+    \b
+    For example, to make a dataset and then change one of its settings:
+      capflow build captions.csv --images photos -o scenes
+      capflow build scenes --max-length 24
+
+    Flags are saved to DIR/capflow.toml. The value `none` restores a default.
     """
-    flags = {key: value for key, value in locals().items() if key not in ("workers", "memory", "dask")}
-    folder, flags["captions"] = _folder_and_sources(captions or [], output)
-    changes = options.changed_settings(flags, folder)
-    saved = load_settings(folder) if (folder / CONFIG_NAME).exists() else None
-    if saved is None:
-        _require_room(folder)
-    changes = options.with_own_pictures(changes, folder, saved)
-    settings = settings_with(folder, changes)
-    if memory:
-        parse_bytes(memory)
-    if retry_downloads:
-        _forget_failed_downloads(folder, settings)
-    results: dict[str, StageRun] = {}
-    if fresh or settings != saved or not Workspace(folder, settings).is_current():
-        run_options = RunOptions(workers, dask, os.urandom(8).hex() if fresh else None, memory)
-        results = run_under_dagster(folder, changes, run_options, as_json=as_json)
-    if not print_summary(folder, results, as_json=as_json):
+    flags = dict(locals())
+    from capflow.cli.build_request import carry_out
+
+    if not carry_out(flags, as_json=as_json):
         raise typer.Exit(1)
-
-
-def status(folder: options.Folder = Path(), as_json: options.Json = False) -> None:
-    """Say which stages are stale, and why."""
-    workspace = Workspace(folder)
-    stale, manifest = workspace.stale(), workspace.manifest
-    if as_json:
-        stages = [{"name": name, "stale": name in stale, "reasons": stale.get(name, [])} for name in workspace.stages]
-        say_json({"version": manifest and manifest.version, "up_to_date": not stale, "stages": stages})
-        return
-    published = f"v{manifest.version}, published {manifest.created}" if manifest else "no version yet"
-    say(f"{workspace.settings.name}: {published}")
-    if stale:
-        width = max(map(len, workspace.stages))
-        for name in workspace.stages:
-            say(f"  {name:{width}}  " + (f"stale: {'; '.join(stale[name])}" if name in stale else "current"))
-    say("Run `capflow build` on this folder to bring it up to date." if stale else "Everything is up to date.")
-
-
-def _folder_and_sources(arguments: list[str], output: Path | None) -> tuple[Path, list[str]]:
-    if output is not None and arguments:
-        return output, arguments
-    folder = output or Path(arguments[0] if arguments else "")
-    if len(arguments) <= 1 and (folder / CONFIG_NAME).is_file():
-        return folder, []
-    if len(arguments) == 1 and folder.name == CONFIG_NAME and folder.is_file():
-        return folder.parent, []
-    if arguments:
-        require_local(arguments[0], "to build from it, name a folder for the dataset with -o DIR")
-    raise UsageError(
-        f"{folder} is not a dataset's folder, as there is no {CONFIG_NAME} in it; "
-        "to make one, give the captions and a folder: capflow build CAPTIONS -o DIR"
-    )
-
-
-def _forget_failed_downloads(folder: Path, settings: Settings) -> None:
-    if not settings.download:
-        raise UsageError("--retry-downloads is for a dataset that is built with --download; leave it out")
-    if (folder / DOWNLOADS).is_dir():
-        with locked(folder), DownloadStore(folder / DOWNLOADS) as store:
-            store.forget_failures()
-
-
-def _require_room(folder: Path) -> None:
-    if any(path.is_symlink() and not path.exists() for path in (folder, *folder.parents)):
-        raise UsageError(f"{folder} goes through a link that leads nowhere, or in a loop; mend the link")
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; -o takes a folder")
-    taken = [name for name in (LATEST, REPORT) if (folder / name).exists()]
-    if taken and not published_versions(folder):
-        raise UsageError(f"{folder} has its own {taken[0]}, which a build would replace; choose another folder")

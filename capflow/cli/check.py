@@ -12,7 +12,6 @@ from capflow.cli.terminal import counted, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
 from capflow.config.settings import parse_settings
 from capflow.findings import Finding, errors_in, format_findings, group_by_code, total
-from capflow.pipeline.trial import run_trial, without_model
 
 
 def check(
@@ -42,6 +41,8 @@ def check(
 ) -> None:
     """List every fault in captions and pictures. Keeps nothing."""
     flags = dict(locals())
+    from capflow.pipeline.trial import run_trial, without_model
+
     is_dataset = len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file()
     with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
         if is_dataset:

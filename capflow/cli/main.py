@@ -1,4 +1,4 @@
-"""The entry point. Command modules import their libraries when they run, so that `--help` and `status` are quick."""
+"""The entry point. Command modules import their libraries when they run, so that each loads only its own."""
 
 import errno
 import gc
@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 import capflow
-from capflow.cli import build, check, deliveries, prepro, push, show, ui, versions
+from capflow.cli import build, check, deliveries, prepro, push, show, status, ui, versions
+from capflow.cli.build_help import BuildCommand
 from capflow.config.addresses import require_local
 from capflow.errors import CapflowError, UsageError
 from capflow.findings import printable
@@ -35,7 +36,7 @@ def _with_local_paths(command: Callable[..., None]) -> Callable[..., None]:
 
 for command in (
     build.build,
-    build.status,
+    status.status,
     check.check,
     check.check_map,
     ui.ui,
@@ -53,7 +54,7 @@ for command in (
     prepro.prepro_ngrams,
     prepro.prepro_reference,
 ):
-    app.command()(_with_local_paths(command))
+    app.command(cls=BuildCommand if command is build.build else None)(_with_local_paths(command))
 
 
 @app.callback(invoke_without_command=True)

@@ -10,10 +10,9 @@ from typer import Argument, Option
 
 from capflow.cli.terminal import progress_line
 from capflow.config.addresses import require_local
-from capflow.config.settings import Settings, sources
+from capflow.config.settings import Settings, model_folder, sources
 from capflow.config.values import WORK_FOLDER, Source, pretrained_source, rule_parts
 from capflow.errors import UsageError
-from capflow.models.revisions import model_folder
 from capflow.sources.shard_files import files_of, is_glob
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]

@@ -21,11 +21,11 @@ def diff(
     as_json: options.Json = False,
 ) -> None:
     """Say what changed between two versions."""
-    from capflow.versions.diff import compare_versions
+    from capflow.versions.diff import LISTED_FOR_PEOPLE, LISTED_IN_JSON, compare_versions
 
     after = _version(folder, new)
     before = _version(folder, old) if old else version_before(after)
-    changes = compare_versions(before or after, after)
+    changes = compare_versions(before or after, after, most_listed=LISTED_IN_JSON if as_json else LISTED_FOR_PEOPLE)
     if as_json:
         say_json(changes)
     elif before:

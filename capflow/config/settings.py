@@ -156,6 +156,12 @@ def sources(texts: Sequence[str], folder: Path, work: Path | None = None) -> lis
     return [source._replace(path=Path(os.path.normpath(source.path))) for source in parsed]
 
 
+def model_folder(name: str, dataset: Path) -> Path | None:
+    """None for a name on the hub."""
+    path = resolve(name, dataset)
+    return path if name.startswith((".", "~")) or Path(name).is_absolute() or path.is_dir() else None
+
+
 def asset_name(text: str) -> str:
     """`text` as Dagster allows it in a name."""
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))

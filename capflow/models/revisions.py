@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from capflow.config.settings import resolve
+from capflow.config.settings import model_folder
 from capflow.errors import DataError, UsageError
 from capflow.execution.blobs import digest_of
 from capflow.findings import error
@@ -26,12 +26,6 @@ class Model(msgspec.Struct, frozen=True):
     @property
     def source(self) -> str:
         return str(self.folder or self.name.partition("@")[0])
-
-
-def model_folder(name: str, dataset: Path) -> Path | None:
-    """None for a name on the hub."""
-    path = resolve(name, dataset)
-    return path if name.startswith((".", "~")) or Path(name).is_absolute() or path.is_dir() else None
 
 
 def file_digests(name: str, dataset: Path, digest: Callable[[Path], str]) -> dict[str, str]:

@@ -11,10 +11,13 @@ from capflow.execution.database import open_database
 from capflow.records.left_out import captions_by_reason
 from capflow.versions.folder import version_before
 from capflow.versions.manifest import Manifest, read_manifest
-from capflow.versions.record_comparison import MOST_LISTED, Change, Changes, RecordComparison
+from capflow.versions.record_comparison import Change, Changes, RecordComparison
 from capflow.versions.verifier import naming_damage
 from capflow.vocab.storage import load_vocabulary
 
+# How many changes of each kind are listed.
+LISTED_FOR_PEOPLE = 1000
+LISTED_IN_JSON = 1_000_000
 _RECORDED = "changes.json"
 _ORDER = (
     *("images_added", "images_removed", "images_renumbered", "pictures_replaced"),
@@ -24,7 +27,7 @@ _ORDER = (
 
 
 class Diff(msgspec.Struct):
-    """`counts` are exact; `changes` has the first `MOST_LISTED` of each kind.
+    """`counts` are exact; `changes` has the first of each kind.
 
     Captions count as added or removed with their image too, but are listed only for images in both versions.
     `left_out` has each reason that leaves out another number of captions than before.
@@ -58,11 +61,15 @@ class Diff(msgspec.Struct):
 
 
 def compare_versions(
-    old_folder: Path, new_folder: Path, budget: Budget | None = None, spill: Path | None = None
+    old_folder: Path,
+    new_folder: Path,
+    budget: Budget | None = None,
+    spill: Path | None = None,
+    most_listed: int = LISTED_FOR_PEOPLE,
 ) -> Diff:
     with naming_damage(old_folder, new_folder), open_database(budget, spill) as database:
         old, new = read_manifest(old_folder), read_manifest(new_folder)
-        records = RecordComparison(old_folder, new_folder, database)
+        records = RecordComparison(old_folder, new_folder, database, most_listed)
         captions, with_their_image = records.caption_changes()
         entries = {
             **_vocabulary_changes(old_folder, new_folder),
@@ -70,7 +77,7 @@ def compare_versions(
             "settings_changed": _entry_changes(old.settings, new.settings),
         }
         found = records.image_changes() | captions
-        found |= {kind: Changes(len(listed), listed[:MOST_LISTED]) for kind, listed in entries.items()}
+        found |= {kind: Changes(len(listed), listed[:most_listed]) for kind, listed in entries.items()}
         reasons = _entry_changes(captions_by_reason(old_folder), captions_by_reason(new_folder))
     return Diff(
         old.version,

@@ -26,7 +26,6 @@ from capflow.records.left_out import left_out_files
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
 
-MOST_LISTED = 1000
 # Pairing by likeness compares every caption that went with every one that came, up to this many of each.
 _MOST_COMPARED = 10
 
@@ -52,8 +51,9 @@ class Changes(NamedTuple):
 
 
 class RecordComparison:
-    def __init__(self, old: Path, new: Path, database: Database) -> None:
+    def __init__(self, old: Path, new: Path, database: Database, most_listed: int) -> None:
         self._old, self._new, self._database = _Side(old), _Side(new), database
+        self._most_listed = most_listed
 
     def image_changes(self) -> dict[str, Changes]:
         self._match_images()
@@ -85,7 +85,7 @@ class RecordComparison:
             sums = f"SELECT sum({kind}), sum({kind}) FILTER (old IS NULL OR new IS NULL) FROM unlike_captions"
             total, with_image = (int(column[0].as_py() or 0) for column in self._database.table(sums).columns)
             _, old, new = self._first("unlike_captions", f"{kind} > 0 AND old IS NOT NULL AND new IS NOT NULL", "new")
-            changes[f"captions_{kind}"] = Changes(total, self._listed_captions(old, new, kind)[:MOST_LISTED])
+            changes[f"captions_{kind}"] = Changes(total, self._listed_captions(old, new, kind)[: self._most_listed])
             with_their_image[f"captions_{kind}"] = with_image
         return changes, with_their_image
 
@@ -144,7 +144,7 @@ class RecordComparison:
     def _first(self, table: str, condition: str, order: str) -> tuple[int, list[int], list[int]]:
         """How many rows meet the condition, and the old and new positions of those to list."""
         total = self._database.table(f"SELECT count(*) FROM {table} WHERE {condition}")[0][0].as_py()
-        query = f"SELECT old, new FROM {table} WHERE {condition} ORDER BY {order} LIMIT {MOST_LISTED}"
+        query = f"SELECT old, new FROM {table} WHERE {condition} ORDER BY {order} LIMIT {self._most_listed}"
         first = self._database.table(query)
         return total, first["old"].to_pylist(), first["new"].to_pylist()
 

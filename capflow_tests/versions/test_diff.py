@@ -8,7 +8,6 @@ import pytest
 from capflow.records import shard
 from capflow.records.shard import ColumnGroup
 from capflow.records.sharded_records import Records
-from capflow.versions import record_comparison
 from capflow.versions.diff import compare_versions
 from capflow.versions.record_comparison import Change
 from capflow_tests.building import build
@@ -26,8 +25,7 @@ def deliver(home, content, **settings):
     return build(home / "data", captions=files, vocab="word:0", **settings)
 
 
-def test_counts_are_exact_and_lists_are_capped(tmp_path, monkeypatch):
-    monkeypatch.setattr(record_comparison, "MOST_LISTED", 3)
+def test_counts_are_exact_and_lists_are_capped(tmp_path):
     pick = random.Random(0)
 
     def drawn():
@@ -44,7 +42,7 @@ def test_counts_are_exact_and_lists_are_capped(tmp_path, monkeypatch):
         went, came = (before - after).total(), (after - before).total()
         edited = min(went, came)
         expected.update(captions_edited=edited, captions_added=came - edited, captions_removed=went - edited)
-    diff = compare_versions(folder / "v1", folder / "v2")
+    diff = compare_versions(folder / "v1", folder / "v2", most_listed=3)
     assert {kind: diff.counts[kind] for kind in expected} == expected
     assert [len(diff.changes[kind]) for kind in expected] == [3] * 5
     assert f"  ... and {expected['captions_edited'] - 2} more" in diff.lines(shown=2)
