@@ -11,7 +11,8 @@ from PIL import Image
 
 from capflow.cli.main import app
 from capflow_tests.building import build
-from capflow_tests.manual.pages import ROOT
+from capflow_tests.curation.planted import plant
+from capflow_tests.manual.pages import ROOT, blocks, commands
 from capflow_tests.scenes import copy_of_sample, write_json
 
 SAMPLE = ROOT / "data/sample"
@@ -19,7 +20,7 @@ SAMPLE = ROOT / "data/sample"
 SCENES = range(1, 101)
 
 
-def provide(page, folder, site):
+def provide(page, folder, site, fixture):
     match page:
         case "README.md" | "training.md":
             copy_of_sample(folder / "data")
@@ -32,6 +33,8 @@ def provide(page, folder, site):
         case "web-pairs.md":
             _tar_shards(folder)
             _list_of_addresses(folder, site)
+        case "curation.md":
+            _careless_delivery(folder, fixture("real_data"))
         case "captions.md":
             rows = [(_name(number), text) for number, texts in _captions().items() for text in texts[:2]]
             pd.DataFrame(rows, columns=["image", "caption"]).to_csv(folder / "captions.csv", index=False)
@@ -91,6 +94,15 @@ def _list_of_addresses(folder, site):
     rows = [f"{site.url(f'/photos/{number}.jpg')}\t{texts[0]}\n" for number, texts in _captions().items()]
     (folder / "urls.tsv").write_text("".join(["url\tcaption\n", *rows]))
     site.pages |= {f"/photos/{number}.jpg": _jpeg(number) for number in SCENES if number != 42}
+
+
+def _careless_delivery(folder, real_data):
+    planted = plant(real_data / "coco/tiny_coco", folder)
+    (folder / "benchmark").mkdir()
+    shutil.copy(folder / "photos" / planted.originals[-1], folder / "benchmark/query.jpg")
+    (shown,) = [example.shown for example in commands("curation.md") if example.code == "cat corrections.csv\n"]
+    (folder / "corrections.csv").write_text(shown)
+    (folder / "rules.py").write_text(blocks("curation.md", "py")[0])
 
 
 def _instances_with_a_known_image(folder):

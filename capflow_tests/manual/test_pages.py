@@ -66,7 +66,7 @@ def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, reque
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
     with running(Site()) as site:
-        provide(page, tmp_path, site)
+        provide(page, tmp_path, site, request.getfixturevalue)
         # The pages' cluster gets a free port, and their downloads come from this server.
         here = {"8786": str(free_port()), "--download ": "--download --allow-host 127.0.0.1 "}
         adapted = [example._replace(code=replaced(example.code, here)) for example in commands(page)]
