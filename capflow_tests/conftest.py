@@ -1,7 +1,10 @@
 """Fixtures for what a user's machine may lack. In CI nothing may be lacking, so there a skip fails."""
 
+import getpass
 import os
 import shutil
+import subprocess
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -86,6 +89,31 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
         yield browser.new_page(viewport={"width": 1600, "height": 900})
         browser.close()
+
+
+@pytest.fixture
+def postgres_url():
+    """The address of a new server, which listens on a socket in a folder of its own."""
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    if not programs:
+        pytest.skip("needs PostgreSQL's server")
+    pytest.importorskip("dagster_postgres", reason="needs the postgres extra")
+    # The server refuses to run as root.
+    user = "postgres" if getpass.getuser() == "root" else None
+    with tempfile.TemporaryDirectory() as place:
+        if user:
+            shutil.chown(place, user)
+
+        def call(program, *arguments):
+            command = [programs[-1] / program, "-D", f"{place}/data", *arguments]
+            subprocess.run(command, user=user, cwd=place, check=True, stdout=subprocess.DEVNULL)
+
+        call("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8")
+        call("pg_ctl", "-l", f"{place}/log", "-o", f"-k {place} -h '' -F", "start")
+        try:
+            yield f"postgresql+psycopg2://dagster@/postgres?host={place}"
+        finally:
+            call("pg_ctl", "-m", "immediate", "stop")
 
 
 @pytest.fixture(autouse=True)

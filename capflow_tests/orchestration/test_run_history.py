@@ -1,10 +1,6 @@
 """Where runs are kept: inside the dataset, in the user's instance, or on PostgreSQL."""
 
-import getpass
 import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -66,37 +62,12 @@ def test_dagster_dev_finds_telemetry_switched_off_beside_the_workspace_file(repo
         assert not instance.telemetry_enabled
 
 
-@pytest.fixture
-def postgres():
-    """The address of a new server, which listens on a socket in a folder of its own."""
-    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    if not programs:
-        pytest.skip("needs PostgreSQL's server")
-    pytest.importorskip("dagster_postgres", reason="needs the postgres extra")
-    # The server refuses to run as root.
-    user = "postgres" if getpass.getuser() == "root" else None
-    with tempfile.TemporaryDirectory() as place:
-        if user:
-            shutil.chown(place, user)
-
-        def call(program, *arguments):
-            command = [programs[-1] / program, "-D", f"{place}/data", *arguments]
-            subprocess.run(command, user=user, cwd=place, check=True, stdout=subprocess.DEVNULL)
-
-        call("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8")
-        call("pg_ctl", "-l", f"{place}/log", "-o", f"-k {place} -h '' -F", "start")
-        try:
-            yield f"postgresql+psycopg2://dagster@/postgres?host={place}"
-        finally:
-            call("pg_ctl", "-m", "immediate", "stop")
-
-
 @slow
-def test_a_failure_and_its_mend_on_postgresql(folder, source, postgres, tmp_path, monkeypatch):
+def test_a_failure_and_its_mend_on_postgresql(folder, source, postgres_url, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     (home / "dagster.yaml").write_text("storage: {postgres: {postgres_url: {env: DAGSTER_PG_URL}}}\n")
     monkeypatch.setenv("DAGSTER_HOME", str(home))
-    monkeypatch.setenv("DAGSTER_PG_URL", postgres)
+    monkeypatch.setenv("DAGSTER_PG_URL", postgres_url)
     write_json(source, [*records(range(40)), {"file_path": "40.png", "captions": [""]}])
     assert not built(folder)
     write_json(source, records(range(41)))
