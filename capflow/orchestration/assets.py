@@ -180,14 +180,16 @@ class DatasetGraph:
     def _run(self, name: str, step: str, options: RunOptions) -> Generator[Event, None, StageRun]:
         try:
             return run_step(self.folder, name, options, self._listener)
-        except CapflowError as fault:
-            findings = fault.findings if isinstance(fault, DataError) else []
-            for check in self._checks(step):
-                # A stage that broke off cannot vouch for the checks that have no finding.
-                is_judged = isinstance(fault, BlockedError) or check.failures(findings)
-                if is_judged and name in self.stages and check in self.stages[name].checks:
-                    yield _check_result(self.key(step), check, findings)
-            raise failure_of(fault, "" if name == step else f"{step} needs {name}, which failed:\n") from None
+        except CapflowError as caught:
+            # Raised in here, the failure would carry this one into Dagster's log, credentials and all.
+            fault = caught
+        findings = fault.findings if isinstance(fault, DataError) else []
+        for check in self._checks(step):
+            # A stage that broke off cannot vouch for the checks that have no finding.
+            is_judged = isinstance(fault, BlockedError) or check.failures(findings)
+            if is_judged and name in self.stages and check in self.stages[name].checks:
+                yield _check_result(self.key(step), check, findings)
+        raise failure_of(fault, "" if name == step else f"{step} needs {name}, which failed:\n")
 
     def _report(self, context: dg.AssetExecutionContext, name: str, result: StageRun) -> None:
         for event in self.materializations(context.instance, name, result.stamp, stage_metadata(result)):

@@ -102,6 +102,17 @@ def test_a_mend_further_up_reaches_the_failed_asset_and_the_release(folder, sour
     assert materialise(folder, instance, "release").success and len(capflow.open(folder).images) == 40
 
 
+def test_no_event_of_a_failed_run_holds_a_credential(folder, instance, monkeypatch):
+    address = "https://user:hunter2@example.org/c.json?token=hunter2"
+
+    def refuse(*given):
+        raise capflow.DataError(f"{address} cannot be read")
+
+    monkeypatch.setattr(raw_files, "run", refuse)
+    events = str(instance.all_logs(materialise(folder, instance, "raw_captions").run_id))
+    assert "example.org/c.json" in events and "hunter2" not in events
+
+
 def test_a_leak_blocks_only_where_the_settings_say_so(folder):
     def is_blocking(leaks):
         save_settings(folder, {"leaks": leaks})
