@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from capflow.config.file import load_settings, save_settings
@@ -67,3 +69,14 @@ def test_check_never_runs_a_rule(folder):
     save_settings(folder, {"captions": ["part1.csv"], "rule": ["rules.py:keep"], "where": ["made_by_it"]})
     trial = run_trial(folder, load_settings(folder), carries_over=True, progress=lambda *_: None)
     assert trial.images == 2 and not [found for found in trial.findings if found.severity == "error"]
+
+
+@pytest.mark.slow
+def test_a_rule_runs_in_a_dask_worker_and_its_line_comes_back(folder):
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        line = "return captions.to_pandas().assign(process=__import__('os').getpid())"
+        selected = with_rule(folder, line, where=[f"process <> {os.getpid()}"], dask=cluster.scheduler_address)
+        assert len(selected.captions) == 4
+        with pytest.raises(DataError, match=r"rules.py:3: .*ZeroDivisionError"):
+            with_rule(folder, "1 / 0", dask=cluster.scheduler_address)
