@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from capflow.config.addresses import require_local
 from capflow.config.shares import DEFAULT_SHARES, Shares
 from capflow.config.values import (
     DOWNLOADS,
@@ -231,6 +232,8 @@ def _allowed(kind: msgspec.inspect.Type) -> str:
 def _check_addresses(settings: Settings) -> None:
     for text in settings.captions + settings.images + settings.annotations:
         Source.parse(text)
+    for model in filter(None, [settings.embed, settings.features, settings.vocab.removeprefix("hf:")]):
+        require_local(model, "or give the model's name on the hub")
     if settings.download and settings.images:
         raise UsageError("download and images both say where the pictures are; pass --no-download or --images none")
     # An IPv6 address has several colons.

@@ -96,3 +96,10 @@ def test_an_address_with_a_credential_is_neither_saved_nor_quoted(key, address):
     with pytest.raises(UsageError, match="saves no credentials") as caught:
         parse_settings({"captions": "a.csv", key: address})
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("key", "prefix"), [("embed", ""), ("features", ""), ("vocab", "hf:")])
+def test_a_model_named_by_an_address_with_a_token_is_not_saved(key, prefix):
+    with pytest.raises(UsageError, match="saves no credentials") as caught:
+        parse_settings({"captions": "a.csv", "images": "photos", key: f"{prefix}https://me:SECRET@models.test/a/b"})
+    assert "SECRET" not in str(caught.value)
