@@ -1,5 +1,6 @@
 """The last step of a takedown: removing what a dataset's folder still has of the excluded images."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,8 +87,12 @@ def _current_stages(workspace: Workspace) -> set[str]:
 def _export_folders(workspace: Workspace, trusted: set[str]) -> Iterator[Path]:
     """Where an export may lie that no build keeps up to date."""
     fresh = {workspace.folder / EXPORTS / form for form in workspace.settings.exports if f"export_{form}" in trusted}
-    places = [workspace.folder, *workspace.folder.iterdir(), *workspace.folder.glob(f"{EXPORTS}/*")]
-    return (place for place in sorted(places) if place.is_dir() and not place.is_symlink() and place not in fresh)
+    skipped = {workspace.folder / DOWNLOADS, *workspace.past.versions, *fresh}
+    for parent, children, _ in os.walk(workspace.folder):
+        # Another dataset's exports are its own.
+        inner = (Path(parent, name) for name in sorted(children) if not name.startswith("."))
+        children[:] = [path.name for path in inner if path not in skipped and not os.path.lexists(path / CONFIG_NAME)]
+        yield Path(parent)
 
 
 def _working_files(work: Path, spared: set[str], own: Path) -> list[Path]:

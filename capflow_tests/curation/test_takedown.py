@@ -70,6 +70,7 @@ def test_nothing_is_left_and_nothing_comes_back(inputs):
     first = capflow.open(build(folder, **given, **SETTINGS))
     traces, picture = traces_of(first, photos), shutil.copy(photos / "0.png", inputs)
     assert "report.html" in holders(folder, [], picture)
+    shutil.copytree(folder / "exports/sidecars", folder / "handed/over/monday")
     build(folder, exclude=["../exclude.txt"], exports=["sidecars"])
     assert [version.name for version in sweep_excluded(folder).holders] == ["v1"]
 
