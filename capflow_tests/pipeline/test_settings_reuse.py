@@ -18,6 +18,7 @@ from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_manifest
 from capflow_tests.building import build, run_stages
 from capflow_tests.scenes import caption_of, write_json, write_pictures
+from capflow_tests.vocab.tiny_tokenizer import save_tokenizer
 
 IMAGES = 24
 BASE = {
@@ -81,7 +82,7 @@ CHANGES = {
     "stratify_by": [Change("scene")],
     "restval": [Change("val", {"captions": ["train=../a.csv", "restval=../b.csv"], "split": None})],
     "leaks": [Change("drop", {"captions": ["train=../a.csv", "test=../copies.csv"], "split": None})],
-    "vocab": [Change("word:1")],
+    "vocab": [Change("word:1"), Change("hf:../tokenizer", is_slow=True)],
     "learn_from": [Change("all")],
     "vocab_from": [Change("../info.json")],
     "extend_vocab": [Change(True, {"vocab_from": "../info.json"})],
@@ -181,6 +182,8 @@ def test_every_setting_is_covered():
 def test_one_setting(inputs, key, change, request):
     if change.value == "../model":
         shutil.copytree(request.getfixturevalue("tiny_model"), inputs / "model")
+    if change.value == "hf:../tokenizer":
+        save_tokenizer(inputs / "tokenizer")
     folder = build(inputs / "data", **BASE | change.given)
     before = outcome(folder)
     save_settings(folder, {key: change.value})
