@@ -117,6 +117,7 @@ def _samples(members: list[_Member]) -> dict[str, _Sample]:
     pictures = {_stem(member.name) for member in members if member.mark}
     described = pictures & {_stem(member.name) for member in members if member.note is not None}
     samples: dict[str, _Sample] = {}
+    newest: dict[str, _Sample] = {}
     for member in members:
         folder, name = posixpath.split(member.name)
         key = _stem(member.name) if _stem(member.name) in described else posixpath.join(folder, name.partition(".")[0])
@@ -124,9 +125,12 @@ def _samples(members: list[_Member]) -> dict[str, _Sample]:
         if member.note is not None and PICTURE_NAME.search("." + _stem(extension)):
             extension = extension.rpartition(".")[2]  # 7.jpg.txt
         # A key that comes again, as in shards that were joined, starts a new sample.
-        while extension in samples.setdefault(key, {}):
-            key += "'"
-        samples[key][extension] = member
+        if key not in newest or extension in newest[key]:
+            label = key
+            while label in samples:
+                label += f" ({len(samples) + 1})"
+            newest[key] = samples[label] = {}
+        newest[key][extension] = member
     return samples
 
 
