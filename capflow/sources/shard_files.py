@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +75,15 @@ def split_named_by(name: str) -> str | None:
     if len(splits) != 1:
         return None
     return "test" if splits <= {"eval", "evaluation"} else splits.pop()
+
+
+def is_undivided(given: Sequence[Source], found: Sequence[ShardFiles]) -> bool:
+    """Hugging Face names the shards of a dataset without splits `train`, so that name alone supplies none."""
+    return not any(source.split for source in given) and all(
+        file.split == "train" and _NUMBERED_SHARD.search(file.path.name) and not TAR_NAME.search(file.path.name)
+        for shards in found
+        for file in shards.files
+    )
 
 
 def is_downloaded_folder(path: Path) -> bool:

@@ -1,7 +1,9 @@
 import pytest
 
+from capflow.config.settings import parse_settings
 from capflow.errors import DataError
-from capflow_tests.curation.selecting import select
+from capflow.pipeline.trial import run_trial
+from capflow_tests.curation.selecting import select, write_csv
 
 
 def test_each_expression_is_counted_with_its_missing_values(folder):
@@ -14,6 +16,21 @@ def test_each_expression_is_counted_with_its_missing_values(folder):
     ]
     assert ("b.png", "A dog, asleep", "where score > 1") in selected.left_out
     assert [selected.table.tokens[n] for n in range(2)] == [["a", "red", "kite"], ["two", "boats", "at", "a", "café"]]
+
+
+def test_a_warning_of_rejected_captions_goes_once_its_advice_is_followed(tmp_path):
+    for part in "12":
+        rows = [[f"{part}.png", f"A cat, number {n}", n == 1, n == 2] for n in range(3)]
+        write_csv(tmp_path / f"part{part}.csv", [["image", "caption", "Rejected", "is_spam"], *rows])
+
+    def advice(where):
+        settings = parse_settings({"captions": ["part1.csv", "part2.csv"], "where": where})
+        findings = run_trial(tmp_path, settings, carries_over=False, progress=lambda *_: None).findings
+        return sorted({found.remedy.split("'")[1] for found in findings if found.code == "rejected-captions"})
+
+    assert advice([]) == ["Rejected is not true", "is_spam is not true"]
+    assert advice(["Rejected is not true"]) == ["is_spam is not true"]
+    assert advice(advice([])) == []
 
 
 def test_a_field_that_a_shard_lacks_is_missing_there(folder):

@@ -143,6 +143,12 @@ def test_a_tar_packed_by_hand_is_read_whatever_its_order_and_names(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["in", "shard"]
 
 
+def test_a_key_that_comes_again_gives_no_file_to_the_earlier_sample(tmp_path):
+    members = [("0.jpg", picture(9)), *samples([1]), ("0.jpg", picture(0)), ("0.txt", caption(0))]
+    found, reading = read(write_tar(tmp_path / "joined.tar", members))
+    assert (found, codes(reading)) == (pairs([1, 0]), ["no-captions"])
+
+
 def test_faulty_samples_are_named(tmp_path):
     faulty = [("a.txt", "no picture here"), ("b.jpg", picture(7)), ("c.jpg", picture(8)), ("c.json", "{")]
     faulty += [("d.jpg", picture(9)), ("d.txt", b"caf\xe9"), ("e.jpg", b"<html>"), ("e.txt", caption(4))]
@@ -246,6 +252,18 @@ def test_a_test_shard_stays_out_of_training(tmp_path):
         hugging_face_dataset(list(map(picture, seeds)), names, text=list(map(caption, seeds))).to_parquet(file)
     dataset = capflow.open(built(tmp_path / "d", *files))
     assert dataset.images["split"].tolist() == ["train"] * 5 + ["test"] * 20
+
+
+def test_a_table_keeps_its_splits_once_its_pictures_and_its_name_are_read(tmp_path):
+    """Format 1 knew such rows by their paths, and gave them splits whatever the file was called."""
+    names, texts = [f"{seed}.jpg" for seed in range(12)], list(map(caption, range(12)))
+    pq.write_table(pa.table({"image": names, "text": texts}), plain := tmp_path / "data.parquet")
+    before = capflow.open(built(tmp_path / "d", plain, split="train=0.5,test=0.5")).images
+    shard = tmp_path / "train-00000-of-00001.parquet"
+    hugging_face_dataset(list(map(picture, range(12))), names, text=texts).to_parquet(shard)
+    after = capflow.open(built(tmp_path / "d", shard)).images
+    assert after[["file_path", "split"]].equals(before[["file_path", "split"]]) and "test" in set(after["split"])
+    assert set(capflow.open(built(tmp_path / "d", f"train={shard}")).images["split"]) == {"train"}
 
 
 def test_an_image_folder_keeps_equal_names_of_two_splits_apart(tmp_path):

@@ -1,6 +1,6 @@
 """The stage `captions`: from the user's caption files to records in shards."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,9 +15,10 @@ from capflow.records.left_out import write_left_out
 from capflow.records.shard import Shard
 from capflow.sources.caption_reader import nothing_left
 from capflow.sources.forms.column_roles import Choice
+from capflow.sources.forms.rejected_captions import marks_in, without_warnings_of
 from capflow.sources.origins import origin_of
 from capflow.sources.shard_builder import ReadRules, ShardBuilder, SourceFile
-from capflow.sources.shard_files import ShardFile, ShardFiles, files_of
+from capflow.sources.shard_files import ShardFile, ShardFiles, files_of, is_undivided
 from capflow.sources.source_warnings import source_warnings
 
 CHECKS = (
@@ -39,6 +40,7 @@ class CaptionsParameters(msgspec.Struct, frozen=True):
     sidecar: str | None
     encoding: str | None
     skip_bad: bool
+    filtered_marks: list[str]
 
 
 class Example(msgspec.Struct):
@@ -66,7 +68,7 @@ def stages(plan: Plan) -> Iterator[Stage[CaptionsParameters]]:
     yield Stage(
         "captions",
         "All sources as one table: a row for each image, and a row with its tokens for each caption.",
-        plan.parameters(CaptionsParameters),
+        plan.parameters(CaptionsParameters, filtered_marks=marks_in(plan.settings.where)),
         run,
         needs=("raw_captions",),
         checks=CHECKS,
@@ -81,7 +83,7 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
 
     given, roots = context.sources(parameters.captions), context.sources(parameters.images)
     found = list(map(files_of, given))
-    files = _caption_files(zip(parameters.captions, given, found, strict=True), roots, context)
+    files = _caption_files(parameters.captions, given, found, roots, context)
     lists = _split_lists(parameters.split_lists, context)
     choice = Choice(parameters.image_column, parameters.caption_columns, parameters.id_column, parameters.sidecar)
     builder = ShardBuilder(context.executor, context.cache, context.database, require_unchanged, context.progress)
@@ -91,7 +93,7 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
         _picture_folders(roots, given, found),
         ReadRules(choice, parameters.encoding, parameters.tokenizer),
     )
-    records, findings = built.records, built.findings
+    records, findings = built.records, without_warnings_of(parameters.filtered_marks, built.findings)
     if not records.shards:
         raise DataError(nothing_left(findings, files[0].source))
     findings += source_warnings(given, found, records, has_roots=bool(roots))
@@ -119,14 +121,19 @@ def run(parameters: CaptionsParameters, context: Context) -> StageOutput[Caption
 
 
 def _caption_files(
-    sources: Iterable[tuple[str, Source, ShardFiles]], roots: Sequence[Source], context: Context
+    texts: Sequence[str],
+    given: Sequence[Source],
+    found: Sequence[ShardFiles],
+    roots: Sequence[Source],
+    context: Context,
 ) -> list[SourceFile]:
     digests, files = context.stamps["raw_captions"].observed, []
-    for text, source, found in sources:
-        for file in found.files or [ShardFile(source.path)]:
+    names_count = not is_undivided(given, found)
+    for text, source, shards in zip(texts, given, found, strict=True):
+        for file in shards.files or [ShardFile(source.path)]:
             if (name := observed_name(text, source, file.path)) not in digests:
                 raise DataError(f"{file.path} appeared during the build; nothing is published. Build again.")
-            origin = origin_of(file._replace(split=None) if source.split else file, source, roots)
+            origin = origin_of(file if names_count and not source.split else file._replace(split=None), source, roots)
             files.append(SourceFile(source._replace(path=file.path), digests[name], origin))
     return files
 

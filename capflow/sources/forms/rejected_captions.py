@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from capflow.findings import Finding
 from capflow.records.arrays import filled
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.sources.draft import Draft, and_more
@@ -20,6 +22,20 @@ def warn_of_rejected(draft: Draft) -> Draft:
             marked = np.flatnonzero(filled(column))
             if len(marked):
                 cause = f"{and_more('this caption', len(marked))} is marked {name}"
-                remedy = f"to leave such captions out, pass --where {shlex.quote(f'{name} is not true')}"
-                draft.findings.append(draft.caption_places[marked[0]].warning("rejected-captions", cause, remedy))
+                place = draft.caption_places[marked[0]]
+                draft.findings.append(place.warning("rejected-captions", cause, _remedy(name)))
     return draft
+
+
+def marks_in(expressions: Sequence[str]) -> list[str]:
+    """The marks that some `--where` reads, in lower case."""
+    return sorted(set(filter(_MARK.fullmatch, re.findall(r"\w+", " ".join(expressions).lower()))))
+
+
+def without_warnings_of(marks: Iterable[str], findings: Iterable[Finding]) -> list[Finding]:
+    followed = set(map(_remedy, marks))
+    return [finding for finding in findings if finding.remedy.lower() not in followed]
+
+
+def _remedy(mark: str) -> str:
+    return f"to leave such captions out, pass --where {shlex.quote(f'{mark} is not true')}"
