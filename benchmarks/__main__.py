@@ -15,7 +15,7 @@ import capflow
 from benchmarks.measure import Row
 from benchmarks.results import table, write_results
 
-PARTS = ("build", "prepro", "pretrained", "coco", "images", "downloads", "loading")
+PARTS = ("build", "prepro", "pretrained", "coco", "images", "downloads", "loading", "models")
 
 
 def main() -> None:

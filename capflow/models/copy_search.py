@@ -15,9 +15,9 @@ from capflow.models.vector_store import VectorStore
 
 Rows = NDArray[np.int64]
 
-# benchmarks/copies.py shows how these two were chosen.
-LEAST_COSINE = 0.5
-LEAST_AGREEMENT = 0.93
+# benchmarks/model_accuracy.py shows how these two were chosen.
+LEAST_COSINE = 0.65
+LEAST_AGREEMENT = 0.95
 _NEIGHBOURS = 8
 _ROWS_AT_ONCE = 1024
 # Aligning two thumbnails holds Python's interpreter lock for about as long as reading this many captions.

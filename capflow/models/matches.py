@@ -19,8 +19,8 @@ from capflow.sources.draft import shortened
 Rows = NDArray[np.int64]
 
 # Each model has its own scale, so the threshold lies this far along the way from the usual match with a stranger's
-# picture to that with a caption's own. benchmarks/matches.py shows how it was chosen.
-THRESHOLD_SHARE = 0.5
+# picture to that with a caption's own. benchmarks/model_accuracy.py shows how it was chosen.
+THRESHOLD_SHARE = 0.6
 _LEAST_PICTURES = 10
 _STRANGERS = 10_000
 _MOST_LISTED = 1000

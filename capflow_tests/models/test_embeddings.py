@@ -180,7 +180,7 @@ def test_a_cluster_gives_the_same_vectors(tiny_model, walls, model_runs):
 
 
 def test_a_name_on_the_hub_keeps_its_revision(models, walls, monkeypatch):
-    walls.captions = dict(list(walls.captions.items())[3:7])
+    walls.captions = dict(list(walls.captions.items())[:3])
     folder = walls.build(embed="facebook/dinov2-small")
     monkeypatch.setattr("capflow.models.revisions._commit_of", lambda name: "0" * 40)
     walls.add("new.png", picture_of("red", 77))

@@ -21,7 +21,8 @@ class Walls:
 
     def build(self, name="data", **settings):
         listed = [{"file_path": path, "captions": [caption]} for path, caption in self.captions.items()]
-        halves = [write_json(self.root / f"{n}.json", part) for n, part in enumerate([listed[:6], listed[6:]])]
+        middle = min(6, len(listed) - 1)
+        halves = [write_json(self.root / "a.json", listed[:middle]), write_json(self.root / "b.json", listed[middle:])]
         given = {"captions": halves, "images": [self.photos], "image_size": 8, "vocab": "word:0"}
         return build(self.root / name, **given | settings)
 
