@@ -70,7 +70,17 @@ def open_database(budget: Budget | None = None, spill: Path | None = None) -> It
         try:
             with duckdb.connect(config=config) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                yield Database(connection)
+                try:
+                    yield Database(connection)
+                except RuntimeError:
+                    # Closing would wait for the threads of a query that Ctrl-C broke off.
+                    connection.interrupt()
+                    raise
+        except RuntimeError as fault:
+            # DuckDB puts this in the place of whatever a signal handler raises during a query.
+            if str(fault) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.OutOfMemoryException:
             raise UsageError(
                 f"a query does not fit in {budget.memory / 1e9:.3g} GB and the free disk space; "
