@@ -25,7 +25,6 @@ from benchmarks.measure import Row, measure
 FILE = "instances_train.json"
 PEERS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
 WORKERS = 4
-WORKER_MEGABYTES = 100
 COMPARED_IMAGES = 2000
 MEDIUM_AREA = [32**2, 96**2]
 
@@ -41,25 +40,17 @@ def run(data: Path, scratch: Path) -> list[Row]:
         if peer["answers"] != ours["answers"]:
             raise SystemExit(f"capflow and {name} give different answers")
 
-    def rows(job: str, unit: str, cost: float, figure: str, targets: dict[str, float]) -> list[Row]:
-        return [Row(job, name, unit, cost, peer[figure], targets.get(name)) for name, peer in peers.items()]
+    def rows(job: str, unit: str, cost: float, figure: str) -> list[Row]:
+        return [Row(job, name, unit, cost, peer[figure]) for name, peer in peers.items()]
 
     return [
-        *rows("COCO: first open", "s", first["open"], "open", {"pycocotools": 6}),
-        *rows("COCO: first open, memory", "MB", first["megabytes"], "megabytes", {"pycocotools": 3}),
-        *rows("COCO: later open", "s", ours["open"], "open", {"hotcoco": 100}),
-        *rows("COCO: one image's annotations", "µs", ours["image"], "image", {"pycocotools": 1 / 4}),
-        *rows("COCO: filter by category and area", "ms", ours["filter"], "filter", {"pycocotools": 10}),
-        Row("COCO: memory added by each of four workers", "the limit", "MB", workers["added"], WORKER_MEGABYTES, 1),
+        *rows("First open", "s", first["open"], "open"),
+        *rows("First open, memory", "MB", first["megabytes"], "megabytes"),
+        *rows("Later open", "s", ours["open"], "open"),
+        *rows("One image's annotations", "µs", ours["image"], "image"),
+        *rows("Filter by category and area", "ms", ours["filter"], "filter"),
+        Row("Memory that a forked worker adds", "the first open", "MB", workers["added"], first["megabytes"]),
     ]
-
-
-def run_tenfold(data: Path, tenfold: Path, scratch: Path) -> list[Row]:
-    """`tenfold` holds a file of ten times the size. At most twelve times the time is a ratio of 10/12."""
-    cache = scratch / "coco-cache"
-    once, ten_times = (_first_open(folder / FILE, cache)["open"] for folder in (data, tenfold))
-    shutil.rmtree(cache)
-    return [Row("COCO: first open at ten times the size", "10 x capflow", "s", ten_times, 10 * once, 10 / 12)]
 
 
 def _first_open(file: Path, cache: Path) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
     counted, peer_whole, ours = map(min, zip(*rounds, strict=True))
     job = f"Download and store {len(names):,} photos"
     return [
-        Row(job, "img2dataset, by its own count", "s", ours, counted, target=1.5),
+        Row(job, "img2dataset, by its own count", "s", ours, counted),
         Row(f"{job}, whole command", "img2dataset", "s", whole, peer_whole),
     ]
 

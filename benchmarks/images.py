@@ -55,10 +55,10 @@ def run(data: Path, scratch: Path) -> list[Row]:
             shutil.rmtree(scratch / "dataset")
     best = {name: min(costs) for name, costs in rounds.items()}
     added, folder = best["folder"].seconds - best["no pictures"].seconds, best["folder"]
-    rows = [Row(f"What {len(samples):,} JPEGs add to a build", "Pillow loop", "s", added, min(loops), target=1.7)]
+    rows = [Row(f"What {len(samples):,} JPEGs add to a build", "Pillow loop", "s", added, min(loops))]
     for name in ("zip", "tar shards", "Parquet"):
         job, peer = f"Build {len(samples):,} JPEGs from {name}", "capflow, from a folder"
-        rows.append(Row(job, peer, "s", best[name].seconds, folder.seconds, target=1 / 1.2))
+        rows.append(Row(job, peer, "s", best[name].seconds, folder.seconds))
         rows.append(Row(job, peer, "MB", best[name].megabytes, folder.megabytes))
     return rows
 

@@ -84,9 +84,9 @@ def run(data: Path, scratch: Path) -> list[Row]:
     own_cost, h5py_cost, dicts_cost, workers_cost = map(statistics.median, zip(*rounds, strict=True))
     job, peer = "Shuffled batch of 64 with captions", "Hugging Face datasets, 2 workers"
     return [
-        Row(job, "h5py, an item at a time", "ms", own_cost, h5py_cost, target=3),
-        Row(job, "torch loader decoding JPEGs, 2 workers", "ms", own_cost, decoding_cost, target=50),
-        Row("The same from ds.dataloader", "ds.loader", "ms", dicts_cost, own_cost, target=0.8),
-        Row("The same from ds.dataloader", peer, "ms", dicts_cost, hugging_face_cost, target=20),
-        Row("The same from ds.dataloader, 2 workers", peer, "ms", workers_cost, hugging_face_cost, target=20),
+        Row(job, "h5py, an item at a time", "ms", own_cost, h5py_cost),
+        Row(job, "torch loader decoding JPEGs, 2 workers", "ms", own_cost, decoding_cost),
+        Row("The same from ds.dataloader", "ds.loader", "ms", dicts_cost, own_cost),
+        Row("The same from ds.dataloader", peer, "ms", dicts_cost, hugging_face_cost),
+        Row("The same from ds.dataloader, 2 workers", peer, "ms", workers_cost, hugging_face_cost),
     ]

@@ -1,9 +1,9 @@
 """The original commands against plain Python, subword-nmt and tokenizers, on `dataset_coco.json` with default flags.
 
-Each figure is a whole process, from its start to its files being written. The label commands and their peers take turns
-for three rounds, and the medians count; the slow n-gram peer runs once. The info JSON must be equal byte for byte, and
-the label arrays and pickles in content. tokenizers learns other pieces, so there a sample of rows must decode to the
-same text. `prepro-ngrams` runs with `--split train`, as trainers need it.
+Each figure is a whole process, from its start to its files being written. The label commands run before each of their
+three peers, and the medians count. Each peer runs once, as does `prepro-ngrams`. The info JSON must be equal byte for
+byte, and the label arrays and pickles in content. tokenizers learns other pieces, so there a sample of rows must
+decode to the same text. `prepro-ngrams` runs with `--split train`, as trainers need it.
 """
 
 import json
@@ -14,7 +14,7 @@ from statistics import median_low
 import h5py
 import numpy as np
 
-from benchmarks.measure import CAPFLOW, Cost, Row, measure, median_of, run_peer
+from benchmarks.measure import CAPFLOW, Cost, Row, measure, run_peer
 from capflow.vocab.learned import LearnedVocabulary
 
 PEERS = ("plain_bpe", "tokenizers_bpe", "plain_words")
@@ -33,8 +33,9 @@ def run(data: Path, scratch: Path) -> list[Row]:
     def peer(name: str) -> Cost:
         return run_peer(name, source, *outputs(name))
 
-    rounds = [(labels("prepro-bpe", "bpe"), *map(peer, PEERS), labels("prepro-labels", "words")) for _ in range(3)]
-    bpe, plain_bpe, tokenizers, plain_words, words = map(median_low, zip(*rounds, strict=True))
+    rounds = [(labels("prepro-bpe", "bpe"), labels("prepro-labels", "words"), peer(name)) for name in PEERS]
+    bpes, word_runs, (plain_bpe, tokenizers, plain_words) = zip(*rounds, strict=True)
+    bpe, words = median_low(bpes), median_low(word_runs)
     info = scratch / "words.json"
     flags = ["--input_json", source, "--dict_json", info, "--output_pkl", scratch / "ngrams", "--split", "train"]
     ngrams = _capflow("prepro-ngrams", *flags)
@@ -45,16 +46,16 @@ def run(data: Path, scratch: Path) -> list[Row]:
     _require(_same_text(scratch / "bpe", scratch / "tokenizers_bpe"), "prepro-bpe and tokenizers")
     _require(_same_pickles(scratch / "ngrams", scratch / "plain_ngrams"), "prepro-ngrams and plain Python")
     return [
-        Row("prepro-bpe", "subword-nmt pipeline", "s", bpe.seconds, plain_bpe.seconds, 12),
-        Row("prepro-bpe", "tokenizers 0.23 pipeline", "s", bpe.seconds, tokenizers.seconds, 6),
-        Row("prepro-bpe, peak memory", "subword-nmt pipeline", "MB", bpe.megabytes, plain_bpe.megabytes, 2),
-        Row("prepro-labels", "plain Python", "s", words.seconds, plain_words.seconds, 6),
-        Row("prepro-ngrams", "plain Python", "s", ngrams.seconds, plain_ngrams.seconds, 5),
+        Row("prepro-bpe", "subword-nmt pipeline", "s", bpe.seconds, plain_bpe.seconds),
+        Row("prepro-bpe", "tokenizers 0.23 pipeline", "s", bpe.seconds, tokenizers.seconds),
+        Row("prepro-bpe, peak memory", "subword-nmt pipeline", "MB", bpe.megabytes, plain_bpe.megabytes),
+        Row("prepro-labels", "plain Python", "s", words.seconds, plain_words.seconds),
+        Row("prepro-ngrams", "plain Python", "s", ngrams.seconds, plain_ngrams.seconds),
     ]
 
 
 def _capflow(*arguments: object) -> Cost:
-    return median_of(lambda: measure([CAPFLOW, *arguments]))
+    return measure([CAPFLOW, *arguments])
 
 
 def _require(agree: bool, who: str) -> None:

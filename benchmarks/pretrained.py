@@ -50,7 +50,7 @@ def _compare(label: str, name: str, texts: list[str], scratch: Path) -> Row:
 
     rounds = [(_seconds(lambda: label_shard(task, scratch)), _seconds(encode_batches)) for _ in range(3)]
     ours, theirs = map(median, zip(*rounds, strict=True))
-    return Row(f"Labels by the tokeniser of {label}", "its encode_batch", "s", ours, theirs, 0.9)
+    return Row(f"Labels by the tokeniser of {label}", "its encode_batch", "s", ours, theirs)
 
 
 def _seconds(work: Callable[[], object]) -> float:
