@@ -35,7 +35,8 @@ class Example(NamedTuple):
 
     @property
     def status(self):
-        return 1 if re.search(r"\berror [a-z-]+:", self.shown or "") else 0
+        """A command that shows an error, as text or as JSON, must fail."""
+        return 1 if re.search(r'\berror [a-z-]+:|"error"', self.shown or "") else 0
 
     def shows(self, printed):
         if self.shown is None:

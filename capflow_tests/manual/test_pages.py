@@ -2,10 +2,7 @@
 
 import os
 import re
-import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,26 +28,6 @@ from capflow_tests.remote.web import Site, running
 from capflow_tests.serving import free_port, served
 
 GUIDES = ["own-data.md", "coco-dataset.md", "web-pairs.md", "curation.md", "training.md", "team.md"]
-
-
-@pytest.fixture
-def postgres_url():
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
-    if not found[0]:
-        pytest.skip("needs PostgreSQL's server programs")
-    port, owner = free_port(), "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, owner)
-
-        def run(program, *arguments):
-            command = [Path(found[0]).with_name(program), "-D", folder, *arguments]
-            subprocess.run(command, user=owner, cwd="/", check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--username=dagster", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
-        run("pg_ctl", "start", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
-        yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "stop", "-m", "immediate")
 
 
 @pytest.mark.slow
