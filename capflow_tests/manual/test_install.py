@@ -109,15 +109,23 @@ def test_the_sample_builds_at_exactly_the_lower_bounds(lowest):
 def test_shards_filters_diff_and_exports_work_at_the_lower_bounds(lowest):
     pairs = pd.DataFrame({"image": [f"{n}.jpg" for n in range(300_000)], "score": [n % 100 for n in range(300_000)]})
     pairs["caption"] = "a score of " + pairs.score.astype(str)
-    # Compressed, it would be too small to be cut into pieces.
-    pairs.to_parquet(lowest.folder / "pairs.parquet", compression=None)
-    lowest.capflow("build", "pairs.parquet", "--vocab", "word:0", "--workers", "2", "-o", "pairs")
+    pairs[:150_000].to_parquet(lowest.folder / "a.parquet", index=False)
+    pairs[150_000:].to_csv(lowest.folder / "b.csv", index=False)
+    lowest.capflow("build", "a.parquet", "b.csv", "--vocab", "word:0", "--workers", "2", "-o", "pairs")
     assert len(json.loads((lowest.folder / "pairs/v1/records/shards.json").read_bytes())["shards"]) > 1
     lowest.capflow("build", "pairs", "--where", "score > 0")
     assert "3,000" in lowest.capflow("diff", "pairs")
     lowest.capflow("export", "pairs", "--to", "parquet", "-o", "exported")
     exported = pd.concat(map(pd.read_parquet, (lowest.folder / "exported").glob("*.parquet")))
     assert set(exported.file_path) == set(pairs.image[pairs.score > 0])
+
+
+def test_a_few_pictures_keep_their_splits_at_the_lower_bounds(lowest, tmp_path):
+    """DuckDB hands the hashes of a small join to Arrow as a filter, which older releases did wrongly."""
+    first = capflow.open(build_album(tmp_path, range(6)))
+    write_album(tmp_path, range(12))
+    assert "v2 published" in lowest.capflow("build", tmp_path)
+    assert capflow.open(tmp_path).images.split[:6].tolist() == first.images.split.tolist()
 
 
 def test_the_plain_install_has_no_torch_transformers_or_cloud_client(lowest):
