@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from capflow.config.settings import Settings
 from capflow.errors import DataError
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
@@ -74,7 +75,7 @@ def compare_versions(
         entries = {
             **_vocabulary_changes(old_folder, new_folder),
             "annotations_changed": _entry_changes(_annotation_digests(old), _annotation_digests(new)),
-            "settings_changed": _entry_changes(old.settings, new.settings),
+            "settings_changed": _entry_changes(_settings_of(old), _settings_of(new)),
         }
         found = records.image_changes() | captions
         found |= {kind: Changes(len(listed), listed[:most_listed]) for kind, listed in entries.items()}
@@ -117,6 +118,11 @@ def _worded(change: Change) -> str:
 
 def _entry_changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
     return [Change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
+
+
+def _settings_of(manifest: Manifest) -> dict[str, Any]:
+    """A setting that is newer than the version had its default."""
+    return Settings().for_data() | manifest.settings
 
 
 def _annotation_digests(manifest: Manifest) -> dict[str, str]:

@@ -71,3 +71,4 @@ def test_a_build_carries_on_from_it(stored, expected):
     dataset = capflow.open(build(stored))
     assert (dataset.version, dataset.vocab.fingerprint) == (3, expected["fingerprint"])
     assert splits_of(dataset).items() >= (expected["splits"]["v1"] | expected["splits"]["v2"]).items()
+    assert compare_versions(stored / "v2", stored / "v3").counts["settings_changed"] == 0
