@@ -50,7 +50,11 @@ class Cache:
         blobs: dict[str, tuple[int, int]] = {}
 
         def adopt(blob: Blob) -> None:
-            signature = signature_of(blob.link_into(self.folder).path)
+            own = blob.link_into(self.folder)
+            if not own.path.samefile(blob.path) and not own.is_intact():
+                own.path.unlink()
+                blob.link_into(self.folder)
+            signature = signature_of(own.path)
             assert signature
             blobs[blob.path.name] = signature.size, signature.modified
 

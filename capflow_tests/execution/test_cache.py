@@ -74,3 +74,11 @@ def test_a_query_spills_where_it_is_told_or_names_the_flag(tmp_path):
     assert not any(tmp_path.iterdir())
     with pytest.raises(UsageError, match="raise --memory"), open_database(budget, tmp_path) as database:
         database.table("SELECT list(range) FROM range(20000000)")
+
+
+def test_a_result_that_is_made_again_replaces_its_damaged_blob(tmp_path):
+    cache = Cache(tmp_path / "cache")
+    made = shouted("a", tmp_path)
+    (cache.folder / made.path.name).write_bytes(b"B")
+    cache.remember("a", made)
+    assert cache.recall("a", Blob).checked().read_text() == "A"
