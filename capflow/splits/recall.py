@@ -45,6 +45,11 @@ _BY_PICTURE = f"""
     SELECT row, score + {_PICTURE} FROM (SELECT row, digest FROM now UNION ALL SELECT row, digest FROM likenesses)
     JOIN (SELECT digest, max(score) AS score FROM past GROUP BY digest) USING (digest)"""
 _BY_KIN = "SELECT row, score FROM now JOIN (SELECT kin, max(score) AS score FROM past GROUP BY kin) USING (kin)"
+# A known file needs a second look too, if another file of its name was held out: that may be the same picture.
+_TO_LOOK_AT = f"""
+    SELECT row FROM now ANTI JOIN past USING (digest) UNION
+    SELECT row FROM now JOIN past USING (name) WHERE now.digest != past.digest AND (score & {_HELD_OUT}) != 0
+    ORDER BY row"""
 
 
 class Recalled(NamedTuple):
@@ -100,8 +105,8 @@ def _splits_in(scores: NDArray[np.int64]) -> Codes:
 
 
 def _likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> pa.Table:
-    """Tie each new file to the departed file that shows the same picture. Copies that are present have their group."""
-    new = np.asarray(database.table("SELECT row FROM now ANTI JOIN past USING (digest) ORDER BY row")["row"])
+    """Tie files to the departed ones that show the same picture. Copies that are present have their group."""
+    rows = np.asarray(database.table(_TO_LOOK_AT)["row"])
     present = pa.concat_tables(marks.read().select(["digest"]) for marks in arrivals.marks if marks.count)
     query = "SELECT DISTINCT digest FROM past ANTI JOIN present USING (digest) WHERE digest IS NOT NULL"
-    return arrivals.likenesses(new, np.asarray(database.table(query, present=present)["digest"]), parts)
+    return arrivals.likenesses(rows, np.asarray(database.table(query, present=present)["digest"]), parts)

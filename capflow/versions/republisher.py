@@ -5,14 +5,18 @@ from pathlib import Path
 import msgspec
 
 from capflow.errors import DataError
+from capflow.execution.cache import Cache
 from capflow.execution.database import open_database
+from capflow.execution.executor import LocalExecutor
 from capflow.findings import Finding, warning
 from capflow.splits.arrivals import load_marks
 from capflow.splits.lineage import ABSENT, Layout, Lineage
 from capflow.splits.names import SplitNames
+from capflow.splits.rules import Means
+from capflow.versions.format_1 import whole_history
 from capflow.versions.history import HISTORY, History, write_history
 from capflow.versions.manifest import read_manifest
-from capflow.versions.past import read_past
+from capflow.versions.past import Past, read_past
 from capflow.versions.publisher import PublishedFile, files_in, publish
 from capflow.versions.verifier import verify_version
 
@@ -34,6 +38,8 @@ def publish_again(folder: Path, earlier: Path, scratch: Path) -> tuple[Path, lis
     (own := scratch / "own").mkdir()
     if past.history != History():
         write_history(own, past.history, past.intact)
+    elif earlier != past.versions[-1]:
+        write_history(own, _history_of_format_1(past, scratch), past.intact)
     findings = []
     if layout := past.history.layout:
         past.mend([layout, past.history.lineages[-1]])
@@ -41,6 +47,13 @@ def publish_again(folder: Path, earlier: Path, scratch: Path) -> tuple[Path, lis
     # No stage's output is this version's own.
     again = msgspec.structs.replace(manifest, rolls_back_to=manifest.version, stages={})
     return publish(folder, again, files | files_in(own), scratch), findings
+
+
+def _history_of_format_1(past: Past, scratch: Path) -> History:
+    """Only the versions after the one that is published again know what they held out, and `clean` removes them."""
+    with open_database(spill=scratch) as database:
+        splits = whole_history(past, Means(LocalExecutor(), Cache(scratch / "cache"), database, scratch))
+    return History(splits.lineages, past.vocabularies(scratch))
 
 
 def _later_held_out(layout: Layout, lineage: Lineage, earlier: Path, scratch: Path) -> list[Finding]:
