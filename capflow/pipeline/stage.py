@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
-from capflow.execution.blobs import decode_json
+from capflow.execution.blobs import DamagedBlobError, decode_json
 from capflow.execution.budget import Budget
 from capflow.execution.cache import Cache
 from capflow.execution.database import Database, open_database
 from capflow.execution.executor import Executor
+from capflow.files import sha256_of
 from capflow.findings import Finding, Severity
 from capflow.pipeline.input_digests import InputDigests
 from capflow.records.file_names import SHARD_LIST
@@ -71,6 +72,13 @@ class Inputs:
 
     def result(self, stage: str, kind: type[Result]) -> Result:
         return decode_json(self.stamps[stage].result, kind, self.outputs[stage])
+
+    def checked_output(self, stage: str, name: str) -> Path:
+        """A stage's file, compared with its digest. A large one was so far judged by its size and time alone."""
+        path = self.outputs[stage] / name
+        if sha256_of(path) != self.stamps[stage].outputs[name].sha256:
+            raise DamagedBlobError(path)
+        return path
 
     def records(self) -> Records:
         """As the last of the needed stages that has records left them."""

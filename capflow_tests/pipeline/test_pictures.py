@@ -3,7 +3,7 @@ from collections import Counter
 
 from capflow.execution import blobs
 from capflow.files import sha256_of
-from capflow.pipeline import runner
+from capflow.pipeline import runner, stage
 from capflow.pipeline.workspace import Workspace
 from capflow.sources.picture_refs import PictureRef
 from capflow_tests.building import build, run_stages
@@ -20,7 +20,7 @@ def test_one_edited_caption_reads_no_picture_and_hashes_no_shard(tmp_path, monke
     statted, hashed, real_stat = Counter(), [], os.stat
     monkeypatch.setattr(os, "stat", lambda path, **rest: statted.update([path]) or real_stat(path, **rest))
     monkeypatch.setattr(PictureRef, "read", None)
-    for module in (blobs, runner):
+    for module in (blobs, runner, stage):
         monkeypatch.setattr(module, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
 
     assert "release" in run_stages(folder)

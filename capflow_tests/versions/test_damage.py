@@ -145,3 +145,29 @@ def test_the_commands_after_a_lost_manifest_and_a_link_loop(album, tmp_path):
     assert "v3 published" in run_capflow("build", tmp_path / "captions.json", "-o", album.folder).stdout
     (tmp_path / "loop").symlink_to("loop")
     assert "loop" in run_capflow("build", tmp_path / "captions.json", "-o", tmp_path / "loop", status=2).stderr
+
+
+@pytest.mark.parametrize("pattern", ["records/shards.json", "records/*.arrow"])
+def test_merging_and_exclusions_do_not_depend_on_the_latest_records(tmp_path, pattern):
+    (tmp_path / "excluded.txt").write_text("0.jpg\n")
+    album = Album(tmp_path, count=10, duplicates="merge", exclude=["../excluded.txt"])
+    before = album.build()
+    shutil.rmtree(album.folder / ".capflow")
+    for path in (album.folder / "v1").glob(pattern):
+        spoil(path, b"junk")
+    assert album.build() == before and verify_version(album.folder / "v2") == []
+
+
+@pytest.mark.parametrize(
+    ("file", "change"),
+    [("vocab/out/vocab.json", {"max_length": 5}), ("images/out/pictures/index.arrow", {"where": ["words > 0"]})],
+)
+def test_a_flipped_bit_in_a_large_output_is_not_passed_on(tmp_path, monkeypatch, file, change):
+    monkeypatch.setattr("capflow.pipeline.workspace._ALWAYS_HASHED_BYTES", 0)
+    before = (album := Album(tmp_path, count=10)).build()
+    fingerprint = album.dataset.vocab.fingerprint
+    spoil(album.folder / ".capflow/stages" / file)
+    shutil.rmtree(album.folder / ".capflow/cache/selection")
+    album.write = lambda: None
+    assert album.build(**change) == before and verify_version(album.folder / "v2") == []
+    assert album.dataset.vocab.fingerprint == fingerprint

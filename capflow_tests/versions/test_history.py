@@ -9,6 +9,7 @@ import capflow
 from capflow.config.settings import Settings
 from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.rollback import roll_back_dataset
+from capflow.pipeline.workspace import Workspace
 from capflow.records import shard
 from capflow.records.left_out import read_left_out
 from capflow.records.sharded_records import Records
@@ -16,7 +17,7 @@ from capflow.versions.folder import version_before, version_folders
 from capflow.versions.verifier import verify_version
 from capflow_tests.building import build
 from capflow_tests.scenes import records, run_capflow, splits_of, write_json, write_pictures
-from capflow_tests.versions.album import Album, held_out
+from capflow_tests.versions.album import Album, held_out, picture_of
 
 slow = pytest.mark.slow
 
@@ -248,3 +249,38 @@ def test_pictures_that_a_filter_lets_in_again_keep_their_splits(tmp_path):
     album.add(range(30, 40))
     assert album.build(where=["caption NOT LIKE '%Nr1%'"]).keys().isdisjoint(range(10, 20))
     assert album.build(where=None).items() >= before.items()
+
+
+def test_a_rollback_within_format_1_is_remembered_after_clean(tmp_path):
+    released = Path(__file__).parents[1] / "released/format_1"
+    stored = shutil.copytree(released, tmp_path / "stored", symlinks=True)
+    first, second = (capflow.open(released, number) for number in (1, 2))
+    assert not roll_back_dataset(stored, stored / "v2").is_new
+    assert roll_back_dataset(stored, stored / "v1").is_new and not roll_back_dataset(stored, stored / "v1").is_new
+    clean_dataset(stored, keep=1)
+    write_pictures(stored / "photos", range(12))
+    write_json(stored / "captions.json", records(range(12)))
+    built = capflow.open(build(stored))
+    assert Workspace(stored).built("assignment").work["newly_placed"] == 0
+    assert splits_of(built) == splits_of(first) | splits_of(second)
+    assert built.vocab.fingerprint == first.vocab.fingerprint
+
+
+def test_an_earlier_file_of_a_picture_that_was_held_out_since_does_not_train(tmp_path):
+    before = (album := Album(tmp_path, count=10)).build()
+    trained = min(before.keys() - held_out(before).keys())
+    album.sizes, album.supplied = {trained: (80, 60)}, {trained: "test"}
+    album.build()
+    album.sizes, album.supplied = {}, {}
+    assert album.build() == before | {trained: "test"}
+
+
+def test_merging_keeps_the_held_out_copy_until_fresh(tmp_path):
+    tested = min(held_out((album := Album(tmp_path, count=10, duplicates="merge")).build()))
+    picture_of(tested).resize((192, 144)).save(tmp_path / "photos/large.jpg")
+    large = write_json(tmp_path / "large.json", [{"file_path": "large.jpg", "captions": ["Nr99."]}])
+    build(album.folder, captions=["../captions.json", large])
+    assert {f"{tested}.jpg", "large.jpg"} & splits_of(album.dataset).keys() == {f"{tested}.jpg"}
+    build(album.folder, fresh=True)
+    assert {f"{tested}.jpg", "large.jpg"} & splits_of(album.dataset).keys() == {"large.jpg"}
+    assert Workspace(album.folder).is_current()

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -148,7 +149,9 @@ def _without_excluded(fill: Callable[[Blob | None], Filled], parameters: ImagesP
     roots = [root.path for root in context.sources(parameters.images)]
     takedown = Takedown([line.image for line in lines], roots, context.past.versions)
     if context.latest:
-        takedown.add_named_in_version(context.latest.folder)
+        # Damage there must not stop the build that mends it.
+        with suppress(DataError, ValueError):
+            takedown.add_named_in_version(context.latest.folder)
     filled = fill(store_withheld(withheld := takedown.digests, context.scratch))
     index = read_index(filled.files.index.path)[0]
     named = set(takedown.add_named(context.records(), index))

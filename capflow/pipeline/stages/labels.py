@@ -107,7 +107,7 @@ def stages(plan: Plan) -> Iterator[Stage[LabelsParameters]]:
 
 def run(parameters: LabelsParameters, context: Context) -> StageOutput[LabelsResult]:
     records = context.records()
-    blob = store_bytes((context.outputs["vocab"] / VOCAB).read_bytes(), ".json", context.scratch)
+    blob = store_bytes(context.checked_output("vocab", VOCAB).read_bytes(), ".json", context.scratch)
     vocab = stored_vocabulary(blob)
     max_length = parameters.max_length or context.result("vocab", VocabResult).auto_length
     assert max_length

@@ -112,7 +112,7 @@ def _history(context: Context, vocab: VocabResult, pins: Pins) -> History:
     splits = read_history(context.outputs["assignment"])
     assert splits
     # A copy of its own, so that damage to one file leaves the other.
-    file = store_bytes((context.outputs["vocab"] / VOCAB).read_bytes(), ".json", context.scratch)
+    file = store_bytes(context.checked_output("vocab", VOCAB).read_bytes(), ".json", context.scratch)
     earlier = msgspec.structs.replace(splits, vocabularies=context.past.vocabularies(context.scratch))
     return earlier.with_vocabulary(KeptVocabulary(file, vocab.row_count, pins))
 

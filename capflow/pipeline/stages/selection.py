@@ -36,6 +36,8 @@ from capflow.records.file_names import PICTURES
 from capflow.records.left_out import write_left_out
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
+from capflow.splits.marks import short_digests
+from capflow.splits.names import SplitNames
 
 NO_JUNK = Check(
     "no_junk",
@@ -92,6 +94,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             observe=observe,
             checks=(NO_JUNK, *[REVIEW_APPLIED] * is_reviewed, *[CAPTIONS_MATCH] * ("embeddings" in plan.earlier)),
             publishes=(PICTURES,),
+            carries=settings.duplicates == "merge",
             finds_faults=True,
             version=2,
         )
@@ -155,6 +158,7 @@ def _with_pictures(records: Records, index: pa.Table, context: Context) -> Recor
     """Sizes become those of the picture as shown, which is how it is stored."""
     key = "pictures", context.stamps["images"].digest
     if not (seen := context.cache.recall(key, Blob)):
+        context.checked_output("images", f"{PICTURES}/{INDEX_NAME}")
         columns = {"duplicate_group": duplicate_groups(index), "is_blank": junk.blank_pictures(index)}
         context.cache.remember(key, seen := store_table(pa.table(columns), context.cache.folder))
     looks = read_table(seen.checked())
@@ -242,11 +246,13 @@ def _is_supplied_as_held_out(records: Records, parameters: SelectionParameters) 
 
 def _was_held_out(records: Records, context: Context) -> NDArray[np.bool_]:
     """In the latest version. An image that stays for that is held out in the next too, so the answer holds."""
-    if not context.latest or not (before := Records.open(context.latest.folder)).has_image_column("sha256"):
-        return np.zeros(records.image_count, np.bool_)
-    images = before.images(["sha256", "partition"])
-    held_out = images["sha256"].filter(pc.not_equal(images["partition"], "train"))
-    return filled(pc.is_in(records.images(["sha256"])["sha256"], held_out.combine_chunks()))
+    held_out = [np.zeros(0, np.uint64)]
+    if not context.is_fresh and (layout := context.past.history.layout):
+        context.past.mend(layout)
+        for placed in (placed for placed in layout.shards if "digest" in placed.marks.columns):
+            names = SplitNames(placed.remembered.names, layout.restval)
+            held_out.append(filled(placed.marks.read()["digest"])[names.is_held_out(names.read(placed.remembered))])
+    return np.isin(filled(short_digests(records.images(["sha256"])["sha256"])), np.concatenate(held_out))
 
 
 def _store_kept_pictures(records: Records, index: pa.Table, context: Context) -> None:
