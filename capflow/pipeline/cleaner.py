@@ -45,8 +45,8 @@ def _unused_work(folder: Path) -> list[Path]:
         return []
     stages, work = Workspace(folder).stages, folder / WORK_FOLDER
     unused = [path for kind in ("stages", "cache") for path in work.glob(f"{kind}/*") if path.name not in stages]
-    # The first release kept decoded pictures here.
-    return [*unused, *work.glob("pictures")]
+    # Only the first release used these.
+    return [*unused, *work.glob("pictures"), *work.glob("digests.json")]
 
 
 def bytes_only_in(folder: Path) -> int:

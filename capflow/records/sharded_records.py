@@ -21,7 +21,7 @@ from capflow.records.shard import ColumnGroup, Shard, StoredTokens
 from capflow.records.tokens import offsets_of, run_positions
 
 
-class _Listing(msgspec.Struct):
+class _ShardList(msgspec.Struct):
     shards: list[Shard]
     format: int = 1
 
@@ -50,7 +50,7 @@ class Records:
         if not (folder / RECORDS).exists() and (folder / "images.arrow").exists():
             return cls([_format_1_shard(folder)])
         try:
-            return cls(decode_json((folder / SHARD_LIST).read_bytes(), _Listing, folder / RECORDS).shards)
+            return cls(decode_json((folder / SHARD_LIST).read_bytes(), _ShardList, folder / RECORDS).shards)
         except (OSError, ValueError) as fault:
             cause = f"it is missing or damaged ({fault})"
             raise DataError(error("damaged-file", cause, "restore it from a copy", file=folder / SHARD_LIST)) from None
@@ -58,7 +58,7 @@ class Records:
     def save(self, folder: Path) -> None:
         """Link the shards' files into `folder`, wherever they lie now, and list them."""
         (folder / RECORDS).mkdir(exist_ok=True)
-        listing = encode_json(_Listing(self.shards), lambda blob: blob.link_into(folder / RECORDS))
+        listing = encode_json(_ShardList(self.shards), lambda blob: blob.link_into(folder / RECORDS))
         (folder / SHARD_LIST).write_bytes(listing)
 
     @cached_property

@@ -285,7 +285,7 @@ def _placed_shards(
     ]
 
 
-class _Labelling(msgspec.Struct, frozen=True):
+class _SplitColumns(msgspec.Struct, frozen=True):
     shard: Shard
     splits: StoredSplits
     restval: str
@@ -293,13 +293,13 @@ class _Labelling(msgspec.Struct, frozen=True):
 
 def _with_splits(arrivals: Arrivals, splits: Codes, names: SplitNames, rules: SplitRules, means: Means) -> Records:
     tasks = [
-        _Labelling(shard, StoredSplits.stored(splits[at], names.names, means.cache.folder), rules.restval)
+        _SplitColumns(shard, StoredSplits.stored(splits[at], names.names, means.cache.folder), rules.restval)
         for shard, _, at in arrivals
     ]
-    return Records(means.map(_label_shard, tasks, Shard))
+    return Records(means.map(_add_split_columns, tasks, Shard))
 
 
-def _label_shard(task: _Labelling, folder: Path) -> Shard:
+def _add_split_columns(task: _SplitColumns, folder: Path) -> Shard:
     names, places = task.splits.names, task.splits.places()
     served = [task.restval if name == "restval" else name for name in names]
     columns = {"split": pa.array(names, pa.string()), "partition": pa.array(served, pa.string())}

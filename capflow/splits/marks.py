@@ -16,7 +16,7 @@ from capflow.execution.blobs import Blob, store_table
 from capflow.findings import error
 from capflow.records.arrays import Column, codes_of, filled, in_one_piece, is_given
 from capflow.records.caption_table import FIELD_PREFIX, read_table
-from capflow.records.derived_ids import ids_of_hashes, key_hashes
+from capflow.records.derived_ids import hashes_of, ids_of_hashes
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
 from capflow.records.tokens import offsets_of
@@ -65,7 +65,7 @@ def mark_shard(task: Marking, folder: Path) -> Marks:
     shard = task.shard
     images = shard.images(["id", "source_id", "split", "caption_count", "key_hash", "sha256"])
     has_hashes = "key_hash" in images.column_names
-    names = filled(images["key_hash"]) if has_hashes else key_hashes(as_bytes(shard.images(["key"])["key"]))
+    names = filled(images["key_hash"]) if has_hashes else hashes_of(shard.images(["key"])["key"])
     starts = offsets_of(filled(images["caption_count"]))[:-1]
     checksums = _checksums(as_bytes(shard.captions(["text"])["text"]))
     marks: dict[str, Any] = {"name": names, "captions": np.add.reduceat(checksums, starts, dtype=np.uint32)}
@@ -116,7 +116,7 @@ def field_text(images: pa.Table, column: str) -> pa.Array:
 
 def text_hashes(texts: Column) -> pa.Array:
     codes, distinct = codes_of(texts)
-    return pa.array(key_hashes(as_bytes(distinct))).take(pa.array(codes, mask=codes < 0))
+    return pa.array(hashes_of(distinct)).take(pa.array(codes, mask=codes < 0))
 
 
 def short_digests(digests: Column) -> pa.Array:
@@ -143,7 +143,7 @@ def _given_ids(images: pa.Table, names: NDArray[np.uint64]) -> pa.Array:
     )
     if is_derived.all():
         return pa.nulls(len(ids), pa.uint64())
-    numbers = filled(ids).view(np.uint64) if ids.type == pa.int64() else key_hashes(as_bytes(ids))
+    numbers = filled(ids).view(np.uint64) if ids.type == pa.int64() else hashes_of(ids)
     return pa.array(numbers, mask=is_derived if is_derived.any() else None)
 
 

@@ -53,7 +53,7 @@ _TO_LOOK_AT = f"""
 
 
 class Recalled(NamedTuple):
-    """A split for each row, or `UNPLACED`.
+    """A split for each row, or `UNPLACED`. `own` is by the strongest evidence, and `of_kin` is that of its group.
 
     `last` is the last one that it got under its name, and `unchanged` the last with just the marks that it has now.
     """

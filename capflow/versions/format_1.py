@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from capflow.images.index import INDEX_NAME, IndexReader, read_index
 from capflow.records.caption_table import read_table
-from capflow.records.derived_ids import key_hashes
+from capflow.records.derived_ids import hashes_of
 from capflow.records.file_names import ASSIGNMENTS, PICTURES
 from capflow.records.sharded_records import Records
 from capflow.splits.arrivals import Arrivals
 from capflow.splits.lineage import Layout, Lineage, Part, PlacedShard
 from capflow.splits.looks import store_looks
-from capflow.splits.marks import Marking, Marks, as_bytes, field_column, mark_shard, short_digests, text_hashes
+from capflow.splits.marks import Marking, Marks, field_column, mark_shard, short_digests, text_hashes
 from capflow.splits.names import StoredSplits
 from capflow.splits.rules import Means
 from capflow.versions.history import History
@@ -36,9 +36,9 @@ def whole_history(past: Past, means: Means) -> History:
 
 
 def _with_assignments(history: History, table: pa.Table, manifest: Manifest, past: Past, means: Means) -> History:
-    """They continue a lineage that agrees with them. One that does not was ended by `--fresh`."""
+    """Add one version's splits to the lineage that agrees with them. If none does, `--fresh` began a new one."""
     marks = {
-        "name": key_hashes(as_bytes(table["key"])),
+        "name": hashes_of(table["key"]),
         "digest": short_digests(table["sha256"]),
         "kin": text_hashes(table["group"]),
     }

@@ -245,7 +245,7 @@ def _is_supplied_as_held_out(records: Records, parameters: SelectionParameters) 
 
 
 def _was_held_out(records: Records, context: Context) -> NDArray[np.bool_]:
-    """In the latest version. An image that stays for that is held out in the next too, so the answer holds."""
+    """Whether each picture is held out in the latest version. A merge keeps such a copy, and the next build agrees."""
     held_out = [np.zeros(0, np.uint64)]
     if not context.is_fresh and (layout := context.past.history.layout):
         context.past.mend(layout)

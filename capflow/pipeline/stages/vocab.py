@@ -69,7 +69,7 @@ class VocabWork(msgspec.Struct):
 
 
 @dataclass
-class _Choice:
+class _ChosenVocabulary:
     """A vocabulary, where it comes from, and what there is to say of it."""
 
     vocab: AnyVocabulary
@@ -131,14 +131,14 @@ def _load(source: Path | str, parameters: VocabParameters) -> AnyVocabulary:
     return load_pretrained(source, parameters.vocab.strip())
 
 
-def _carried(parameters: VocabParameters, context: Context) -> _Choice | None:
+def _carried(parameters: VocabParameters, context: Context) -> _ChosenVocabulary | None:
     earlier = _vocabulary_to_carry(parameters, context)
     if not earlier:
         return None
     vocab, pins, latest = load_vocabulary(context.past.vocabulary_file(earlier)), earlier.pins, context.latest
     is_return = latest and latest.manifest.vocab_fingerprint != vocab.fingerprint
     origin = latest.folder.name if latest and not is_return else "an earlier version"
-    choice = _Choice(vocab, f"carried over from {origin}", pins.imported_vocab, pins.auto_length)
+    choice = _ChosenVocabulary(vocab, f"carried over from {origin}", pins.imported_vocab, pins.auto_length)
     kept = "back to that of an earlier version, with its ids" if is_return else "carried over; every token keeps its id"
     choice.notes.append(f"vocabulary: {kept}")
     source = _source(parameters, context)
@@ -179,7 +179,7 @@ def _fits(pins: Pins, parameters: VocabParameters, context: Context) -> bool:
     return is_same_kind and _load(source, parameters).fingerprint == pins.imported_vocab
 
 
-def _from_elsewhere(parameters: VocabParameters, context: Context) -> _Choice | None:
+def _from_elsewhere(parameters: VocabParameters, context: Context) -> _ChosenVocabulary | None:
     source = _source(parameters, context)
     if not source:
         return None
@@ -190,24 +190,24 @@ def _from_elsewhere(parameters: VocabParameters, context: Context) -> _Choice | 
     origin = f"imported from {parameters.vocab_from or vocab.tokenizer}"
     is_other = context.latest and context.latest.manifest.vocab_fingerprint != vocab.fingerprint
     note = f"vocabulary: {origin}" + ("; checkpoints of earlier versions will not fit" if is_other else "")
-    return _Choice(vocab, origin, vocab.fingerprint, notes=[note])
+    return _ChosenVocabulary(vocab, origin, vocab.fingerprint, notes=[note])
 
 
-def _learned(parameters: VocabParameters, context: Context) -> _Choice:
+def _learned(parameters: VocabParameters, context: Context) -> _ChosenVocabulary:
     spec = VocabSpec.parse(parameters.vocab)
     counts, captions = _word_counts(parameters, context, for_bpe=spec.kind == "bpe")
     if not captions:
         remedy = "give training captions too, or pass --learn-from all or --vocab-from"
         raise DataError(error("no-training-captions", "no image is in train", remedy))
     vocab = learn_vocabulary(counts, spec, parameters.tokenizer)
-    choice = _Choice(vocab, f"learned from {captions:,} captions ({parameters.learn_from})")
+    choice = _ChosenVocabulary(vocab, f"learned from {captions:,} captions ({parameters.learn_from})")
     if context.latest:
         cause = "--fresh was given" if context.is_fresh else "the settings changed"
         choice.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
     return choice
 
 
-def _fit_to_captions(choice: _Choice, parameters: VocabParameters, context: Context) -> None:
+def _fit_to_captions(choice: _ChosenVocabulary, parameters: VocabParameters, context: Context) -> None:
     """Extend a vocabulary that was not learned from these captions, if asked to, and see how well it suits them."""
     old = choice.vocab
     if not isinstance(old, LearnedVocabulary):
