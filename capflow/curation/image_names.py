@@ -24,6 +24,7 @@ class ImageNames:
     """A name is known by its number in `names`. A path may start with one of the picture folders in `roots`."""
 
     def __init__(self, names: Sequence[str], roots: Sequence[Path] = ()) -> None:
+        self.as_written = names
         starts = [f"{start}/" for root in roots for start in (root.as_posix(), root.name)]
         self._numbers: dict[str, list[int]] = defaultdict(list)
         self.digests: dict[bytes, list[int]] = defaultdict(list)

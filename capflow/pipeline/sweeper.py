@@ -69,7 +69,7 @@ def sweep_excluded(folder: Path) -> Sweep | None:
         freed = bytes_only_in(scratch)
         if (folder / DOWNLOADS / LEDGER).is_file():
             with DownloadStore(folder / DOWNLOADS) as store:
-                freed += store.take_down([digest.hex() for digest in takedown.digests])
+                freed += store.take_down(_downloads_named(takedown, store))
         marker.write_bytes(state + (b" in part" if holders else b""))
     return Sweep(holders, exports, freed)
 
@@ -93,6 +93,12 @@ def _export_folders(workspace: Workspace, trusted: set[str]) -> Iterator[Path]:
         inner = (Path(parent, name) for name in sorted(children) if not name.startswith("."))
         children[:] = [path.name for path in inner if path not in skipped and not os.path.lexists(path / CONFIG_NAME)]
         yield Path(parent)
+
+
+def _downloads_named(takedown: Takedown, store: DownloadStore) -> set[str]:
+    """Their digests. The store also has pictures that no version knows, as those whose rows were deleted earlier."""
+    by_address = {outcome.sha256 for outcome in store.outcomes(takedown.names.as_written).values() if outcome.sha256}
+    return by_address | {digest.hex() for digest in [*takedown.digests, *takedown.names.digests]}
 
 
 def _working_files(work: Path, spared: set[str], own: Path) -> list[Path]:

@@ -8,6 +8,8 @@ import pytest
 
 import capflow
 from capflow.errors import DataError
+from capflow.pipeline.cleaner import clean_dataset
+from capflow.pipeline.sweeper import sweep_excluded
 from capflow.pipeline.workspace import Workspace
 from capflow.records.left_out import read_left_out
 from capflow.sources.downloads import downloader, outcomes
@@ -224,6 +226,16 @@ def test_a_picture_that_was_taken_down_is_gone_and_not_fetched_while_it_is_exclu
     assert dataset.left_out["caption"].isna().all()
     assert not (folder / "downloads" / stored_name(sha256(picture(3)))).exists()
     assert len(capflow.open(build(folder, exclude=None)).images) == 8
+
+
+def test_a_download_is_taken_down_though_its_row_was_deleted_before(site, tmp_path):
+    addresses, folder, excluded = gallery(site, 6), tmp_path / "data", tmp_path / "excluded.txt"
+    build_list(tmp_path, addresses)
+    build_list(tmp_path, addresses[:4])
+    excluded.write_text(f"{addresses[4]}\n{sha256(picture(5))}\n")
+    clean_dataset(build(folder, exclude=[excluded]), 1)
+    sweep_excluded(folder)
+    assert {path.name for path in folder.glob("downloads/??/*")} == {sha256(picture(n)) for n in range(4)}
 
 
 def test_a_private_host_is_not_asked_until_it_is_allowed(site, tmp_path):
