@@ -13,7 +13,7 @@ from capflow_tests.images.pictures import blotches
 
 def picture(seed, kind="JPEG"):
     buffer = io.BytesIO()
-    blotches(seed).save(buffer, kind)
+    blotches(seed, (48, 32)).save(buffer, kind)
     return buffer.getvalue()
 
 
@@ -53,7 +53,7 @@ def write_downloads(folder, form, seeds):
     """One shard, whose last address is dead."""
     rows = [
         {"caption": caption(seed) + "\nover two lines", "url": f"https://example.com/{seed}.jpg", "key": f"{seed:06}"}
-        | {"status": "success", "error_message": None, "width": 24, "height": 16}
+        | {"status": "success", "error_message": None, "width": 48, "height": 32}
         for seed in [*seeds, 999]
     ]
     rows[-1] |= {"status": "failed_to_download", "error_message": "HTTP Error 404", "width": None, "height": None}
