@@ -233,7 +233,7 @@ def _check_addresses(settings: Settings) -> None:
     for text in settings.captions + settings.images + settings.annotations:
         Source.parse(text)
     for model in filter(None, [settings.embed, settings.features, settings.vocab.removeprefix("hf:")]):
-        require_local(model, "or give the model's name on the hub")
+        require_local(model, "give the model's folder, or its name on the hub")
     if settings.download and settings.images:
         raise UsageError("download and images both say where the pictures are; pass --no-download or --images none")
     # An IPv6 address has several colons.
