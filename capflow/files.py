@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -106,3 +106,17 @@ def seal(path: Path) -> None:
         # Some file systems, such as exFAT, have no permissions.
         with suppress(OSError):
             path.chmod(mode & ~0o222)
+
+
+def walk_once(
+    root: Path, on_error: Callable[[OSError], object] | None = None
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk` through links, in sorted order, and without a folder that a link leads to again."""
+    seen = set()
+    for folder, subfolders, files in os.walk(root, onerror=on_error, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort()
+        yield folder, subfolders, files

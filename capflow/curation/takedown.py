@@ -22,7 +22,7 @@ from capflow.records.left_out import left_out_files
 from capflow.records.sharded_records import Records
 from capflow.splits.looks import LOOK, looks_of, nearest
 
-TAKEN_DOWN = "taken-down"
+TAKEDOWN_FILE = "taken-down"
 FORMAT = 1
 # Blank pictures are all alike, and a faint one says too little to be known again.
 _LEAST_CONTRAST = 16
@@ -105,7 +105,7 @@ class Takedown:
     def save(self, folder: Path) -> None:
         seen = {(picture.line, picture.sha256) for picture in self._pictures if picture.look}
         pictures = sorted(each for each in self._pictures if each.look or (each.line, each.sha256) not in seen)
-        write_checksummed(folder / TAKEN_DOWN, msgspec.json.encode(_Stored(pictures)))
+        write_checksummed(folder / TAKEDOWN_FILE, msgspec.json.encode(_Stored(pictures)))
 
     def _add(self, reader: IndexReader, rows: NDArray[np.int64], lines: list[str], *, with_looks: bool) -> None:
         found, looks = reader.take(rows, ["sha256"]), looks_of(reader, rows, np.zeros(len(rows), np.uint64))
@@ -117,7 +117,7 @@ class Takedown:
 
 
 def _read(folder: Path) -> list[_Picture]:
-    if not (path := folder / TAKEN_DOWN).exists():
+    if not (path := folder / TAKEDOWN_FILE).exists():
         return []
     try:
         stored = msgspec.json.decode(read_checksummed(path), type=_Stored)

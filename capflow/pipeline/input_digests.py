@@ -10,7 +10,7 @@ import msgspec
 
 from capflow.config.file import CONFIG_NAME
 from capflow.execution.signatures import signature_of
-from capflow.files import read_checksummed, reading, sha256_of, write_checksummed
+from capflow.files import read_checksummed, reading, sha256_of, walk_once, write_checksummed
 from capflow.records.file_names import DOWNLOADS, EXPORTS, REPORT
 from capflow.sources.shard_files import is_downloaded_folder
 from capflow.versions.folder import LATEST, version_folders
@@ -70,15 +70,9 @@ class InputDigests:
 
 def _files_below(root: Path) -> Iterator[str]:
     """Without hidden files, and without what capflow writes where the dataset lies among its pictures."""
-    seen = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        # A link may lead back to a folder that was already listed.
-        if (real := os.path.realpath(folder)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
+    for folder, subfolders, names in walk_once(root):
         ours = _written_by_builds(Path(folder)) if CONFIG_NAME in names else set()
-        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in ours)
+        subfolders[:] = [name for name in subfolders if name[0] != "." and name not in ours]
         prefix = os.path.relpath(folder, root)
         yield from (f"{prefix}/{name}" for name in names if name[0] != "." and name not in ours)
 

@@ -42,7 +42,7 @@ class Archive:
 
     def find(self, name: str) -> str | None:
         """The member that a caption file means. It may leave out the folders that all pictures share."""
-        name = plain_name(name)
+        name = member_path(name)
         return next(filter(None, (self._names.completed(top + name) for top in self._tops)), None)
 
     def missing(self, name: str) -> PictureError:
@@ -62,12 +62,12 @@ class _Zip(Archive):
 
     def __init__(self, file: BinaryIO) -> None:
         self._zip = zipfile.ZipFile(file)
-        self._members = {plain_name(_zip_name(entry)): entry for entry in self._zip.infolist() if not entry.is_dir()}
+        self._members = {member_path(_zip_name(entry)): entry for entry in self._zip.infolist() if not entry.is_dir()}
         self._lock = threading.Lock()
         super().__init__(self._members)
 
     def read(self, member: str) -> bytes:
-        if not (entry := self._members.get(plain_name(member))):
+        if not (entry := self._members.get(member_path(member))):
             raise self.missing(member)
         refuse_huge_file(entry.file_size)
         # Threads may read members side by side, but zipfile counts the open ones without a lock.
@@ -89,7 +89,7 @@ class _Tar(Archive):
         with file:
             members = TarMembers(file)
             while member := members.next_file():
-                self._ranges[plain_name(member.name)] = member.offset_data, member.size
+                self._ranges[member_path(member.name)] = member.offset_data, member.size
         self._damage = members.damage
         super().__init__(self._ranges)
 
@@ -100,7 +100,7 @@ class _Tar(Archive):
         return self._ranges.get(member)
 
     def read(self, member: str) -> bytes:
-        if not (found := self._ranges.get(plain_name(member))):
+        if not (found := self._ranges.get(member_path(member))):
             raise self.missing(member)
         return read_range(self._location, *found)
 
@@ -181,7 +181,7 @@ def is_gzipped(location: str) -> bool:
     return location.lower().endswith((".gz", ".tgz"))
 
 
-def plain_name(member: str) -> str:
+def member_path(member: str) -> str:
     return posixpath.normpath(member.replace("\\", "/"))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from capflow.config.file import CONFIG_NAME
 from capflow.config.values import SPLIT_NAME, Source, canonical_split
+from capflow.files import walk_once
 from capflow.sources.picture_names import PICTURE_NAME
 
 TAR_NAME = re.compile(r"\.(?:tar|tar\.gz|tgz)$", re.IGNORECASE)
@@ -138,21 +139,17 @@ def _without_logs(paths: list[Path]) -> list[Path]:
 
 def _listings(root: Path) -> Iterator[tuple[Path, list[str], list[Path]]]:
     """Each folder, the names of its files, and its folders that are shards. Datasets built inside it are left out."""
-    seen = set()
-    for parent, children, names in os.walk(root, followlinks=True):
-        folder, is_new = Path(parent), (real := os.path.realpath(parent)) not in seen
-        seen.add(real)
-        visible = sorted(name for name in children if not _is_hidden(Path(name)))
+    for parent, children, names in walk_once(root):
+        folder, visible = Path(parent), [name for name in children if not _is_hidden(Path(name))]
         downloaded = [folder / name for name in visible if f"{name}_stats.json" in names]
         is_dataset = CONFIG_NAME in names
         children[:] = [
             name
             for name in visible
-            if is_new and folder / name not in downloaded
+            if folder / name not in downloaded
             if not (is_dataset and re.fullmatch(r"v[0-9]+|latest|exports|downloads", name))
         ]
-        if is_new:
-            yield folder, [name for name in names if name[0] != "."], downloaded
+        yield folder, [name for name in names if name[0] != "."], downloaded
 
 
 def _is_hidden(name: Path) -> bool:

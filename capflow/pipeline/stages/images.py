@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from capflow.config.settings import resolve
 from capflow.curation.review_files import read_exclusions
-from capflow.curation.takedown import TAKEN_DOWN, Takedown
+from capflow.curation.takedown import TAKEDOWN_FILE, Takedown
 from capflow.errors import DataError
 from capflow.execution.blobs import Blob
 from capflow.execution.database import Database
@@ -84,7 +84,7 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
             needs=("captions", "raw_images"),
             observe=observe,
             checks=CHECKS,
-            publishes=(PICTURES, TAKEN_DOWN),
+            publishes=(PICTURES, TAKEDOWN_FILE),
             version=2,
             finds_faults=True,
         )

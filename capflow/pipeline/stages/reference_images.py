@@ -1,6 +1,5 @@
 """The stage `reference_images`: the pictures, such as a benchmark's, of which no copy may be in training."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 from capflow.config.settings import resolve
 from capflow.errors import DataError
 from capflow.execution.blobs import Blob
-from capflow.files import link_or_copy
+from capflow.files import link_or_copy, walk_once
 from capflow.findings import error, warning
 from capflow.images.index import INDEX_NAME, RESIZER, Recipe, Resizer, read_index
 from capflow.images.picture_list import PictureList, list_pictures
@@ -101,13 +100,6 @@ def _pictures_at(path: Path) -> list[PictureRef]:
 
 
 def _names_below(root: Path) -> Iterator[str]:
-    seen = set()
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        # A link may lead back to a folder that was already listed.
-        if (real := os.path.realpath(folder)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders.sort()
+    for folder, _, files in walk_once(root):
         names = ((Path(folder).relative_to(root) / file).as_posix() for file in files)
         yield from (name for name in names if PICTURE_NAME.search(name) and not is_hidden(name))

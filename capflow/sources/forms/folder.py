@@ -1,6 +1,5 @@
 """A folder of sidecars: text files, such as `a.txt` beside `a.jpg`, that hold one picture's captions."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from capflow.errors import DataError
-from capflow.files import read_text
+from capflow.files import read_text, walk_once
 from capflow.findings import Finding, error, warning
 from capflow.records.arrays import text_array
 from capflow.sources.draft import Draft, and_more, entry_table, not_captions
@@ -156,14 +155,10 @@ def _files(folder: Path, findings: list[Finding]) -> Iterator[str]:
         cause = f"cannot be listed ({fault.strerror})"
         findings.append(error("unreadable-file", cause, "check its permissions", skippable=True, file=fault.filename))
 
-    seen = set()
-    for parent, children, files in os.walk(folder, onerror=unreadable, followlinks=True):
-        # A link may lead back to a folder that was already listed.
-        is_new = (real := os.path.realpath(parent)) not in seen
-        seen.add(real)
-        children[:] = sorted(name for name in children if is_new and name[0] != "." and name != "__MACOSX")
+    for parent, children, files in walk_once(folder, unreadable):
+        children[:] = [name for name in children if name[0] != "." and name != "__MACOSX"]
         prefix = Path(parent).relative_to(folder)
-        for name in [(prefix / file).as_posix() for file in files if is_new and file[0] != "."]:
+        for name in [(prefix / file).as_posix() for file in files if file[0] != "."]:
             readable = name.encode(errors="replace").decode()
             if readable == name:
                 yield name

@@ -18,7 +18,7 @@ import msgspec
 from capflow.errors import DataError
 from capflow.files import decode_text
 from capflow.findings import Finding, error, warning
-from capflow.sources.archives import TarMembers, is_gzipped, is_hidden, plain_name
+from capflow.sources.archives import TarMembers, is_gzipped, is_hidden, member_path
 from capflow.sources.draft import Draft, not_captions, shortened
 from capflow.sources.forms.column_roles import Choice, is_caption_name
 from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
@@ -65,7 +65,7 @@ def read_tar(path: Path, choice: Choice, encoding: str | None) -> Draft:
         try:
             while entry := listing.next_file():
                 file.seek(entry.offset_data)
-                members.append(_member(plain_name(entry.name), entry.offset_data, entry.size, file))
+                members.append(_member(member_path(entry.name), entry.offset_data, entry.size, file))
         except (EOFError, zlib.error, gzip.BadGzipFile):
             damage = "it is cut short or damaged"
     samples = _samples(members)
