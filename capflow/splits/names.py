@@ -57,7 +57,7 @@ class SplitNames:
         return np.array([*map(self.names.index, names), UNPLACED], np.int16)
 
     def read(self, stored: StoredSplits) -> Codes:
-        return self.codes(stored.names)[stored.places()]
+        return np.asarray(self.codes(stored.names)[stored.places()])
 
     def partitions(self, splits: Codes) -> Codes:
         return self._partitions[splits]
