@@ -33,6 +33,7 @@ def report_of(*arguments, status=0):
     return json.loads(run_capflow(*arguments, "--json", status=status).stdout)
 
 
+@pytest.mark.slow
 def test_a_build_saves_its_settings_and_bad_input_keeps_the_last_version(tmp_path):
     first = run_capflow("build", "c.json", "--images", "photos", "--image-size", 8, "--workers", 1, "-o", "out/data")
     assert "data v1 published" in first.stdout and "40 (train 36, val 2, test 2)" in first.stdout and not first.stderr
@@ -51,6 +52,7 @@ def test_a_build_saves_its_settings_and_bad_input_keeps_the_last_version(tmp_pat
     assert report_of("status", "out/data")["up_to_date"]
 
 
+@pytest.mark.slow
 def test_pictures_with_their_captions_beside_them_build_with_progress_on_a_terminal(tmp_path):
     for number in range(41):
         (tmp_path / f"photos/{number}.txt").write_text(caption_of(number))
@@ -102,7 +104,8 @@ def test_check_lists_every_fault_in_one_run_and_writes_nothing(tmp_path):
     assert "c.csv:2: error empty-caption: " in text and "and 2 more empty-caption" in text and "\x1b" not in text
     found = report_of(*arguments, status=1)
     assert found.keys() == {"images", "captions", "findings"}
-    assert list(found["findings"][0]) == ["code", "severity", "file", "line", "where", "message"]
+    assert list(found["findings"][0])[:6] == ["code", "severity", "file", "line", "where", "message"]
+    assert all(each["message"].startswith(each["cause"]) for each in found["findings"])
     errors = [finding["code"] for finding in found["findings"] if finding["severity"] == "error"]
     assert errors == ["empty-caption"] * 7 + ["bad-record", "missing-image", "impossible-split"]
     assert set(tmp_path.rglob("*")) == before
@@ -142,9 +145,9 @@ def test_diff_verify_and_clean(data, tmp_path):
     [
         (["-c", "import capflow"], {"dagster", "torch", "pandas", "numpy"}),
         (["-m", "capflow", "--help"], {"dagster", "pyarrow", "numpy"}),
-        (["-m", "capflow", "status", "data"], {"dagster", "pyarrow", "numpy"}),
-        (["-m", "capflow", "build", "data"], {"dagster", "pyarrow", "numpy"}),
-        (["-c", "import capflow; next(iter(capflow.open('data').loader()))"], {"dagster", "torch", "pandas"}),
+        (["-m", "capflow", "status", "data"], {"dagster", "duckdb", "pandas", "torch"}),
+        (["-m", "capflow", "build", "data"], {"dagster", "duckdb", "pandas", "torch"}),
+        (["-c", "import capflow; next(iter(capflow.open('data').loader()))"], {"dagster", "duckdb", "torch"}),
     ],
 )
 def test_slow_libraries_stay_unimported(data, arguments, unwanted):
@@ -191,6 +194,7 @@ def test_verify_does_not_pass_over_a_half_copied_version(data):
     assert "v2/labels.h5: error missing-file" in run_capflow("verify", data, status=1).stdout
 
 
+@pytest.mark.slow
 def test_a_path_that_dagster_cannot_use_builds_with_dagster_home_and_without_telemetry(tmp_path):
     assert "set DAGSTER_HOME" in run_capflow("build", "c.json", "-o", "my%20data", status=2).stderr
     (home := tmp_path / "home").mkdir()

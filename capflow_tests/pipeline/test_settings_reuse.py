@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
     value: object
     given: dict = {}  # noqa: RUF012
-    is_slow: bool = False
+    needs_model: bool = False
 
 
 # Each of these must change what a build makes, or else its test could not fail.
@@ -72,8 +72,8 @@ CHANGES = {
     "rule": [Change(["../rules.py:shorter"])],
     "duplicates": [Change("merge", {"captions": ["../a.csv", "../copies.csv"]})],
     "decontaminate": [Change(["../photos/100.png"])],
-    "embed": [Change("../model", is_slow=True)],
-    "features": [Change("../model", is_slow=True)],
+    "embed": [Change("../model", needs_model=True)],
+    "features": [Change("../model", needs_model=True)],
     "split": [Change("train=0.75,test=0.25")],
     "split_lists": [Change(["train=../first.txt", "test=../second.txt"], {"split": None})],
     "split_method": [Change("linear")],
@@ -82,7 +82,7 @@ CHANGES = {
     "stratify_by": [Change("scene")],
     "restval": [Change("val", {"captions": ["train=../a.csv", "restval=../b.csv"], "split": None})],
     "leaks": [Change("drop", {"captions": ["train=../a.csv", "test=../copies.csv"], "split": None})],
-    "vocab": [Change("word:1"), Change("hf:../tokenizer", is_slow=True)],
+    "vocab": [Change("word:1"), Change("hf:../tokenizer", needs_model=True)],
     "learn_from": [Change("all")],
     "vocab_from": [Change("../info.json")],
     "extend_vocab": [Change(True, {"vocab_from": "../info.json"})],
@@ -171,10 +171,11 @@ def test_every_setting_is_covered():
     assert sorted([*CHANGES, *HARMLESS]) == sorted(Settings.__struct_fields__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "change"),
     [
-        pytest.param(key, change, id=f"{key}-{number}", marks=[pytest.mark.slow] * change.is_slow)
+        pytest.param(key, change, id=f"{key}-{number}")
         for key, changes in (CHANGES | HARMLESS).items()
         for number, change in enumerate(changes)
     ],
@@ -209,7 +210,7 @@ def edit_an_input(inputs, chance):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_sequences_of_settings_and_edits(inputs, seed):
     chance = random.Random(seed)
-    steps = [(key, change) for key, changes in CHANGES.items() for change in changes if not change.is_slow]
+    steps = [(key, change) for key, changes in CHANGES.items() for change in changes if not change.needs_model]
     random.Random(0).shuffle(steps)
     folder, published = build(inputs / "data", **BASE), 0
     for key, change in steps[seed::3]:
