@@ -29,7 +29,6 @@ class Row(NamedTuple):
     unit: str
     capflow_cost: float
     peer_cost: float
-    target: float | None = None
 
     @property
     def ratio(self) -> float:

@@ -50,4 +50,4 @@ def run(data: Path, scratch: Path) -> list[Row]:
     if (stored * torch.nn.functional.normalize(bare).numpy()).sum(axis=1).min() < 0.99:
         raise SystemExit("the stored embeddings are not the bare model's")
     job = f"Embed {len(photos)} pictures with dinov2-small"
-    return [Row(job, "the bare model on ready tensors", "s", seconds, bare_seconds, 1 / 1.2)]
+    return [Row(job, "the bare model on ready tensors", "s", seconds, bare_seconds)]
