@@ -141,7 +141,7 @@ def test_files_of_different_builds_are_refused(album, tmp_path):
     other = build_album(tmp_path, reversed(range(30))) / "latest"
     with pytest.raises(DataError, match="made with vocabulary"):
         capflow.DataLoader(other / "info.json", album.folder / "labels.h5")
-    build_album(tmp_path)
+    build_album(tmp_path, range(1, 31))
     with pytest.raises(DataError, match="other images"):
         capflow.DataLoader(other / "info.json", tmp_path / "v1/labels.h5")
 
