@@ -99,7 +99,7 @@ class DatasetGraph:
             f"{self.name}_{verb}",
             self.assets,
             description=description,
-            run_tags=tags,
+            tags=tags,  # A run launched from the UI gets these, but no `run_tags`.
             executor_def=dg.in_process_executor,
         )
 
