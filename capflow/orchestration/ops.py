@@ -1,7 +1,7 @@
 """Two jobs to launch by hand: look at a batch, and check a map file."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +13,7 @@ from capflow.findings import errors_in, total
 from capflow.orchestration.metadata import facts_metadata, failure_of, findings_metadata, picture, without_credentials
 
 _LINES_PER_MESSAGE = 500
+_LINES_IN_FAILURE = 3
 _PICTURES_PER_ROW = 3
 _MOST_PICTURES = 63
 
@@ -91,8 +92,7 @@ def validate_map_job(prefix: str = "") -> dg.JobDefinition:
         metadata = facts_metadata({"samples": report.samples, "samples per class": counts})
         metadata |= findings_metadata(report.findings)
         if errors := total(errors_in(report.findings)):
-            summary = f"{config.path} has {errors:,} errors. The log above lists every one, by line."
-            raise dg.Failure(summary, metadata, allow_retries=False)
+            raise dg.Failure(_refusal(config.path, errors, lines), metadata, allow_retries=False)
         context.add_output_metadata(metadata)
 
     return _job_of(validate)
@@ -113,6 +113,15 @@ def _existing(key: str, text: str) -> Path:
         start = "" if path.is_absolute() else f"; a relative path starts in {Path.cwd()}"
         raise UsageError(f"{key} is {text!r}, which does not exist{start}")
     return path
+
+
+def _refusal(path: str, errors: int, lines: Sequence[str]) -> str:
+    """A run's page opens at the end of its log, where this stands."""
+    text = "\n".join(lines)
+    keys = ", ".join(key for key in MapConfig.model_fields if f"--{key}" in text)
+    hint = [f"In the launchpad, a flag is a key of the config: {keys}."] if keys else []
+    summary = f"{path} has {errors:,} errors. The log above lists every one, by line. It begins:"
+    return "\n".join([summary, *lines[:_LINES_IN_FAILURE], *hint])
 
 
 def _job_of(op: dg.OpDefinition) -> dg.JobDefinition:
