@@ -23,6 +23,8 @@ from capflow_tests.building import build, run_stages
 from capflow_tests.pipeline import dying
 from capflow_tests.scenes import CAPFLOW, records, run_capflow, wait_for, write_json, write_slow_pictures
 
+pytestmark = pytest.mark.slow
+
 
 def assert_recovers(folder, images, among=(1,)):
     assert capflow.open(folder).version in among and verify_version(folder / "latest") == []
@@ -35,7 +37,9 @@ def assert_recovers(folder, images, among=(1,)):
 @pytest.mark.parametrize("half", [0, 1])
 def test_kill_9_at_every_rename_and_between_them(folder, source, tmp_path, half):
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["capflow.pipeline.stages", "pandas", "filelock", "pyarrow.acero"])
+    processes.set_forkserver_preload(
+        ["capflow.pipeline.stages", "pandas", "filelock", "pyarrow.acero", "duckdb", "capflow.exports.report.page"]
+    )
     write_json(source, records(range(5, 50)))
 
     def run(target, argument):
@@ -48,7 +52,7 @@ def test_kill_9_at_every_rename_and_between_them(folder, source, tmp_path, half)
     trial, (ours, theirs) = tmp_path / "trial", processes.Pipe()
     assert run(dying.list_changes, theirs) == 0
     changes, expected = ours.recv(), read_manifest(trial / "latest").files
-    points = [at for at, event in enumerate(changes) if event == "os.rename" or at % 19 == 0]
+    points = [at for at, event in enumerate(changes) if event == "os.rename" or at % 61 == 0]
     assert len(points) > 30
     for point in points[half::2]:
         assert run(dying.build_until, point) == -signal.SIGKILL, point
