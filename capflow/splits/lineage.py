@@ -13,7 +13,6 @@ from capflow.execution.blobs import Blob, store_table
 from capflow.records.caption_table import read_table
 from capflow.splits.marks import Marks
 from capflow.splits.names import StoredSplits
-from capflow.splits.rules import SplitRules
 
 Positions = NDArray[np.int32]
 ABSENT = -1
@@ -73,11 +72,13 @@ class Layout(msgspec.Struct, frozen=True):
     shards: list[PlacedShard]
 
 
-def lineage_for(lineages: Sequence[Lineage], rules: SplitRules, *, is_all_supplied: bool) -> Lineage | None:
+def lineage_for(
+    lineages: Sequence[Lineage], pins: dict[str, Any], *, has_split_setting: bool, is_all_supplied: bool
+) -> Lineage | None:
     """The last used one that these settings continue. `lineages` end with the last used."""
-    alike = [lineage for lineage in reversed(lineages) if lineage.pins == rules.pins]
+    alike = [lineage for lineage in reversed(lineages) if lineage.pins == pins]
     # Decided when the setting was made: splits that a source begins to supply later are news, and win.
-    if alike and rules.split and alike[0].has_split_setting:
+    if alike and has_split_setting and alike[0].has_split_setting:
         return alike[0]
-    replaces = bool(rules.split) and is_all_supplied
+    replaces = has_split_setting and is_all_supplied
     return next((lineage for lineage in alike if lineage.replaces_supplied == replaces), None)

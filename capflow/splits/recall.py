@@ -20,7 +20,7 @@ _PICTURE, _TWO_MARKS, _ONE_MARK = 3 << 48, 2 << 48, 1 << 48
 _HELD_OUT, _SAME_NAME = 1 << 47, 1 << 46
 _UNCHANGED = 1 << 48
 _AGE_SHIFT = 16
-_AGE_AND_SPLIT = _SAME_NAME - 1
+_AGE_AND_SPLIT, _SPLIT = _SAME_NAME - 1, (1 << _AGE_SHIFT) - 1
 
 _BY_NAME = f"""
     SELECT row, score + {_SAME_NAME} + CASE
@@ -50,6 +50,22 @@ _TO_LOOK_AT = f"""
     SELECT row FROM now ANTI JOIN past USING (digest) UNION
     SELECT row FROM now JOIN past USING (name) WHERE now.digest != past.digest AND (score & {_HELD_OUT}) != 0
     ORDER BY row"""
+# A split that was held out without pictures belongs to the file that the image had at another time.
+_UNSEEN = f"(SELECT * FROM past WHERE digest IS NULL AND (score & {_HELD_OUT}) != 0) AS unseen"
+_PAIRS = "SELECT seen.*, unseen.name AS its_name, unseen.captions AS its_captions, unseen.score AS its_score"
+_FILES_OF_UNSEEN = f"""
+    SELECT * REPLACE (its_score AS score) FROM (
+        {_PAIRS} FROM past AS seen JOIN {_UNSEEN} ON coalesce(seen.path, seen.name) = coalesce(unseen.path, unseen.name)
+        WHERE seen.name = unseen.name OR (seen.path IS NULL) != (unseen.path IS NULL)
+        UNION ALL
+        {_PAIRS} FROM past AS seen JOIN {_UNSEEN} ON seen.id = unseen.id
+        WHERE seen.captions = unseen.captions OR seen.file_name = unseen.file_name
+    ) AS pairs
+    WHERE digest IS NOT NULL
+        AND (captions = its_captions OR (score & {_AGE_AND_SPLIT}) < (its_score & {_AGE_AND_SPLIT}))
+    QUALIFY (pairs.score & {_SPLIT}) != (its_score & {_SPLIT}) AND 1 = row_number() OVER (
+        PARTITION BY its_name, its_score
+        ORDER BY coalesce(captions = its_captions, false) DESC, pairs.score & {_AGE_AND_SPLIT} DESC, digest)"""
 
 
 class Recalled(NamedTuple):
@@ -70,6 +86,8 @@ def recall(
 ) -> Recalled:
     """For the images in the table `now`, which has values in `columns`."""
     known = load_marks(database, "past", [part.marks for part in parts], _scored(parts, names), score=pa.int64())
+    if "digest" in columns & known and any("digest" not in part.marks.columns for part in parts):
+        database.run(f"INSERT INTO past_marks BY NAME SELECT {', '.join(known)}, score FROM ({_FILES_OF_UNSEEN})")
     best, last = (np.zeros(len(arrivals), np.int64) for _ in range(2))
     for rows, scores, last_scores in number_batches(database, _BY_NAME):
         np.maximum.at(best, rows, scores)

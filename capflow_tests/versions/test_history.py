@@ -284,3 +284,37 @@ def test_merging_keeps_the_held_out_copy_until_fresh(tmp_path):
     build(album.folder, fresh=True)
     assert {f"{tested}.jpg", "large.jpg"} & splits_of(album.dataset).keys() == {"large.jpg"}
     assert Workspace(album.folder).is_current()
+
+
+@pytest.mark.parametrize("since", ["same", *(pytest.param(way, marks=slow) for way in ("renamed", "captioned anew"))])
+def test_a_picture_that_was_held_out_while_images_was_unset_does_not_train(tmp_path, since):
+    before = (album := Album(tmp_path, count=10)).build()
+    trained = min(before.keys() - held_out(before).keys())
+    album.supplied, album.wordings = {trained: "test"}, {trained: 1} if since == "captioned anew" else {}
+    album.build(images=None)
+    album.supplied = {}
+    if since == "renamed":
+        album.names = {n: f"{(n + 1) % 10}.jpg" for n in album.names}
+    assert album.build(images=["../photos"]) == before | {trained: "test"}
+
+
+@slow
+def test_a_picture_first_seen_as_a_leak_is_held_out_again(tmp_path):
+    before = (album := Album(tmp_path, count=10, has_pictures=False)).build()
+    album.supplied = {min(held_out(before)): "train"}
+    album.build(images=["../photos"], image_size=0)
+    album.supplied = {}
+    assert album.build() == before
+
+
+@slow
+def test_merging_chooses_by_the_split_settings_and_not_by_what_is_stored(tmp_path):
+    tested = held_out((album := Album(tmp_path, count=10, duplicates="merge")).build())
+    for number in tested:
+        picture_of(number).resize((192, 144)).save(tmp_path / f"photos/large{number}.jpg")
+    large = write_json(tmp_path / "large.json", [{"file_path": f"large{n}.jpg", "captions": ["Big."]} for n in tested])
+    first = splits_of(capflow.open(build(album.folder, captions=["../captions.json", large])))
+    reseeded = splits_of(capflow.open(build(album.folder, seed=1)))
+    shutil.rmtree(album.folder / ".capflow")
+    assert splits_of(capflow.open(build(album.folder))) == reseeded
+    assert splits_of(capflow.open(build(album.folder, seed=0))) == first

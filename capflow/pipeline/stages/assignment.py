@@ -56,7 +56,7 @@ def stages(plan: Plan) -> Iterator[Stage[SplitRules]]:
         ),
         carries=True,
         finds_faults=True,
-        version=3,
+        version=4,
     )
 
 
@@ -67,7 +67,9 @@ def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
         arrivals = arrivals_of(whole, _picture_index(context), rules, means)
         history = past.history if context.is_fresh else whole_history(past, means)
         is_supplied = is_all_supplied(arrivals)
-        last = lineage_for(history.lineages, rules, is_all_supplied=is_supplied)
+        last = lineage_for(
+            history.lineages, rules.pins, has_split_setting=bool(rules.split), is_all_supplied=is_supplied
+        )
         carried, layout = (None, None) if context.is_fresh else (last, history.layout)
         latest_parts = history.lineages[-1].parts if layout else []
         past.mend([carried, layout, latest_parts])

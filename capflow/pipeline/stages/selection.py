@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -36,6 +37,7 @@ from capflow.records.file_names import PICTURES
 from capflow.records.left_out import write_left_out
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
+from capflow.splits.lineage import lineage_for
 from capflow.splits.marks import short_digests
 from capflow.splits.names import SplitNames
 
@@ -66,6 +68,7 @@ class SelectionParameters(msgspec.Struct, frozen=True):
     images: list[str]
     restval: str
     keeps_supplied_splits: bool
+    split_pins: dict[str, Any]
 
 
 class SelectionResult(msgspec.Struct):
@@ -88,6 +91,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
                 SelectionParameters,
                 restval=settings.restval if minds_splits else "train",
                 keeps_supplied_splits=minds_splits and not settings.split,
+                split_pins=settings.split_pins() if settings.duplicates == "merge" else {},
             ),
             run,
             needs=("captions", "images", reference_images.NAME, "embeddings"),
@@ -96,7 +100,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             publishes=(PICTURES,),
             carries=settings.duplicates == "merge",
             finds_faults=True,
-            version=2,
+            version=3,
         )
 
 
@@ -127,9 +131,8 @@ def run(parameters: SelectionParameters, context: Context) -> StageOutput[Select
         selector.removals["decontaminate"] = Removal("decontaminate")
         selector.drop(np.where(is_copy, 0, KEPT).astype(np.int8), ["decontaminate"])
     if parameters.duplicates == "merge":
-        selector.merge(
-            _is_supplied_as_held_out(selector.records, parameters) | _was_held_out(selector.records, context)
-        )
+        was_held_out = _was_held_out(selector.records, parameters, context)
+        selector.merge(was_held_out | _is_supplied_as_held_out(selector.records, parameters))
     # The report shows a caption as a rule or a merge left it, and a correction from there names it so.
     findings += map(_stale_correction, selector.correct(unapplied, roots))
 
@@ -244,14 +247,20 @@ def _is_supplied_as_held_out(records: Records, parameters: SelectionParameters) 
     return ~filled(pc.is_in(splits, pa.array(["train", "restval"] if parameters.restval == "train" else ["train"])))
 
 
-def _was_held_out(records: Records, context: Context) -> NDArray[np.bool_]:
-    """Whether each picture is held out in the latest version. A merge keeps such a copy, and the next build agrees."""
+def _was_held_out(records: Records, parameters: SelectionParameters, context: Context) -> NDArray[np.bool_]:
+    """Whether each picture was held out under these split settings. A merge keeps such a copy, so the next agrees."""
+    lineage = lineage_for(
+        [] if context.is_fresh else context.past.history.lineages,
+        parameters.split_pins,
+        has_split_setting=not parameters.keeps_supplied_splits,
+        is_all_supplied=not records.images(["split"])["split"].null_count,
+    )
+    parts = [part for part in lineage.parts if "digest" in part.marks.columns] if lineage else []
+    context.past.mend(parts)
     held_out = [np.zeros(0, np.uint64)]
-    if not context.is_fresh and (layout := context.past.history.layout):
-        context.past.mend(layout)
-        for placed in (placed for placed in layout.shards if "digest" in placed.marks.columns):
-            names = SplitNames(placed.remembered.names, layout.restval)
-            held_out.append(filled(placed.marks.read()["digest"])[names.is_held_out(names.read(placed.remembered))])
+    for part in parts:
+        names = SplitNames(part.splits.names, parameters.restval)
+        held_out.append(filled(part.marks.read()["digest"])[names.is_held_out(names.read(part.splits))])
     return np.isin(filled(short_digests(records.images(["sha256"])["sha256"])), np.concatenate(held_out))
 
 
