@@ -9,12 +9,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.execution.blobs import Blob, is_blob_name, store_table
+from capflow.execution.signatures import signature_of
 from capflow.records.arrays import in_one_piece, text_array
 from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX, CaptionTable, read_table
 from capflow.records.tokens import Tokens, offsets_of, run_positions
 
 # About how many captions a shard holds. It shapes the stored files, so it must not depend on the machine.
 SHARD_CAPTIONS = 250_000
+# And about how many bytes its images' columns may have. Arrow's strings end at 2 GiB for a column.
+SHARD_IMAGE_BYTES = 256 << 20
 
 
 class ColumnGroup(msgspec.Struct, frozen=True):
@@ -116,6 +119,16 @@ def store_groups(table: pa.Table, folder: Path) -> tuple[ColumnGroup, ...]:
     wide = [n for n in table.column_names if n in ("file_path", "text") or n.startswith((FIELD_PREFIX, REF_PREFIX))]
     parts = table.drop_columns(wide), table.select(wide)
     return tuple(ColumnGroup.stored(part, folder) for part in parts if part.num_columns)
+
+
+def bytes_of(groups: Iterable[ColumnGroup]) -> int:
+    return sum(signature.size for group in groups if (signature := signature_of(group.blob.path)))
+
+
+def rows_that_fit(tables: Iterable[tuple[Sequence[ColumnGroup], int]]) -> int:
+    """How many images a shard can hold, if they are as wide as those of the widest of these groups and row counts."""
+    fitting = (SHARD_IMAGE_BYTES * rows // max(bytes_of(groups), 1) for groups, rows in tables if rows)
+    return max(1, min(fitting, default=SHARD_CAPTIONS))
 
 
 def read_groups(groups: Iterable[ColumnGroup], names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from capflow.execution.database import Database
 from capflow.records import shard
 from capflow.records.arrays import stacked
-from capflow.records.shard import read_groups
+from capflow.records.shard import bytes_of, read_groups, rows_that_fit
 from capflow.records.tokens import offsets_of
 from capflow.sources.checked_draft import StoredDraft
 
@@ -65,7 +65,8 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
     for batch in database.batches(_HOMES.format(links=links), entries=entries):
         homes[np.asarray(batch["position"])] = np.asarray(batch["home"])
 
-    starts = _evened(offsets[_packed(drafts)], homes)
+    most = min(shard.SHARD_CAPTIONS, rows_that_fit((draft.entry_groups, draft.entry_count) for draft in drafts))
+    starts = _evened(offsets[_packed(drafts)], homes, most)
     shard_of = np.concatenate([_shards_of(homes[at : at + 2**20], starts) for at in range(0, len(homes) + 1, 2**20)])
     shares_id = np.zeros(len(homes), np.bool_)
     if has_ids:
@@ -84,25 +85,25 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
 
 def _packed(drafts: Sequence[StoredDraft]) -> list[int]:
     """The first draft of each shard. Small drafts share one, and none is divided."""
-    firsts, size = [0], 0
+    firsts, size, weight = [0], 0, 0
     for number, draft in enumerate(drafts):
-        rows = max(draft.entry_count, draft.caption_count)
-        if size and size + rows > shard.SHARD_CAPTIONS:
+        rows, stored = max(draft.entry_count, draft.caption_count), bytes_of(draft.entry_groups)
+        if size and (size + rows > shard.SHARD_CAPTIONS or weight + stored > shard.SHARD_IMAGE_BYTES):
             firsts.append(number)
-            size = 0
-        size += rows
+            size = weight = 0
+        size, weight = size + rows, weight + stored
     return firsts
 
 
-def _evened(starts: NDArray[np.int64], homes: NDArray[np.integer]) -> NDArray[np.int64]:
+def _evened(starts: NDArray[np.int64], homes: NDArray[np.integer], most: int) -> NDArray[np.int64]:
     """Divide each shard that draws many entries from the others, as the first does of a shuffled table."""
     sizes = np.zeros(len(homes), np.int32)
     np.add.at(sizes, homes, np.int32(1))
     cuts = [starts]
     for start, stop in zip(starts, [*starts[1:], len(homes)], strict=True):
         drawn = np.cumsum(sizes[start:stop])
-        if len(drawn) and drawn[-1] > stop - start + shard.SHARD_CAPTIONS // 2:
-            cuts.append(start + np.flatnonzero(np.diff(drawn // shard.SHARD_CAPTIONS)) + 1)
+        if len(drawn) and drawn[-1] > stop - start + most // 2:
+            cuts.append(start + np.flatnonzero(np.diff(drawn // most)) + 1)
     return np.unique(np.concatenate(cuts))
 
 

@@ -192,3 +192,18 @@ def test_a_dangling_link_in_a_folder_is_named_and_left_out(tmp_path):
     assert capflow.open(build(folder, skip_bad=True)).images["file_path"].tolist() == ["a.jpg", "b.jpg"]
     (photos / "nowhere").write_text("A hen.")
     assert "captions" in run_stages(folder) and len(capflow.open(folder).images) == 3
+
+
+@pytest.mark.parametrize("captions_per_image", [1, 6])
+def test_long_paths_make_smaller_shards(tmp_path, monkeypatch, captions_per_image):
+    monkeypatch.setattr("capflow.records.shard.SHARD_CAPTIONS", 250_000)
+    monkeypatch.setattr("capflow.records.shard.SHARD_IMAGE_BYTES", most := 100_000)
+    paths = [f"{'folder/' * 1000}{n}.jpg" for n in range(60)]
+    rows = [{"file_name": path, "caption": caption_of(n, 0)} for n in range(captions_per_image) for path in paths]
+    order = np.random.default_rng(0).permutation(len(rows)).reshape(-1, 10)
+    sources = [write_lines(tmp_path / f"{n}.jsonl", [rows[at] for at in part]) for n, part in enumerate(order)]
+    built = in_shards(sources, tmp_path / "cache").records
+    assert sorted(built.images(["file_path"])[0].to_pylist()) == sorted(paths)
+    assert max(shard.images().nbytes for shard in built.shards) < 2 * most
+    scattered = np.argsort(np.arange(60) % 7, kind="stable")
+    assert max(part.read().images.nbytes for part in built.excerpts(scattered)) < 3 * most
