@@ -3,7 +3,10 @@
 import dagster as dg
 
 from capflow.findings import error, warning
-from capflow.orchestration.metadata import figures_metadata, findings_metadata
+from capflow.orchestration.metadata import figures_metadata, findings_metadata, stage_metadata
+from capflow.pipeline.runner import RunOptions, run_stage
+from capflow.pipeline.workspace import Workspace
+from capflow_tests.scenes import write_json
 
 
 def rows_of(table):
@@ -42,3 +45,14 @@ def test_addresses_lose_their_credentials():
     metadata = figures_metadata({"file": address, "files": [{"file": address}]})
     metadata |= findings_metadata([error("dead-link", f"{address} gave 404", file=address)])
     assert "hunter" not in str(metadata) and metadata["file"].value == "https://example.org/a.jpg?…"
+
+
+def test_the_captions_of_a_contact_sheet_stand_beside_it_as_text(folder, source, photos):
+    captions = ["一只猫在垫子上", "एक बिल्ली चटाई पर"]
+    write_json(source, [{"file_path": f"{n}.png", "captions": [text]} for n, text in enumerate(captions)])
+    options = RunOptions(workers=1)
+    runs = [run_stage(folder, name, options) for name in [*Workspace(folder).ancestors("images"), "images"]]
+    shown = stage_metadata(runs[-1])
+    tables = [value for value in shown.values() if hasattr(value, "records")]
+    assert "contact sheet" in shown
+    assert [row.data["caption"] for table in tables for row in table.records if "caption" in row.data] == captions

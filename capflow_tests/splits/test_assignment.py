@@ -203,3 +203,18 @@ def test_a_known_leak_is_no_move_when_its_image_changes():
     _, first = assign(range(2), None, supplied, columns)
     _, second = assign(range(2), first, supplied, columns | {"id": lambda n: n})
     assert codes(first) == codes(second) == ["leak"]
+
+
+def test_ten_times_the_copies_are_at_most_ten_times_the_work(monkeypatch):
+    def rows_gone_through(copies):
+        sizes.clear()
+        assign(range(copies), None, lambda n: ["train", "test"][n % 2], {"duplicate_group": lambda n: 0}, leaks="drop")
+        return sum(sizes)
+
+    def counted_members(groups, group, real=Groups.members):
+        sizes.append(len(rows := real(groups, group)))
+        return rows
+
+    sizes = []
+    monkeypatch.setattr(Groups, "members", counted_members)
+    assert 0 < rows_gone_through(1000) <= 11 * rows_gone_through(100)
