@@ -1,41 +1,36 @@
-"""The report as a build writes it, with what its stages found beyond the version."""
+"""The report outside its stage: on request, or after a refusal. It shows what the stored stages found."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from capflow.errors import CapflowError
-from capflow.execution.budget import Budget
 from capflow.exports.report.content import BuildFacts
 from capflow.exports.report.page import write_report
 from capflow.findings import Finding
+from capflow.pipeline.stages.report import PICTURE_STAGES, candidates_in
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
-from capflow.records.file_names import PICTURES, REPORT
-from capflow.records.sharded_records import Records
+from capflow.records.file_names import REPORT
 from capflow.versions.diff import compare_with_earlier, recorded_changes
 from capflow.versions.manifest import read_manifest
 
 
-def build_facts(
-    workspace: Workspace, budget: Budget | None = None, spill: Path | None = None, refusal: Sequence[Finding] = ()
-) -> BuildFacts:
+def build_facts(workspace: Workspace, refusal: Sequence[Finding] = ()) -> BuildFacts:
     """They go with the latest version. Stages that are not built add nothing."""
     release, latest = workspace.output("release"), workspace.latest
     if latest and workspace.stamp("release") and read_manifest(release) == workspace.manifest:
         changes = recorded_changes(release)
     else:
-        changes = compare_with_earlier(latest, budget, spill) if latest else None
+        changes = compare_with_earlier(latest) if latest else None
     outside = [name for name in workspace.stages["report"].needs if name != "release" and workspace.stamp(name)]
     findings = [finding for name in outside for finding in read_stage_findings(workspace.stage_folder(name)).found]
     candidates = None
-    if all(name in workspace.stages and workspace.stamp(name) for name in ("images", "selection")):
+    if all(name in workspace.stages and workspace.stamp(name) for name in PICTURE_STAGES):
         # A selection that does not follow from these pictures would show the wrong ones.
         is_current = not workspace.why_stale(workspace.stages["selection"], look_at_inputs=False)
-        pictures = workspace.output("selection") / PICTURES
-        pictures = pictures if pictures.is_dir() else workspace.output("images") / PICTURES
-        candidates = (Records.open(workspace.output("selection")), pictures) if is_current else None
-    return BuildFacts(changes, findings, refusal, candidates, budget, spill)
+        candidates = candidates_in(workspace.output("images"), workspace.output("selection")) if is_current else None
+    return BuildFacts(changes, findings, refusal, candidates)
 
 
 def facts_of_version(version: Path) -> BuildFacts | None:

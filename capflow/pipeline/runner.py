@@ -172,7 +172,7 @@ def _require_current_upstream(workspace: Workspace, stage: Stage[Any]) -> None:
                 f"{stage.name} cannot be built while {name} is out of date ({'; '.join(reasons)}); "
                 "run `capflow build`, or materialise the assets before it too"
             )
-        if stage.collects and (changes := workspace.changed_inputs(earlier, workspace.built(name))):
+        if stage.needs_steady_inputs and (changes := workspace.changed_inputs(earlier, workspace.built(name))):
             raise _unsteady(earlier, changes)
 
 

@@ -149,6 +149,8 @@ class Stage(Generic[Parameters]):
     needs: tuple[str, ...] = ()
     # Stages further up whose output it also reads. The graph draws no edge for them.
     collects: tuple[str, ...] = ()
+    # Whether it runs only while the inputs of all stages before it are still as those saw them.
+    needs_steady_inputs: bool = False
     # A digest for each of the user's files that it reads, by a name to show.
     observe: Callable[[Parameters, Inputs], dict[str, str]] | None = None
     # Whether it only looks at the user's files. Then it runs once in every build, and before any stage that needs it.

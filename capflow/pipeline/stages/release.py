@@ -61,6 +61,7 @@ def stages(plan: Plan) -> Iterator[Stage[ReleaseParameters]]:
         run,
         needs=("splits", "features"),
         collects=tuple(collected),
+        needs_steady_inputs=True,
     )
 
 

@@ -1,12 +1,18 @@
 """The stage `report`: one page on the latest version."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
 from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
 from capflow.pipeline.stages.map_file import MapParameters
-from capflow.records.file_names import REPORT
+from capflow.pipeline.stamps import read_stage_findings
+from capflow.records.file_names import PICTURES, REPORT
+from capflow.records.sharded_records import Records
+from capflow.versions.diff import recorded_changes
+
+PICTURE_STAGES = ("images", "selection")
 
 
 class ReportParameters(msgspec.Struct, frozen=True):
@@ -21,15 +27,27 @@ class ReportResult(msgspec.Struct):
 def stages(plan: Plan) -> Iterator[Stage[ReportParameters]]:
     description = "One HTML page to review the latest version: findings, changes, what is left out, and a gallery."
     maps = [name for name, stage in plan.earlier.items() if isinstance(stage.parameters, MapParameters)]
-    yield Stage("report", description, ReportParameters(), run, needs=("release", *maps), version=2)
+    shown = tuple(name for name in PICTURE_STAGES if name in plan.earlier)
+    yield Stage("report", description, ReportParameters(), run, needs=("release", *maps), collects=shown, version=2)
 
 
 def run(parameters: ReportParameters, context: Context) -> StageOutput[ReportResult]:
+    from capflow.exports.report.content import BuildFacts
     from capflow.exports.report.page import write_report
-    from capflow.pipeline.build_report import build_facts
-    from capflow.pipeline.workspace import Workspace
 
-    # The page shows what earlier stages found. The release's digest covers them all, so they need no place in the key.
-    workspace, path = Workspace(context.folder), context.folder / REPORT
-    write_report(workspace.latest, path, build_facts(workspace, context.budget, context.scratch))
+    outputs, path = context.outputs, context.folder / REPORT
+    maps = [out for name, out in outputs.items() if name not in ("release", *PICTURE_STAGES)]
+    facts = BuildFacts(
+        recorded_changes(outputs["release"]),
+        [finding for out in maps for finding in read_stage_findings(out.parent).found],
+        candidates=candidates_in(outputs["images"], outputs["selection"]) if "images" in outputs else None,
+        budget=context.budget,
+        spill=context.scratch,
+    )
+    write_report(context.past.latest, path, facts)
     return StageOutput(ReportResult(str(path), path.stat().st_size), watched=[REPORT])
+
+
+def candidates_in(images: Path, selection: Path) -> tuple[Records, Path]:
+    """The records and the folder of pictures from before any leak was dropped, given those stages' outputs."""
+    return Records.open(selection), (selection if (selection / PICTURES).is_dir() else images) / PICTURES
