@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 Content = mmap.mmap | bytes
 
 
-class Header(msgspec.Struct):
+class ContainerHeader(msgspec.Struct):
     source_digest: str
     arrays: dict[str, tuple[int, str, tuple[int, ...]]]
 
@@ -48,7 +48,7 @@ class Writer:
         self.add_text(values.reshape(-1).view(np.uint8).data)
 
     def finish(self, source_digest: str) -> None:
-        header = msgspec.json.encode(Header(source_digest, self._arrays))
+        header = msgspec.json.encode(ContainerHeader(source_digest, self._arrays))
         self.add_text(header + _HEADER_SIZE.pack(len(header)))
         self.add_text(_CHECKSUM.pack(self._checksum))
         self._file.flush()
@@ -62,7 +62,7 @@ class Container:
             end = len(content) - _CHECKSUM.size - _HEADER_SIZE.size
             if mark == _MARK and version == FORMAT_VERSION:
                 start = end - _HEADER_SIZE.unpack_from(content, end)[0]
-                self.header = msgspec.json.decode(content[start:end], type=Header)
+                self.header = msgspec.json.decode(content[start:end], type=ContainerHeader)
                 return
         except (struct.error, ValueError):
             mark = b""

@@ -54,7 +54,7 @@ class IdSpace:
         return column
 
 
-class Groups:
+class RowsByCode:
     """`rows[offsets[k]:offsets[k + 1]]` have the code `keys[k]`. Keys rise, and so do the rows of each."""
 
     def __init__(self, keys: Codes, offsets: Codes, rows: Codes) -> None:
@@ -63,7 +63,7 @@ class Groups:
         self._keys, self._offsets, self._rows = keys.data, offsets.data, rows.data
 
     @classmethod
-    def of(cls, codes: Codes) -> "Groups":
+    def of(cls, codes: Codes) -> "RowsByCode":
         rows = _stable_order(codes)
         ordered = codes[rows]
         absent = np.searchsorted(ordered, ABSENT, "right")

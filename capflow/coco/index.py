@@ -10,7 +10,7 @@ import numpy as np
 
 from capflow.coco.container import Container
 from capflow.coco.documents import Record, decode_records
-from capflow.coco.ids import Codes, Groups, Id, IdSpace
+from capflow.coco.ids import Codes, Id, IdSpace, RowsByCode
 from capflow.coco.plain_records import passes, size_in
 
 # Records are decoded this many at a time. So few are freed again before the garbage collector has to visit them.
@@ -222,5 +222,5 @@ class Index:
         return ids
 
 
-def _groups(container: Container, name: str) -> Groups:
-    return Groups(container[f"{name}.keys"], container[f"{name}.offsets"], container[f"{name}.rows"])
+def _groups(container: Container, name: str) -> RowsByCode:
+    return RowsByCode(container[f"{name}.keys"], container[f"{name}.offsets"], container[f"{name}.rows"])

@@ -15,7 +15,7 @@ import webencodings
 
 from capflow.coco.container import Container, Writer
 from capflow.coco.field_collector import SectionColumns, shared_codes
-from capflow.coco.ids import ABSENT, Codes, Groups
+from capflow.coco.ids import ABSENT, Codes, RowsByCode
 from capflow.coco.scanner import BLOCK_SIZE, SECTIONS, MalformedError, Scanner
 from capflow.errors import DataError
 from capflow.files import reading
@@ -141,14 +141,14 @@ def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None])
     referring = {"images": [annotations.image_id], "categories": [annotations.category_id], "annotations": []}
     for name, section in sections.items():
         (codes, *references), distinct = shared_codes([section.id, *referring[name]])
-        by_id = Groups.of(codes)
+        by_id = RowsByCode.of(codes)
         yield f"{name}.text_offsets", section.text_offsets()
         yield from _id_arrays(f"{name}.id", codes, by_id)
         yield f"{name}.repeated", by_id.repeats()
         if distinct is not None:
             yield f"{name}.distinct_ids", _json_array(distinct)
         for reference in references:
-            by_reference = Groups.of(reference)
+            by_reference = RowsByCode.of(reference)
             unlisted = np.repeat(by_id.places(by_reference.keys) < 0, np.diff(by_reference.offsets))
             yield from _id_arrays(f"{name}.reference", reference, by_reference)
             yield f"{name}.without_id", np.flatnonzero(codes == ABSENT)
@@ -161,7 +161,7 @@ def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None])
             yield f"{name}.unlisted", strays
 
 
-def _id_arrays(name: str, codes: Codes, groups: Groups) -> Iterator[tuple[str, Codes]]:
+def _id_arrays(name: str, codes: Codes, groups: RowsByCode) -> Iterator[tuple[str, Codes]]:
     yield name, codes
     yield f"{name}.keys", groups.keys
     yield f"{name}.offsets", groups.offsets

@@ -12,7 +12,7 @@ from capflow.curation.revision import KEPT, Removal, Revision, owners_of, revise
 from capflow.execution.blobs import store_table
 from capflow.images.duplicates import components, duplicate_groups
 from capflow.images.index import column
-from capflow.records.arrays import codes_of, filled, stacked
+from capflow.records.arrays import RowNumbers, codes_of, filled, stacked
 from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.left_out import left_out_table
 from capflow.records.shard import Shard
@@ -20,10 +20,8 @@ from capflow.records.sharded_records import Excerpt, Records
 
 MERGED = "duplicate"
 
-Rows = NDArray[np.int64]
 
-
-class MergeTask(msgspec.Struct, frozen=True):
+class CopyMerge(msgspec.Struct, frozen=True):
     """The images `leaving` go. Each of `arriving` gives its captions to the image in `hosts`. Rows are int64 bytes."""
 
     shard: Shard
@@ -32,19 +30,19 @@ class MergeTask(msgspec.Struct, frozen=True):
     hosts: bytes
 
 
-def joined_groups(groups: Rows, pairs: Rows) -> Rows:
+def joined_groups(groups: RowNumbers, pairs: RowNumbers) -> RowNumbers:
     """`groups` has each picture's first copy. The (2, n) `pairs` tie more of them together."""
     return components(len(groups), groups[pairs])[groups]
 
 
-def copies_of_references(index: pa.Table, references: pa.Table) -> Rows:
+def copies_of_references(index: pa.Table, references: pa.Table) -> RowNumbers:
     """The rows of `index` that show one of the pictures in the index `references`."""
     groups = duplicate_groups(pa.concat_tables(each.replace_schema_metadata() for each in (index, references)))
     is_copy = np.isin(groups[: len(index)], groups[len(index) :])
     return np.flatnonzero(is_copy & column(index, "ok"))
 
 
-def leaders_of(records: Records, is_held_out: NDArray[np.bool_]) -> Rows:
+def leaders_of(records: Records, is_held_out: NDArray[np.bool_]) -> RowNumbers:
     """For each image, the position of the one that stays of its group: the largest, or the first of equals.
 
     A held-out copy goes before any other, or merging would bring its picture into training.
@@ -61,18 +59,18 @@ def leaders_of(records: Records, is_held_out: NDArray[np.bool_]) -> Rows:
     return leaders
 
 
-def merge_tasks(records: Records, leaders: Rows) -> dict[int, MergeTask]:
+def merge_tasks(records: Records, leaders: RowNumbers) -> dict[int, CopyMerge]:
     """By the number of each shard that loses or gains something."""
     followers, tasks = np.flatnonzero(leaders != np.arange(len(leaders))), {}
     for number, (shard, at) in enumerate(records.image_ranges()):
         leaving, arriving = (followers[(at.start <= p) & (p < at.stop)] for p in (followers, leaders[followers]))
         if len(leaving) or len(arriving):
             hosts, excerpt = leaders[arriving] - at.start, records.excerpt(arriving) if len(arriving) else None
-            tasks[number] = MergeTask(shard, (leaving - at.start).tobytes(), excerpt, hosts.tobytes())
+            tasks[number] = CopyMerge(shard, (leaving - at.start).tobytes(), excerpt, hosts.tobytes())
     return tasks
 
 
-def merge_copies(task: MergeTask, folder: Path) -> Revision:
+def merge_copies(task: CopyMerge, folder: Path) -> Revision:
     """A caption that the image already has is left out."""
     table, leaving = task.shard.read(), np.frombuffer(task.leaving, np.int64)
     stays = np.ones(len(table.images), np.bool_)
@@ -92,7 +90,7 @@ def merge_copies(task: MergeTask, folder: Path) -> Revision:
     return Revision(shard, listed, [Removal(MERGED, len(leaving), repeats)])
 
 
-def _with_captions_of(copies: CaptionTable, hosts: Rows, table: CaptionTable) -> tuple[CaptionTable, Rows]:
+def _with_captions_of(copies: CaptionTable, hosts: RowNumbers, table: CaptionTable) -> tuple[CaptionTable, RowNumbers]:
     """Each image's own captions come first. The verdicts are against the arriving ones that repeat another."""
     both = CaptionTable.concatenate([table, copies])
     owners = np.concatenate([owners_of(table.images), hosts[owners_of(copies.images)]])

@@ -24,7 +24,7 @@ from capflow.records.sharded_records import Records
 from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
-from capflow.vocab.labels import Rows
+from capflow.vocab.labels import LabelRows
 from capflow.vocab.storage import load_vocabulary
 
 IMAGES_PER_RUN = 4096
@@ -143,10 +143,10 @@ class Run:
         return {name: self.captions[name] for name in self._version.caption_fields.values()}
 
     @property
-    def label_rows(self) -> Rows:
+    def label_rows(self) -> LabelRows:
         padded, lengths = self._labels.rows, self._labels.lengths[self.rows].astype(np.int64)
         ids = padded.reshape(-1)[run_positions(self.rows * padded.shape[1], lengths)]
-        return Rows(ids, lengths, padded.shape[1], self._version.vocab.pad_id)
+        return LabelRows(ids, lengths, padded.shape[1], self._version.vocab.pad_id)
 
     def image_rows(self) -> pa.Table:
         """The images with lists: `captions` (whole text), `labels` (ids as cut, unpadded) and each caption field."""

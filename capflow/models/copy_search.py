@@ -12,8 +12,7 @@ from capflow.images.index import IndexReader, batch_ranges, column
 from capflow.images.perceptual import THUMBNAIL_BYTES
 from capflow.models.alignment import Thumbnails, agreement
 from capflow.models.vector_store import VectorStore
-
-Rows = NDArray[np.int64]
+from capflow.records.arrays import RowNumbers
 
 # benchmarks/model_accuracy.py shows how these two were chosen.
 LEAST_COSINE = 0.65
@@ -30,12 +29,12 @@ class EmbeddedPictures(NamedTuple):
     pictures: pa.Table
     embeddings: VectorStore
 
-    def distinct_rows(self) -> Rows:
+    def distinct_rows(self) -> RowNumbers:
         """One for each file, in the order of the digests, so that the order of the records changes nothing."""
         rows = np.flatnonzero(column(self.pictures, "ok"))
         return rows[np.unique(column(self.pictures, "sha256")[rows], return_index=True)[1]]
 
-    def as_bytes(self, rows: Rows) -> NDArray[np.int8]:
+    def as_bytes(self, rows: RowNumbers) -> NDArray[np.int8]:
         """A quarter of the memory, and sums without rounding. A vector's scale does not change its cosines."""
         vectors = self.embeddings.read(rows)["embedding"]
         return np.asarray(np.rint(127 * vectors / abs(vectors).max(axis=1, keepdims=True).clip(1e-12)), np.int8)
@@ -55,16 +54,16 @@ class CopySearch:
             self._graph.add(rows[part], own.as_bytes(rows[part]), threads=1)
             progress(len(self._graph), len(rows))
 
-    def copies(self) -> Rows:
+    def copies(self) -> RowNumbers:
         """Pairs (2, n) of rows that show one picture."""
         pairs = np.sort(self._neighbours_of(self._own), axis=0)
         return self._confirmed(np.unique(pairs[:, pairs[0] != pairs[1]], axis=1), self._own)
 
-    def copies_of(self, others: EmbeddedPictures) -> Rows:
+    def copies_of(self, others: EmbeddedPictures) -> RowNumbers:
         """The rows that show one of the `others`."""
         return np.unique(self._confirmed(self._neighbours_of(others), others)[0])
 
-    def _neighbours_of(self, others: EmbeddedPictures) -> Rows:
+    def _neighbours_of(self, others: EmbeddedPictures) -> RowNumbers:
         """Pairs (2, n) of an own row and a row of `others`."""
         rows, pairs = others.distinct_rows(), [np.empty((2, 0), np.int64)]
         for part in batch_ranges(len(rows), _ROWS_AT_ONCE):
@@ -77,7 +76,7 @@ class CopySearch:
             pairs.append(np.stack([keys[queries, ranks].astype(np.int64), rows[part][queries]]))
         return np.concatenate(pairs, axis=1)
 
-    def _confirmed(self, pairs: Rows, others: EmbeddedPictures) -> Rows:
+    def _confirmed(self, pairs: RowNumbers, others: EmbeddedPictures) -> RowNumbers:
         total, readers = pairs.shape[1], [IndexReader(side.pictures) for side in (self._own, others)]
 
         def tasks() -> Iterator[tuple[Thumbnails, Thumbnails]]:
@@ -91,7 +90,7 @@ class CopySearch:
         return pairs[:, np.concatenate(verdicts)]
 
 
-def thumbnails_at(index: IndexReader, rows: Rows) -> Thumbnails:
+def thumbnails_at(index: IndexReader, rows: RowNumbers) -> Thumbnails:
     return index.take(rows, ["thumbnail"]).view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
 
 

@@ -11,12 +11,10 @@ from capflow.findings import Finding, warning
 from capflow.images.index import batch_ranges
 from capflow.models.store_filler import Wanted
 from capflow.models.vector_store import VectorStore
-from capflow.records.arrays import filled
+from capflow.records.arrays import RowNumbers, filled
 from capflow.records.caption_table import MATCH
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
-
-Rows = NDArray[np.int64]
 
 # Each model has its own scale, so the threshold lies this far along the way from the usual match with a stranger's
 # picture to that with a caption's own. benchmarks/model_accuracy.py shows how it was chosen.
@@ -43,9 +41,9 @@ class EmbeddedCaptions(NamedTuple):
 
     captions: VectorStore
     pictures: VectorStore
-    owners: Rows
+    owners: RowNumbers
 
-    def matches(self, rows: Rows, pictures: Rows | None = None) -> NDArray[np.float32]:
+    def matches(self, rows: RowNumbers, pictures: RowNumbers | None = None) -> NDArray[np.float32]:
         """Of some captions with their own pictures, or with the given ones."""
         pictures, found = self.owners[rows] if pictures is None else pictures, np.empty(len(rows), np.float32)
         for part in batch_ranges(len(rows), 4096):
@@ -53,7 +51,7 @@ class EmbeddedCaptions(NamedTuple):
             found[part] = (texts.astype(np.float64) * looks).sum(axis=1)
         return found
 
-    def scale(self, rows: Rows, matches: NDArray[np.float32]) -> Scale | None:
+    def scale(self, rows: RowNumbers, matches: NDArray[np.float32]) -> Scale | None:
         """From some captions and their matches. None where there are too few pictures to tell."""
         if len(np.unique(self.owners[rows])) < _LEAST_PICTURES:
             return None
@@ -64,7 +62,7 @@ class EmbeddedCaptions(NamedTuple):
         return Scale(float(np.median(matches)), float(np.median(strangers)))
 
 
-def caption_owners(records: Records) -> Rows:
+def caption_owners(records: Records) -> RowNumbers:
     return np.repeat(np.arange(records.image_count), filled(records.images(["caption_count"])[0]))
 
 

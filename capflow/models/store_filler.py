@@ -48,7 +48,7 @@ class Wanted(NamedTuple):
         return cls(column(index, "sha256"), column(index, "ok"), listed.refs)
 
 
-class Counts(NamedTuple):
+class FillCounts(NamedTuple):
     """Of distinct pictures or captions."""
 
     computed: int
@@ -91,7 +91,7 @@ class StoreFiller:
     cores: int = 1
     progress: Callable[[int, int], None] = lambda done, total: None
 
-    def fill_published(self, job: Job, wanted: Wanted, folder: Path, earlier: EarlierStore | None) -> Counts:
+    def fill_published(self, job: Job, wanted: Wanted, folder: Path, earlier: EarlierStore | None) -> FillCounts:
         """Its files follow from `wanted` and the `earlier` version's store. The cache only saves work."""
         cached = self._cached(job)
         previous = []
@@ -101,11 +101,11 @@ class StoreFiller:
             previous = [self._adopted(shard, vouched) for shard in listed if shard in vouched or shard.is_intact()]
         return self._fill(job, wanted, folder, previous, cached)
 
-    def fill(self, job: Job, wanted: Wanted, folder: Path) -> Counts:
+    def fill(self, job: Job, wanted: Wanted, folder: Path) -> FillCounts:
         """For a store that no version holds, so that the cache may decide which vectors share a file."""
         return self._fill(job, wanted, folder, self._cached(job), [])
 
-    def _fill(self, job: Job, wanted: Wanted, folder: Path, sharable: list[Blob], others: list[Blob]) -> Counts:
+    def _fill(self, job: Job, wanted: Wanted, folder: Path, sharable: list[Blob], others: list[Blob]) -> FillCounts:
         rows = np.flatnonzero(wanted.ok)
         distinct, first = np.unique(wanted.keys[rows], return_index=True)
         known = _Catalog([*sharable, *others])
@@ -116,7 +116,7 @@ class StoreFiller:
         shards += self._make(job, wanted, [rest[part] for part in batch_ranges(len(rest), shard_rows)], known)
         self._lay_out(job, wanted, shards, folder)
         computed = int((known.find(distinct)[0] < 0).sum())
-        return Counts(computed, len(distinct) - computed)
+        return FillCounts(computed, len(distinct) - computed)
 
     def _make(self, job: Job, wanted: Wanted, groups: list[Positions], known: _Catalog) -> list[Blob]:
         """A shard for each group of rows."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+RowNumbers: TypeAlias = NDArray[np.int64]
 
 
 def lengths_of(values: Sequence[Any]) -> NDArray[np.int64]:

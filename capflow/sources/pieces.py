@@ -13,7 +13,7 @@ from capflow.sources.forms.containers import BYTES_PER_ROW, is_container, read_c
 from capflow.sources.forms.form_detector import is_json, is_parquet, large_text_head, read_source
 from capflow.sources.forms.json_file import has_a_record_a_line, read_karpathy_lines, rows_of_lines
 from capflow.sources.forms.parquet import RowRun, parquet_rows, row_runs
-from capflow.sources.forms.rows import Layout, Rows, layout_of, read_rows
+from capflow.sources.forms.rows import ColumnLayout, Rows, layout_of, read_rows
 from capflow.sources.forms.text_spans import Span, read_span, spans_of
 
 # Columns get their roles from this many rows at the start of a file.
@@ -29,7 +29,7 @@ class Piece(msgspec.Struct, frozen=True):
     span: Span | None = None
     table: large_table.TableStyle | None = None
     json_lines: large_json_lines.LinesStyle | None = None
-    layout: Layout | None = None  # None where the piece is the whole file, and settles its own
+    layout: ColumnLayout | None = None  # None where the piece is the whole file, and settles its own
     holds_pictures: bool = False
 
 

@@ -11,7 +11,7 @@ from capflow.execution.database import Database
 from capflow.splits.arrivals import load, with_rows
 from capflow.splits.names import UNPLACED, Codes, SplitNames
 
-Rows = NDArray[np.int32]
+Members = NDArray[np.int32]
 
 _MEMBERS = """
     SELECT row, leader FROM labelled
@@ -22,11 +22,11 @@ _MEMBERS = """
 class Groups(NamedTuple):
     """Only the groups of two or more. `rows` has their members, one group after another; `starts` are places in it."""
 
-    rows: Rows
+    rows: Members
     starts: NDArray[np.int64]
 
     @classmethod
-    def of_leaders(cls, rows: Rows, leaders: Rows) -> "Groups":
+    def of_leaders(cls, rows: Members, leaders: Members) -> "Groups":
         return cls(rows, np.flatnonzero(np.diff(leaders, prepend=-1)))
 
     @classmethod
@@ -45,7 +45,7 @@ class Groups(NamedTuple):
     def sizes(self) -> NDArray[np.int64]:
         return np.diff(self.starts, append=len(self.rows))
 
-    def members(self, group: int) -> Rows:
+    def members(self, group: int) -> Members:
         return self.rows[self.starts[group] : self.starts[group + 1] if group + 1 < len(self.starts) else None]
 
     def highest(self, values: NDArray[np.integer]) -> NDArray[np.integer]:

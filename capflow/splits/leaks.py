@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from capflow.findings import MOST_OF_A_KIND, Finding, error, warning
 from capflow.splits.arrivals import Arrivals
-from capflow.splits.groups import Groups, Rows
+from capflow.splits.groups import Groups, Members
 from capflow.splits.marks import field_text
 from capflow.splits.names import Codes, SplitNames
 from capflow.splits.rules import LeakPolicy
@@ -98,7 +98,7 @@ def _dropped_copies(
     return counting_unlisted(findings, len(dropped))
 
 
-def _some_of(rows: Rows, partitions: Codes) -> tuple[list[int], int]:
+def _some_of(rows: Members, partitions: Codes) -> tuple[list[int], int]:
     """A few of the copies, one from each split first, and how many others there are."""
     one_of_each = np.sort(np.unique(partitions[rows], return_index=True)[1])
     shown = list(dict.fromkeys([*rows[one_of_each].tolist(), *rows[:_NAMED].tolist()]))[:_NAMED]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from capflow.records.arrays import filled, sliced_text, text_array
 from capflow.records.tokens import Tokens, offsets_of
 from capflow.vocab.label_file import LabelPart
-from capflow.vocab.labels import Labels, Rows
+from capflow.vocab.labels import LabelRows, Labels
 from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.pretrained import PretrainedVocabulary
 from capflow.vocab.speller import UNK
@@ -29,7 +29,7 @@ _MARKS = re.compile(r"[\s@]")
 _SAMPLED_ROWS = 200
 
 
-def decoding_faults(rows: Rows, vocab: LearnedVocabulary, tokens: Tokens) -> list[str]:
+def decoding_faults(rows: LabelRows, vocab: LearnedVocabulary, tokens: Tokens) -> list[str]:
     """Whether every row reads as its caption: cut only where the row is full, with UNK only for what has no id.
 
     The comparison is between texts, so it does not rest on how the encoder segments, gathers or cuts.
@@ -105,7 +105,7 @@ def _range_faults(
     ]
 
 
-def _holds_rows(file: "h5py.File", first_row: int, rows: Rows) -> bool:
+def _holds_rows(file: "h5py.File", first_row: int, rows: LabelRows) -> bool:
     where = slice(first_row, first_row + len(rows))
     stored, lengths = file["labels"][where], file["label_length"][where]
     if stored.shape != (len(rows), rows.width) or not np.array_equal(lengths, rows.lengths):
@@ -160,7 +160,7 @@ def _spells(pieces: list[str], word: str) -> bool:
     return after_unk or not rest
 
 
-def _rows_match(rows: Rows, token_texts: pa.Array, block: Tokens, word_texts: pa.Array) -> NDArray[np.bool_]:
+def _rows_match(rows: LabelRows, token_texts: pa.Array, block: Tokens, word_texts: pa.Array) -> NDArray[np.bool_]:
     read, read_at = _joined(token_texts, rows.ids, rows.offsets)
     meant, meant_at = _joined(word_texts, block.ids, block.offsets)
     is_full = rows.lengths == rows.width

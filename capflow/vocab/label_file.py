@@ -14,7 +14,7 @@ from capflow.errors import DataError
 from capflow.files import reading
 from capflow.findings import error
 from capflow.records.tokens import offsets_of
-from capflow.vocab.labels import Rows
+from capflow.vocab.labels import LabelRows
 
 FORMAT = 1
 MOST_ROWS = 2**32 - 1
@@ -23,7 +23,7 @@ MOST_ROWS = 2**32 - 1
 class LabelPart(NamedTuple):
     """The rows of some images, and how many each image has."""
 
-    rows: Rows
+    rows: LabelRows
     caption_counts: NDArray[np.integer]
 
 

@@ -21,7 +21,7 @@ BLOCK_IDS = 1 << 18
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelRows:
     """Label rows without their padding: `ids` has those of one row after those of another."""
 
     ids: NDArray[np.integer]
@@ -40,11 +40,13 @@ class Rows:
     def offsets(self) -> NDArray[np.int64]:
         return offsets_of(self.lengths)
 
-    def part(self, rows: slice) -> "Rows":
+    def part(self, rows: slice) -> "LabelRows":
         start, stop, _ = rows.indices(len(self))
-        return Rows(self.ids[self.offsets[start] : self.offsets[stop]], self.lengths[rows], self.width, self.pad_id)
+        return LabelRows(
+            self.ids[self.offsets[start] : self.offsets[stop]], self.lengths[rows], self.width, self.pad_id
+        )
 
-    def blocks(self) -> Iterator["Rows"]:
+    def blocks(self) -> Iterator["LabelRows"]:
         step = max(1, BLOCK_IDS // self.width)
         return (self.part(slice(start, start + step)) for start in range(0, len(self), step))
 
@@ -63,7 +65,7 @@ class Rows:
 class Labels:
     """Only `rows` are cut. The arrays have an entry for each caption, except `token_counts`."""
 
-    rows: Rows
+    rows: LabelRows
     full_lengths: NDArray[np.int64]
     unknown_counts: NDArray[np.int64]
     cut_mid_word: NDArray[np.bool_]
@@ -95,7 +97,7 @@ def cut_labels(vocab: Vocabulary, whole: Tokens, max_length: int) -> Labels:
     cut = np.flatnonzero(full_lengths > max_length)
     kept_before = vocab.kept_before_cut(max_length) if isinstance(vocab, PretrainedVocabulary) else max_length
     ids = np.delete(whole.ids, run_positions(whole.offsets[cut] + kept_before, full_lengths[cut] - max_length))
-    rows = Rows(ids, np.minimum(full_lengths, max_length), max_length, vocab.pad_id)
+    rows = LabelRows(ids, np.minimum(full_lengths, max_length), max_length, vocab.pad_id)
 
     token_counts = uses_per_word(whole)
     unknown_counts = whole.count_of((np.arange(len(token_counts)) == vocab.unk_id) & (token_counts > 0))

@@ -12,7 +12,7 @@ from capflow.records.arrays import filled
 from capflow.records.shard import ColumnGroup, Shard, StoredTokens
 from capflow.records.tokens import Tokens
 from capflow.vocab.checks import decoding_faults, truncation_faults
-from capflow.vocab.labels import Labels, Rows, cut_labels, encode_whole
+from capflow.vocab.labels import LabelRows, Labels, cut_labels, encode_whole
 from capflow.vocab.pretrained import PretrainedVocabulary
 from capflow.vocab.storage import AnyVocabulary, load_vocabulary
 
@@ -41,9 +41,9 @@ class ShardLabels(msgspec.Struct, frozen=True):
     cut_inside_a_word: int
     faults: list[str]
 
-    def rows(self) -> Rows:
+    def rows(self) -> LabelRows:
         lengths = np.minimum(filled(self.lengths.read()["tokens"]), self.max_length)
-        return Rows(filled(self.ids.read()["id"]), lengths, self.max_length, self.pad_id)
+        return LabelRows(filled(self.ids.read()["id"]), lengths, self.max_length, self.pad_id)
 
 
 def captions_for(vocab: AnyVocabulary, shard: Shard) -> StoredCaptions:

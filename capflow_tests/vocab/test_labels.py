@@ -19,7 +19,7 @@ from capflow.vocab import segmenter, words
 from capflow.vocab.checks import decoding_faults, file_faults
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import LabelFile, LabelPart, label_file_bytes
-from capflow.vocab.labels import Rows, encode_whole, length_for_most
+from capflow.vocab.labels import LabelRows, encode_whole, length_for_most
 from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.speller import Speller
 from capflow.vocab.storage import load_vocabulary
@@ -121,7 +121,7 @@ def test_ranges_must_tile_the_rows_image_by_image(label_path):
 
 
 def test_a_huge_label_file_is_laid_out_without_its_data():
-    rows = Rows(np.zeros(0, np.uint8), np.broadcast_to(np.uint8(0), 50_000_000), 32, 0)
+    rows = LabelRows(np.zeros(0, np.uint8), np.broadcast_to(np.uint8(0), 50_000_000), 32, 0)
     tracemalloc.start()
     header = next(label_file_bytes(lambda: [LabelPart(rows, rows.lengths)], VOCAB.fingerprint))
     peak = tracemalloc.get_traced_memory()[1]

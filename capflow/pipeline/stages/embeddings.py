@@ -13,7 +13,7 @@ from capflow.models.copy_search import CopySearch, EmbeddedPictures
 from capflow.models.matches import EmbeddedCaptions, Scale, caption_owners, wanted_captions
 from capflow.models.revisions import file_digests
 from capflow.models.shard_tasks import reads_text
-from capflow.models.store_filler import Counts, StoreFiller, Wanted
+from capflow.models.store_filler import FillCounts, StoreFiller, Wanted
 from capflow.models.vector_store import VectorStore
 from capflow.pipeline.model_stages import earlier_store, picture_index, store_filler, wanted_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
@@ -73,7 +73,7 @@ def run(parameters: EmbeddingsParameters, context: Context) -> StageOutput[Embed
     own = EmbeddedPictures(picture_index(context), VectorStore(context.out / EMBEDDINGS))
     notes = [f"picture embeddings: {pictures.computed:,} computed, {pictures.reused:,} reused"]
 
-    captions, scale = Counts(0, 0), None
+    captions, scale = FillCounts(0, 0), None
     if context.cache.map(context.executor, reads_text, [filler.model], bool, rows=0) == [True]:
         captions, scale = _save_matches(wanted, own.embeddings, filler, context)
         notes.append(f"caption embeddings: {captions.computed:,} computed, {captions.reused:,} reused")
@@ -86,7 +86,7 @@ def run(parameters: EmbeddingsParameters, context: Context) -> StageOutput[Embed
 
 def _save_matches(
     wanted: Wanted, pictures: VectorStore, filler: StoreFiller, context: Context
-) -> tuple[Counts, Scale | None]:
+) -> tuple[FillCounts, Scale | None]:
     """The records again, with `match`. It is null where the picture is faulty or excluded."""
     records = context.records()
     owners = caption_owners(records)

@@ -29,7 +29,7 @@ from capflow.sources.forms.column_roles import Choice, is_caption_name, is_prose
 from capflow.sources.forms.json_records import fields_of, names_chosen, spread_of
 from capflow.sources.forms.json_text import Records, batches, decode_as, decode_columns
 from capflow.sources.forms.rejected_captions import warn_of_rejected
-from capflow.sources.forms.rows import Layout, Rows, arranged, layout_of
+from capflow.sources.forms.rows import ColumnLayout, Rows, arranged, layout_of
 from capflow.sources.places import Places
 
 _PATH_FIELDS = ("file_name", "filename", "file_path")
@@ -114,7 +114,7 @@ def _annotation_rows(path: Path, batch: Records, known: set[str]) -> Rows:
     )
 
 
-def _annotation_layout(path: Path, annotations: Records, choice: Choice) -> Layout:
+def _annotation_layout(path: Path, annotations: Records, choice: Choice) -> ColumnLayout:
     """Which fields hold the captions. One flag serves all sources, so `caption` is read if the chosen one is absent."""
     fields, warnings = fields_of(annotations), []
     chosen = [name for name in choice.captions if names_chosen(fields, name)]

@@ -71,7 +71,7 @@ class Rows:
                 self.names, self.columns = [*self.names, expression], [*self.columns, values]
 
 
-class Layout(msgspec.Struct, frozen=True):
+class ColumnLayout(msgspec.Struct, frozen=True):
     """What a file's columns mean. It is settled once, so that all pieces of the file agree."""
 
     names: list[str]  # with the expressions
@@ -81,7 +81,7 @@ class Layout(msgspec.Struct, frozen=True):
     warnings: list[Finding]
 
 
-def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> Layout:
+def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> ColumnLayout:
     """`rows` may be only the start of a file. `whole_file` is read if they leave open what an `id` column means."""
     adviser, given = Adviser(rows.path, rows.names, rows.columns, rows.has_header), choice
     choice = adviser.completed(given)
@@ -92,7 +92,7 @@ def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> La
     except UnclearColumnsError as fault:
         raise adviser.refusal(str(fault), choice, given) from None
     warnings = list(adviser.warnings(rows.names, roles, choice, given))
-    layout = Layout(rows.names, expressions, roles, _has_caption_numbers(rows.column(roles.path)), warnings)
+    layout = ColumnLayout(rows.names, expressions, roles, _has_caption_numbers(rows.column(roles.path)), warnings)
     if roles.bare_id is None:
         return layout
     if roles.image_id is None and not _has_several_ids(rows, layout, whole_file):
@@ -102,7 +102,7 @@ def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> La
     return msgspec.structs.replace(layout, roles=roles)
 
 
-def read_rows(rows: Rows, choice: Choice, layout: Layout | None = None) -> Draft:
+def read_rows(rows: Rows, choice: Choice, layout: ColumnLayout | None = None) -> Draft:
     layout = layout or layout_of(rows, choice)
     rows = _one_image_a_row(arranged(rows, layout), layout.roles)
     roles = with_late_columns(layout.roles, rows.names, len(layout.names), choice)
@@ -131,7 +131,7 @@ def read_rows(rows: Rows, choice: Choice, layout: Layout | None = None) -> Draft
     return warn_of_rejected(draft)
 
 
-def arranged(rows: Rows, layout: Layout) -> Rows:
+def arranged(rows: Rows, layout: ColumnLayout) -> Rows:
     """With the layout's columns first. JSON records need not all have the same fields, nor in one order."""
     rows.add_expressions(layout.expressions)
     if rows.names[: len(layout.names)] == layout.names:
@@ -197,7 +197,7 @@ def _others(rows: Rows, roles: Roles) -> dict[str, Cells]:
     return others
 
 
-def _paths(rows: Rows, layout: Layout) -> Cells:
+def _paths(rows: Rows, layout: ColumnLayout) -> Cells:
     names = rows.column(layout.roles.path)
     if isinstance(names, pa.StructArray) and names.type.get_field_index("path") >= 0:
         names = pc.struct_field(names, "path")
@@ -219,7 +219,7 @@ def _has_caption_numbers(names: Cells) -> bool:
     return bool(pc.any(marks).as_py())
 
 
-def _has_several_ids(rows: Rows, layout: Layout, whole_file: Iterable[Rows]) -> bool:
+def _has_several_ids(rows: Rows, layout: ColumnLayout, whole_file: Iterable[Rows]) -> bool:
     """Whether an image of `rows` has two values of the bare `id`, which then numbers the captions."""
 
     def pairs(part: Rows) -> pa.Table:
