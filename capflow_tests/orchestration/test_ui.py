@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from capflow_tests.scenes import (
     run_capflow,
     wait_for,
     write_json,
+    write_pictures,
     write_slow_pictures,
 )
 from capflow_tests.serving import ask, served
@@ -28,6 +30,7 @@ from capflow_tests.serving import ask, served
 pytestmark = pytest.mark.slow
 
 PATIENCE = 180_000
+SMALL = records(range(20), split=lambda n: "train" if n else "test")
 
 
 def runs_of(address, job):
@@ -38,14 +41,35 @@ def runs_of(address, job):
     return ask(address, query, job=job)["runsOrError"]["results"]
 
 
+def finished_run(page, address, job):
+    """The newest. No page is open meanwhile, as a live one competes with the run for the cores."""
+    page.goto("about:blank")
+    wait_for(lambda: page.wait_for_timeout(500) or runs_of(address, job)[0]["status"] in ("SUCCESS", "FAILURE"))
+    return runs_of(address, job)[0]
+
+
 def outcome_of(page, address, job, launch):
     """Call `launch`, and wait for the one run that it starts."""
     before = len(runs_of(address, job))
     launch()
-    while len(runs := runs_of(address, job)) == before or runs[0]["status"] not in ("SUCCESS", "FAILURE"):
-        page.wait_for_timeout(1000)
-    assert len(runs) == before + 1
-    return runs[0]
+    wait_for(lambda: page.wait_for_timeout(500) or len(runs_of(address, job)) > before)
+    run = finished_run(page, address, job)
+    assert len(runs_of(address, job)) == before + 1
+    return run
+
+
+def open_failed_run(page, address, job):
+    run = finished_run(page, address, job)
+    assert run["status"] == "FAILURE"
+    page.goto(f"{address}/runs/{run['id']}")
+
+
+def launch_job(address, job, **config):
+    """As the launchpad does."""
+    selector = {"repositoryLocationName": "capflow", "repositoryName": "__repository__", "jobName": job}
+    run = {"selector": selector, "runConfigData": {"ops": {job: {"config": config}}} if config else {}}
+    answer = ask(address, "mutation($r: ExecutionParams!) { launchRun(executionParams: $r) { __typename } }", r=run)
+    assert answer["launchRun"]["__typename"] == "LaunchRunSuccess"
 
 
 def stale_assets(address):
@@ -115,6 +139,50 @@ def look_at_a_batch(page, address):
     assert all(box["x"] + box["width"] <= edge for box in (picture.bounding_box() for picture in pictures.all()))
 
 
+def read_what_the_launchpad_jobs_refuse(page, address, folder):
+    (folder / "map.txt").write_text("lost.png\t0\nphotos/0.png\t1\nphotos/1.png\tcat\n")
+    launch_job(address, "validate_map", path=str(folder / "map.txt"))
+    launch_job(address, "sample_batch", dataset="smaple")
+    open_failed_run(page, address, "validate_map")
+    result = r"has 2 errors.*map\.txt:1: .*lost\.png.*map\.txt:3: .*cat.*a key of the config: root\."
+    page.get_by_text(re.compile(result, re.DOTALL)).first.wait_for()
+    open_failed_run(page, address, "sample_batch")
+    page.get_by_text("give one of sample, ").first.wait_for()
+
+
+def check_in_list(page, name):
+    return page.locator("[class*=checkRow]").filter(has_text=name)
+
+
+def mend_and_materialise_the_failed_asset(page, address, small):
+    """The mend brings a new word, and a copy of a test picture into training."""
+    source = small.parent / "small.json"
+    write_json(source, [*SMALL, {"file_path": "20.png", "split": "train", "captions": ["", "An otter."]}])
+    launch_job(address, "small_build")
+    open_failed_run(page, address, "small_build")
+    page.get_by_text("skip_bad = true").first.wait_for()
+    page.goto(f"{address}/assets/small/captions?view=checks")
+    check_in_list(page, "captions_valid").get_by_text("Failed").wait_for()
+    check_in_list(page, "captions_tidy").get_by_text("Succeeded").wait_for()
+
+    shutil.copy(small.parent / "scenes/0.png", small.parent / "scenes/20.png")
+    write_json(source, [*SMALL, {"file_path": "20.png", "split": "train", "captions": ["An otter."]}])
+    assert outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize").first.click)["status"] == "SUCCESS"
+    page.goto(f"{address}/assets/small/captions?view=checks")
+    check_in_list(page, "captions_valid").get_by_text("Succeeded").wait_for()
+
+
+def start_afresh_and_see_a_leak_as_a_warning(page, address, small):
+    page.goto(f"{address}/locations/capflow/jobs/small_fresh")
+    page.get_by_text("assignment").first.wait_for()
+    assert outcome_of(page, address, "small_fresh", button(page, "Materialize all").click)["status"] == "SUCCESS"
+    assert capflow.open(small).version == 2 and "otter" in capflow.open(small).vocab.tokens
+    page.goto(f"{address}/assets/small/assignment?view=checks&checkDetail=no_leaks")
+    page.get_by_text("show the same picture").first.wait_for()
+    check_in_list(page, "no_leaks").get_by_label("warning_outline").wait_for()
+    page.get_by_text("This is a non-blocking asset check").wait_for()
+
+
 def cancel_the_sensors_run(address, slow):
     write_json(slow.parent / "slow.json", records(range(120)))
     wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.figures["row_count"] == 120)
@@ -134,18 +202,24 @@ def test_a_day_in_the_ui(tmp_path, page):
     photos, few = write_slow_pictures(tmp_path / "photos", range(120)), records(range(5))
     settings = {"images": [photos], "image_size": 8, "workers": 1, "watch": True}
     slow = build(tmp_path / "slow", captions=[write_json(tmp_path / "slow.json", few)], **settings)
+    captions = write_json(tmp_path / "small.json", SMALL)
+    scenes = write_pictures(tmp_path / "scenes", range(21))
+    small = build(tmp_path / "small", captions=[captions], images=[scenes], image_size=8, vocab="word:0")
     page.set_default_timeout(PATIENCE)
     elsewhere = []
     page.route(
         re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: elsewhere.append(route.request.url) or route.abort()
     )
 
-    with served([*CAPFLOW, "ui", sample, nightly, slow], tmp_path / "log") as address:
+    with served([*CAPFLOW, "ui", sample, nightly, slow, small], tmp_path / "log") as address:
         see_command_line_builds(page, address)
         write_json(source, records(range(50)))
         materialise_all(page, address, sample)
         break_mend_and_re_execute(page, address, sample)
         look_at_a_batch(page, address)
+        read_what_the_launchpad_jobs_refuse(page, address, tmp_path)
+        mend_and_materialise_the_failed_asset(page, address, small)
+        start_afresh_and_see_a_leak_as_a_warning(page, address, small)
         page.goto("about:blank")
         cancel_the_sensors_run(address, slow)
         wait_for((nightly / "v2").exists)
