@@ -16,6 +16,8 @@ from capflow.config.settings import Settings
 from capflow_tests.building import build
 from capflow_tests.scenes import CAPFLOW, caption_of, records, run_capflow, write_json, write_pictures
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_inputs(tmp_path, monkeypatch):
@@ -33,7 +35,6 @@ def report_of(*arguments, status=0):
     return json.loads(run_capflow(*arguments, "--json", status=status).stdout)
 
 
-@pytest.mark.slow
 def test_a_build_saves_its_settings_and_bad_input_keeps_the_last_version(tmp_path):
     first = run_capflow("build", "c.json", "--images", "photos", "--image-size", 8, "--workers", 1, "-o", "out/data")
     assert "data v1 published" in first.stdout and "40 (train 36, val 2, test 2)" in first.stdout and not first.stderr
@@ -52,7 +53,6 @@ def test_a_build_saves_its_settings_and_bad_input_keeps_the_last_version(tmp_pat
     assert report_of("status", "out/data")["up_to_date"]
 
 
-@pytest.mark.slow
 def test_pictures_with_their_captions_beside_them_build_with_progress_on_a_terminal(tmp_path):
     for number in range(41):
         (tmp_path / f"photos/{number}.txt").write_text(caption_of(number))
@@ -194,7 +194,6 @@ def test_verify_does_not_pass_over_a_half_copied_version(data):
     assert "v2/labels.h5: error missing-file" in run_capflow("verify", data, status=1).stdout
 
 
-@pytest.mark.slow
 def test_a_path_that_dagster_cannot_use_builds_with_dagster_home_and_without_telemetry(tmp_path):
     assert "set DAGSTER_HOME" in run_capflow("build", "c.json", "-o", "my%20data", status=2).stderr
     (home := tmp_path / "home").mkdir()

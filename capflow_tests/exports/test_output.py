@@ -90,6 +90,7 @@ def test_changed_and_missing_pictures_are_all_listed_and_earlier_output_stays(al
 
 
 @pytest.mark.parametrize("form", ["coco", "parquet", "neuraltalk2", "trainer"])
+@pytest.mark.slow
 def test_running_out_of_space_leaves_earlier_output(album, tmp_path, form):
     largest = max(path.stat().st_size for path in export(album, form, tmp_path / "out"))
     before = contents_of(tmp_path / "out")

@@ -178,6 +178,7 @@ def test_a_killed_build_keeps_its_finished_shards(many, versions, other):
     assert not list(versions.cache.glob("*.tmp"))
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_thread_and_no_half_shard(many, versions):
     def interrupt(done, total):
         if done:

@@ -104,6 +104,7 @@ def test_every_empty_caption_and_image_is_named_and_nothing_is_replaced(karpathy
 
 @pytest.mark.parametrize("command", ["prepro-labels", "prepro-ngrams", "prepro-reference"])
 @pytest.mark.parametrize("room", [100, 3000])
+@pytest.mark.slow
 def test_running_out_of_room_leaves_earlier_outputs(karpathy, command, room):
     source = karpathy(("val", [f"{n} cats" for n in range(300)]))
     prepro_labels(source, threshold=0 if command == "prepro-ngrams" else 1)
