@@ -32,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
         slow = [item for item in items if item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    # A test with a time limit of its own is among the longest, and must not be the last to start.
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 @pytest.hookimpl(wrapper=True)

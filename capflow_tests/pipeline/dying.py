@@ -1,15 +1,20 @@
 """Real processes that meet a fault at a chosen point."""
 
 import os
+import re
 import signal
 import sys
 
 from capflow_tests.building import run_stages
 
+_UNSTEADY = re.compile(r"__pycache__|/digests$")
 _CHANGES = {"os.rename", "os.link", "os.symlink", "os.remove", "os.mkdir", "os.chmod"}
 
 
 def _is_change(event, arguments):
+    # Whether bytecode or the memo of digests is written depends on earlier runs and on the clock.
+    if arguments and isinstance(arguments[0], str | os.PathLike) and _UNSTEADY.search(os.fspath(arguments[0])):
+        return False
     return event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
 
 
