@@ -80,8 +80,6 @@ def main() -> None:
         full = fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space and run this again" if full else "check the path and its permissions"
         _stop(f"{f'{fault.filename}: ' if fault.filename else ''}{fault.strerror or fault}; {remedy}", 1)
-    finally:
-        gc.freeze()  # Spares the last collection, at exit.
 
 
 def _stop(message: str, status: int) -> None:
