@@ -41,6 +41,7 @@ def test_it_opens_whole(stored, expected, tmp_path):
     assert expected["fingerprint"] in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("stored", [Path(__file__).parent / "format_1"], indirect=True, ids=["format_1"])
 def test_what_its_manifest_dropped_is_listed_as_left_out(stored):
     def dropped(code, where, message):
         return {"code": code, "severity": "warning", "file": None, "line": None, "where": where, "message": message}
