@@ -4,6 +4,8 @@ import json
 import uuid
 from pathlib import Path
 
+import pytest
+
 from capflow.config.file import save_settings
 from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
@@ -22,3 +24,13 @@ def build(folder, *, fresh=False, **settings):
     save_settings(folder, json.loads(json.dumps(settings, default=str)))
     run_stages(folder, fresh=fresh)
     return folder
+
+
+def build_with_a_word_at_id_0(folder):
+    """One caption, "a dog a", under a pretrained tokeniser whose id 0 is "a"."""
+    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "dog": 1, "?": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "a.csv").write_text("image,caption,split\n1.jpg,a dog a,train\n")
+    return build(folder, captions=["a.csv"], vocab=f"hf:{folder}/tokenizer.json", max_length=4)

@@ -15,7 +15,7 @@ from capflow.exports.exported_version import ExportOptions
 from capflow.exports.formats import export
 from capflow.records import shard
 from capflow.records.sharded_records import Records
-from capflow_tests.building import build
+from capflow_tests.building import build, build_with_a_word_at_id_0
 from capflow_tests.scenes import write_json, write_pictures
 
 COUNT = 14
@@ -168,12 +168,7 @@ def test_building_from_embedded_pictures_gives_the_same_pairs(awkward, tmp_path)
 
 
 def test_a_pretrained_vocabulary_keeps_id_0_or_is_refused(tmp_path):
-    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "dog": 1, "?": 2}, unk_token="?"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "a.csv").write_text("image,caption,split\n1.jpg,a dog a,train\n")
-    dataset = capflow.open(build(tmp_path, captions=["a.csv"], vocab=f"hf:{tmp_path}/tokenizer.json", max_length=4))
+    dataset = capflow.open(build_with_a_word_at_id_0(tmp_path))
     (path,) = export(dataset, "parquet", tmp_path / "out")
     assert pd.read_parquet(path).labels[0][0].tolist() == [0, 1, 0]
     for form in ("scst", "neuraltalk2", "trainer"):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import capflow
 from capflow.errors import DataError, UsageError
 from capflow.loading.preview import preview_batch
-from capflow_tests.building import build
+from capflow_tests.building import build, build_with_a_word_at_id_0
 from capflow_tests.loading.album import build_album, noisy, plain
 
 pytestmark = pytest.mark.usefixtures("torch")
@@ -66,12 +66,7 @@ def test_text_ids_and_no_pixels(tmp_path):
 
 
 def test_a_pretrained_vocabulary_whose_pad_id_is_a_real_token(tmp_path):
-    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "dog": 1, "?": 2}, unk_token="?"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "a.csv").write_text("image,caption,split\n1.jpg,a dog a,train\n")
-    dataset = capflow.open(build(tmp_path, captions=["a.csv"], vocab=f"hf:{tmp_path}/tokenizer.json", max_length=4))
+    dataset = capflow.open(build_with_a_word_at_id_0(tmp_path))
     (batch,) = dataset.dataloader()
     assert (batch["tokens"].tolist(), batch["mask"].tolist()) == ([[[0, 1, 0, 0]]], [[[True, True, True, False]]])
     assert preview_batch(dataset, "train", 1, 1).captions == [["a dog a"]]
