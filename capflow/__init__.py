@@ -1,6 +1,6 @@
 """Makes an image-caption dataset ready for training, and keeps it so.
 
-These names, and `capflow.orchestration.definitions`, are the public API. Each is imported on first use.
+These names, and those of `capflow.orchestration`, are the public API. Each is imported on first use.
 """
 
 from importlib import import_module

@@ -20,7 +20,7 @@ _BATCH = 4096
 
 
 def caption_index(load: LoadTables) -> COCO:
-    """`load` gives the images and the annotations, where a null is an absent field. The result pickles as `load`."""
+    """`load` gives a table of images and one of annotations. A pickle holds only `load`, and calls it again."""
     return coco_over(_index(load), partial(_index, load))
 
 
@@ -37,6 +37,7 @@ def _index(load: LoadTables) -> Container:
 
 
 def _runs(table: "pa.Table") -> Iterator[str]:
+    """The rows as JSON records, without their null fields. Structs encode much faster than dicts."""
     names = {f"column_{place}": name for place, name in enumerate(table.column_names)}
     record = msgspec.defstruct("Record", [(key, object, None) for key in names], rename=names, omit_defaults=True)
     for start in range(0, len(table), _BATCH):

@@ -17,7 +17,8 @@ from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.stamps import OUT, WATCHED, Stamp, StampedFile, read_stamp
 from capflow.records.file_names import WORK_FOLDER
 from capflow.versions.history import HISTORY
-from capflow.versions.past import intact_manifest, read_past
+from capflow.versions.manifest import intact_manifest
+from capflow.versions.past import read_past
 
 _ALWAYS_HASHED_BYTES = 1 << 20
 

@@ -9,6 +9,7 @@ from capflow.config.settings import Settings
 from capflow.errors import DataError
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
+from capflow.records.file_names import VOCAB
 from capflow.records.left_out import captions_by_reason
 from capflow.versions.folder import version_before
 from capflow.versions.manifest import Manifest, read_manifest
@@ -28,10 +29,10 @@ _ORDER = (
 
 
 class Diff(msgspec.Struct):
-    """`counts` are exact; `changes` has the first of each kind.
+    """`counts` are exact; `changes` lists only the first few changes of each kind.
 
     Captions count as added or removed with their image too, but are listed only for images in both versions.
-    `left_out` has each reason that leaves out another number of captions than before.
+    `left_out` lists each reason whose number of left-out captions has changed.
     """
 
     old: int
@@ -121,7 +122,7 @@ def _entry_changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
 
 
 def _settings_of(manifest: Manifest) -> dict[str, Any]:
-    """A setting that is newer than the version had its default."""
+    """A setting that did not exist when the version was made counts as its default."""
     return Settings().for_data() | manifest.settings
 
 
@@ -130,7 +131,7 @@ def _annotation_digests(manifest: Manifest) -> dict[str, str]:
 
 
 def _vocabulary_changes(*folders: Path) -> dict[str, list[Change]]:
-    old, new = (load_vocabulary(folder / "vocab.json") for folder in folders)
+    old, new = (load_vocabulary(folder / VOCAB) for folder in folders)
     ids = ({token: number for number, token in enumerate(each.tokens, each.first_id)} for each in (old, new))
     changes = [] if (old.first_id, old.tokens) == (new.first_id, new.tokens) else _entry_changes(*ids)
     return {

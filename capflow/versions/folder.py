@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from capflow.errors import DataError, UsageError
-from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, read_manifest
+from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, intact_manifest, read_manifest
 
 LATEST = "latest"
 # The link that is about to become `latest`. Where a kill left it behind, it names a version that was never served.
@@ -22,6 +22,7 @@ def version_folders(folder: Path) -> dict[int, Path]:
 
 
 def unserved_number(folder: Path) -> int | None:
+    """The version whose build was killed just before it became `latest`."""
     number = linked_number(folder / UPCOMING)
     return None if number is None or number == linked_number(folder / LATEST) else number
 
@@ -67,7 +68,7 @@ def find_version(folder: str | os.PathLike[str], version: int | None = None) -> 
 
 
 def require_dataset(folder: Path) -> None:
-    """For a command that writes into the folder."""
+    """Raises unless `folder` is a dataset's own folder. Commands that write into it ask first."""
     if (folder / MANIFEST_NAME).is_file() and not (folder / LATEST).exists():
         raise UsageError(f"{folder} is one version; give its dataset's folder, {folder.resolve().parent}")
     if not version_folders(folder):
@@ -91,9 +92,7 @@ def version_before(version_folder: Path) -> Path | None:
 
 def _is_complete(version_folder: Path) -> bool:
     """False for a copy that stopped half-way."""
-    try:
-        files = read_manifest(version_folder).files
-    except DamagedManifestError:
+    if not (manifest := intact_manifest(version_folder)):
         return False
-    sizes = {version_folder / name: record.size for name, record in files.items()}
+    sizes = {version_folder / name: record.size for name, record in manifest.files.items()}
     return all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())

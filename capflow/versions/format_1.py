@@ -1,4 +1,4 @@
-"""Taking the splits of format 1, which kept them by name in `assignments.arrow`, into a history."""
+"""A history made from versions of format 1, which kept each image's split by name in `assignments.arrow`."""
 
 from pathlib import Path
 
@@ -65,7 +65,7 @@ def _names_and_splits(part: Part) -> pa.Table:
 
 
 def _with_images(history: History, version: Path, scratch: Path) -> History:
-    """The version's own images also give their order, ids, captions and looks, unless their files are damaged."""
+    """Add what `assignments.arrow` lacks: the images' order, ids, captions and looks. Damaged files add nothing."""
     manifest, lineage = read_manifest(version), history.lineages[-1]
     index = f"{PICTURES}/{INDEX_NAME}"
     needed = [name for name in ("images.arrow", "captions.arrow", index) if name in manifest.files]
@@ -84,6 +84,6 @@ def _with_images(history: History, version: Path, scratch: Path) -> History:
     if pictures:
         looks = store_looks(Arrivals(records, [marks], pictures).looks(np.arange(shard.image_count)), scratch)
     lineage = msgspec.structs.replace(lineage, parts=[*lineage.parts, Part(marks, splits, looks)])
-    # With no count of parts, every image is looked up.
+    # A part count of 0 makes the next build look every image up in the lineage.
     layout = Layout(lineage.number, 0, manifest.settings["restval"], shard.image_count, [PlacedShard(marks, splits)])
     return msgspec.structs.replace(history.with_lineage(lineage), layout=layout)

@@ -9,11 +9,11 @@ from capflow.errors import DataError
 from capflow.execution.blobs import Blob, decode_json, encode_json
 from capflow.files import read_checksummed, write_checksummed
 from capflow.splits.lineage import Layout, Lineage
-from capflow.versions.manifest import Pins
+from capflow.versions.manifest import Pins, format_of
 
 HISTORY = "history"
 FORMAT = 1
-# Two files of the same content. The other files are blobs, which every later version shares.
+# The index is written twice, in case one copy is damaged. All other files are blobs, which later versions share.
 INDEX_NAMES = ("index", "index.spare")
 
 
@@ -26,7 +26,7 @@ class KeptVocabulary(msgspec.Struct, frozen=True):
 
 
 class History(msgspec.Struct, frozen=True):
-    """Each list ends with what the version itself has. `layout` is None where that version's files are of format 1."""
+    """The last lineage and the last vocabulary are the current ones. `layout` is None for data of format 1."""
 
     lineages: list[Lineage] = []
     vocabularies: list[KeptVocabulary] = []
@@ -45,7 +45,7 @@ class History(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, vocabularies=[*others, kept])
 
     def turned_back_to(self, earlier: "History") -> "History":
-        """All that this one knows, with the splits, vocabulary and order of an earlier version as the current ones."""
+        """Make an earlier version's splits, vocabulary and order the current ones, and forget nothing."""
         history = msgspec.structs.replace(self, layout=earlier.layout)
         if layout := earlier.layout:
             known = {lineage.number: lineage for lineage in [*earlier.lineages, *self.lineages]}
@@ -57,10 +57,6 @@ class History(msgspec.Struct, frozen=True):
         return 1 + max((lineage.number for lineage in self.lineages), default=0)
 
 
-class _FormatOnly(msgspec.Struct):
-    format: int
-
-
 def read_history(version: Path) -> History | None:
     """None where neither index is intact."""
     for name in INDEX_NAMES:
@@ -68,7 +64,7 @@ def read_history(version: Path) -> History | None:
             data = read_checksummed(version / HISTORY / name)
         except (OSError, ValueError):
             continue
-        if msgspec.json.decode(data, type=_FormatOnly).format > FORMAT:
+        if format_of(data) > FORMAT:
             raise DataError(f"{version} has a history from a newer capflow; upgrade capflow to build on it")
         return decode_json(data, History, version / HISTORY)
     return None

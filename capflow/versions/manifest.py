@@ -8,6 +8,7 @@ import msgspec
 from capflow.config.shares import Shares
 from capflow.errors import DataError
 from capflow.findings import Finding, error
+from capflow.records.file_names import FINDINGS
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = 2
@@ -50,8 +51,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str
     version: int
-    # The version that was the latest before it, and the one whose data a rollback published again.
+    # The version that was the latest when this one was published.
     follows: int | None = None
+    # After a rollback: the version whose data this one repeats.
     rolls_back_to: int | None = None
     created: str
     counts: Counts
@@ -73,7 +75,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """Findings are left out: they also tell how a version differs from the one before it."""
 
         def essence(manifest: Manifest) -> object:
-            files = {name: record for name, record in manifest.files.items() if name != "findings.json"}
+            files = {name: record for name, record in manifest.files.items() if name != FINDINGS}
             return files, manifest.settings, manifest.inputs, manifest.counts, manifest.pins, manifest.vocab_fingerprint
 
         return essence(self) == essence(other)
@@ -83,11 +85,16 @@ class _FormatOnly(msgspec.Struct):
     format: int
 
 
+def format_of(document: bytes) -> int:
+    """The `format` of a JSON document whose other fields may be a newer capflow's."""
+    return msgspec.json.decode(document, type=_FormatOnly).format
+
+
 def read_manifest(version_folder: Path) -> Manifest:
     path = version_folder / MANIFEST_NAME
     try:
         data = path.read_bytes()
-        if (found := msgspec.json.decode(data, type=_FormatOnly).format) > FORMAT:
+        if (found := format_of(data)) > FORMAT:
             raise DataError(
                 f"{version_folder} has format {found}, from a newer capflow; this one reads up to {FORMAT}. "
                 "Upgrade capflow to open it."
@@ -97,11 +104,18 @@ def read_manifest(version_folder: Path) -> Manifest:
         remedy = "restore it from a copy, or run `capflow build`, which keeps the splits and token ids or stops"
         raise DamagedManifestError(error("damaged-file", f"it is damaged ({fault})", remedy, file=path)) from None
     if manifest.format == 1:
-        # That format spelled equal shares in two ways.
+        # Format 1 kept shares as they were typed, so `train=0.8` and an equal `train=rest` would not compare equal.
         for pins in (manifest.pins.splits, manifest.pins.vocab):
             if "split" in pins:
                 pins["split"] = str(Shares.parse(pins["split"]))
     return manifest
+
+
+def intact_manifest(version_folder: Path) -> Manifest | None:
+    try:
+        return read_manifest(version_folder)
+    except DamagedManifestError:
+        return None
 
 
 def write_manifest(version_folder: Path, manifest: Manifest) -> None:
@@ -109,4 +123,4 @@ def write_manifest(version_folder: Path, manifest: Manifest) -> None:
 
 
 def read_findings(version_folder: Path) -> list[Finding]:
-    return msgspec.json.decode((version_folder / "findings.json").read_bytes(), type=list[Finding])
+    return msgspec.json.decode((version_folder / FINDINGS).read_bytes(), type=list[Finding])

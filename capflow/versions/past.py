@@ -1,4 +1,4 @@
-"""What a build starts from: the history of the newest version, as seen from the latest one."""
+"""What a build starts from: all that the dataset's versions remember, and which of them is current."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,16 +11,16 @@ from capflow.findings import error
 from capflow.records.file_names import ASSIGNMENTS, VOCAB
 from capflow.versions.folder import LATEST, linked_number, version_folders
 from capflow.versions.history import HISTORY, INDEX_NAMES, History, KeptVocabulary, read_history
-from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, Manifest, read_manifest
+from capflow.versions.manifest import MANIFEST_NAME, intact_manifest, read_manifest
 
 _RESTORE = "restore it from a copy of the dataset, as the splits and token ids depend on it"
 
 
 @dataclass(frozen=True)
 class Past:
-    """`versions` are oldest first. `latest` differs from the newest where the link was pointed back.
+    """`versions` are oldest first. `latest` is the last of them, unless the user pointed the link at an older one.
 
-    `format_1` are the versions of that format which the history has yet to take in, ending with the latest.
+    `format_1` are the versions of format 1 that are not in `history` yet, ending with the latest.
     `spares` are folders that may hold a blob which the versions have lost.
     """
 
@@ -31,7 +31,7 @@ class Past:
     spares: Sequence[Path] = ()
 
     def intact(self, blob: Blob) -> Blob | None:
-        """The newest version's file if it is whole, so that the next version shares it; else any other."""
+        """An undamaged copy of the blob. The newest version's is preferred, so that the next version shares it."""
         folders = [*(version / HISTORY for version in reversed(self.versions)), blob.path.parent, *self.spares]
         return next((found for folder in folders if (found := Blob(folder / blob.path.name)).is_intact()), None)
 
@@ -64,7 +64,7 @@ class Past:
         raise damaged(kept.file.path.parents[1] / VOCAB if is_of_format_1 else kept.file.path)
 
     def published_file(self, version: Path, name: str) -> Path | None:
-        """A file that is as the manifest says. An older version may have the very same file, undamaged."""
+        """The version's file or, if that is damaged, an undamaged copy of it from another version."""
         return self._published_twin(read_manifest(version).files[name].sha256, name, version)
 
     def _published_twin(self, digest: str, name: str, *first: Path) -> Path | None:
@@ -75,9 +75,9 @@ class Past:
 def read_past(
     folder: Path, *, latest: Path | None = None, goes_past_damage: bool = False, spares: Sequence[Path] = ()
 ) -> Past:
-    """Stops where something that the dataset once knew is lost, unless `goes_past_damage`.
+    """Raises DataError if the latest version or its history is lost, unless `goes_past_damage`.
 
-    `latest` stands in for the version that the link names.
+    Give `latest` to start from another version than the one that the link names.
     """
     versions, linked = published_versions(folder), linked_number(folder / LATEST)
     if linked and linked > max(versions, default=0) and not goes_past_damage and not latest:
@@ -100,7 +100,7 @@ def read_past(
 
 
 def published_versions(folder: Path) -> dict[int, Path]:
-    """Without folders of the user's that happen to be named so, and with a `latest` that was copied alone."""
+    """As `version_folders`, but skips a user's own folder named `v2`, and counts a `latest` that was copied alone."""
     signs = MANIFEST_NAME, ASSIGNMENTS, *(f"{HISTORY}/{name}" for name in INDEX_NAMES)
     linked = linked_number(folder / LATEST)
     versions = version_folders(folder)
@@ -110,19 +110,12 @@ def published_versions(folder: Path) -> dict[int, Path]:
     return dict(sorted(ours.items()))
 
 
-def intact_manifest(version: Path) -> Manifest | None:
-    try:
-        return read_manifest(version)
-    except DamagedManifestError:
-        return None
-
-
 def damaged(path: Path) -> DataError:
     return DataError(error("damaged-file", "it is missing or damaged", _RESTORE, file=path))
 
 
 def _newest_history(versions: list[Path], goes_past_damage: bool) -> tuple[History | None, list[Path]]:
-    """And the versions of format 1 that are newer than it."""
+    """The newest intact history, and the versions of format 1 that came after it."""
     format_1: list[Path] = []
     for version in reversed(versions):
         if history := read_history(version):

@@ -11,8 +11,7 @@ import msgspec
 from capflow.execution.blobs import is_blob_name
 from capflow.files import flush_to_disk, link_or_copy, seal, sha256_of
 from capflow.versions.folder import LATEST, UPCOMING, linked_number, unserved_number, version_folders
-from capflow.versions.manifest import FileRecord, Manifest, write_manifest
-from capflow.versions.past import intact_manifest
+from capflow.versions.manifest import FileRecord, Manifest, intact_manifest, write_manifest
 from capflow.versions.verifier import is_as_published
 
 _NO_LINKS = {errno.EPERM, errno.EACCES, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EIO}
@@ -24,7 +23,7 @@ class PublishedFile(NamedTuple):
 
 
 def files_in(folder: Path) -> dict[str, PublishedFile]:
-    """Of a folder that was just written. They are sealed, as versions will share them."""
+    """The files of a folder that was just written. This makes them read-only, as versions will share them."""
     files = {}
     for path in (path for path in folder.rglob("*") if path.is_file()):
         seal(path)
@@ -55,6 +54,7 @@ def publish(folder: Path, manifest: Manifest, files: Mapping[str, PublishedFile]
             flush_to_disk(path)
     link = _link_to(f"v{number}", scratch / LATEST)
     if is_new:
+        # Until the link moves on to `latest`, its name tells readers that the new folder is not published yet.
         link = link.rename(folder / UPCOMING)
         draft.rename(folder / f"v{number}")
     _rescue_copied_latest(folder, follows, scratch)

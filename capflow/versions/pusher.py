@@ -33,7 +33,7 @@ class Push(NamedTuple):
 def push_version(folder: Path, address: str, progress: Callable[[int, int], None] = lambda done, total: None) -> Push:
     """`folder` is the version's own. Safe to repeat and to kill."""
     manifest, text = read_manifest(folder), (folder / MANIFEST_NAME).read_bytes()
-    latest_pushed(address)
+    latest_pushed(address)  # refuses another program's pointer, or a newer format, before anything is uploaded
     is_listed = _is_listed(address, manifest.version, text)
     present = list_below(f"{address}/{OBJECTS}")
     files = {record.sha256: (folder / name, record) for name, record in manifest.files.items()}

@@ -75,7 +75,7 @@ class RecordComparison:
         }
 
     def caption_changes(self) -> tuple[dict[str, Changes], dict[str, int]]:
-        """Also how many came or went with their image.
+        """The changes by kind, and how many of each kind came or went together with their image.
 
         A caption that goes while another comes counts as edited. Their order within an image does not count.
         """
@@ -198,7 +198,7 @@ class _Side:
         return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
 
     def values(self, positions: list[int], column: str) -> list[str]:
-        """As text. Of a digest, the start is enough."""
+        """A column of these images as text, with digests cut to 12 characters."""
         if column != "sha256":
             return [str(value) for (value,) in self.rows(positions, column)]
         images = self._records.images_at(np.array(positions, np.int64), ["id", "sha256", "picture"])

@@ -88,7 +88,7 @@ class RemoteVersion:
 
 
 def _is_vouched_for(path: Path, kept: Path) -> bool:
-    """Whether the file is as it was when its digest was checked."""
+    """Whether `path` has the size and time that `kept` had when its digest was checked."""
     try:
         return path.is_file() and kept.with_suffix(".checked").read_bytes() == _size_and_time(path).encode()
     except OSError:

@@ -44,13 +44,13 @@ def publish_again(folder: Path, earlier: Path, scratch: Path) -> tuple[Path, lis
     if layout := past.history.layout:
         past.mend([layout, past.history.lineages[-1]])
         findings = _later_held_out(layout, past.history.lineages[-1], earlier, scratch)
-    # No stage's output is this version's own.
+    # `stages` is empty, as no stage ran to make this version.
     again = msgspec.structs.replace(manifest, rolls_back_to=manifest.version, stages={})
     return publish(folder, again, files | files_in(own), scratch), findings
 
 
 def _history_of_format_1(past: Past, scratch: Path) -> History:
-    """Only the versions after the one that is published again know what they held out, and `clean` removes them."""
+    """Gather what the later versions of format 1 held out, before `clean` can remove them."""
     with open_database(spill=scratch) as database:
         splits = whole_history(past, Means(LocalExecutor(), Cache(scratch / "cache"), database, scratch))
     return History(splits.lineages, past.vocabularies(scratch))

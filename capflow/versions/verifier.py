@@ -42,7 +42,7 @@ def file_fault(path: Path, record: FileRecord) -> Finding | None:
     if (size := path.stat().st_size) != record.size:
         return error("damaged-file", f"it has {size:,} bytes in place of {record.size:,}", _REMEDY, file=path)
     if sha256_of(path) != record.sha256:
-        # A build trusts a file whose size and time are as it left them, and a failing disk changes neither.
+        # A failing disk changes neither size nor time, so a build would reuse this file. A new time prevents that.
         with suppress(OSError):
             os.utime(path)
         return error("damaged-file", "its contents differ from those published", _REMEDY, file=path)
