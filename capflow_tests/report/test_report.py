@@ -124,7 +124,11 @@ def test_ticks_and_edits_become_the_files_that_a_build_takes(report, folder, tmp
     report.keyboard.press("Control+a")
     report.keyboard.type('+1 "café",\nindeed')
 
-    exclude, corrections = downloaded(report, "exclude.txt"), downloaded(report, "corrections.csv")
+    asks_before_leaving = "!dispatchEvent(new Event('beforeunload', {cancelable: true}))"
+    exclude = downloaded(report, "exclude.txt")
+    assert report.evaluate(asks_before_leaving)
+    corrections = downloaded(report, "corrections.csv")
+    assert not report.evaluate(asks_before_leaving)
     assert exclude.read_text() == "39.png\n"
     with corrections.open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [
@@ -157,6 +161,15 @@ def test_on_a_phone_and_by_keyboard(report):
     for _ in range(12):
         report.keyboard.press("Tab")
         assert 0 < report.locator(":focus").bounding_box()["y"] < report.locator("#review").bounding_box()["y"] - 20
+
+
+def test_sections_with_nothing_to_show_do_not_push_the_splits_down(page, tmp_path):
+    data = build(tmp_path / "data", captions=[write_json(tmp_path / "c.json", records(range(20)))])
+    page.set_viewport_size({"width": 1100, "height": 800})
+    page.goto((data / "report.html").as_uri())
+    assert len({figure.bounding_box()["y"] for figure in page.locator(".figures div").all()}) == 1
+    assert page.locator("h2").first.inner_text() == page.get_by_role("link").first.inner_text() == "Splits"
+    assert "not looked for" in page.locator("#leaks").inner_text()
 
 
 def test_a_refused_build_and_dropped_leaks_show_their_pairs(page, tmp_path):

@@ -24,7 +24,7 @@ Positions = NDArray[np.int64]
 
 
 class Caption(msgspec.Struct, array_like=True, gc=False):
-    """`text` is whole, as a correction has to quote it. `ids` are its label row, which `cut` more tokens missed."""
+    """`text` is whole, as a correction has to quote it. `ids` is its label row; `cut` tokens did not fit."""
 
     text: str
     match: float | None = None
@@ -56,17 +56,18 @@ class CardSource:
     def cards(self, positions: Positions) -> list[Card]:
         """Without thumbnails."""
         names = ["key", "id", "split", "partition", "width", "height", "caption_count"]
-        images = self.records.images_at(positions, names).to_pydict()
+        images = self.records.images_at(positions, names).to_pylist()
         table = self.records.captions_at(self.records.caption_rows(positions), ["text", MATCH])
         captions = map(Caption, *table.to_pydict().values())
-        splits = images.get("partition", images["split"])
         return [
             Card(
-                key, str(image_id), split, list(islice(captions, count)), (width, height) if width and height else None
+                name=image["key"],
+                id=str(image["id"]),
+                split=image.get("partition", image["split"]),
+                captions=list(islice(captions, image["caption_count"])),
+                size=(image["width"], image["height"]) if image["width"] and image["height"] else None,
             )
-            for key, image_id, split, width, height, count in zip(
-                images["key"], images["id"], splits, *(images[name] for name in names[-3:]), strict=True
-            )
+            for image in images
         ]
 
     def illustrated(self, positions: Positions) -> list[Card]:

@@ -14,7 +14,7 @@ from capflow.exports.report.cards import CardSource, fitting
 from capflow.exports.report.gallery import THUMBNAILS, gallery
 from capflow.findings import Finding, group_by_code, total
 from capflow.records.caption_table import read_table
-from capflow.records.file_names import LENGTHS, PICTURES, VOCAB
+from capflow.records.file_names import LABELS, LENGTHS, PICTURES, VOCAB
 from capflow.records.left_out import captions_by_reason, left_out_files
 from capflow.records.sharded_records import Records
 from capflow.versions.diff import Diff
@@ -60,7 +60,7 @@ def report_content(version: Path | None, facts: BuildFacts, thumbnails: int = TH
 
 def _version_content(version: Path, facts: BuildFacts, thumbnails: int) -> Content:
     manifest, records, findings = read_manifest(version), Records.open(version), read_findings(version)
-    vocabulary, labels = load_vocabulary(version / VOCAB), LabelFile(version / "labels.h5")
+    vocabulary, labels = load_vocabulary(version / VOCAB), LabelFile(version / LABELS)
     lengths, source = read_table(version / LENGTHS), CardSource(records, version / PICTURES, facts.workers)
     with open_database(facts.budget, facts.spill) as database:
         leaks, duplicates = suspects.copy_groups(source, database) or (None, None)

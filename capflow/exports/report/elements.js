@@ -20,6 +20,9 @@ function section(id, title, ...children) {
   return element("section", { id }, element("h2", {}, title), children);
 }
 
+// Stands in for a section that has nothing to show. All of these share one line.
+const emptySection = (id, ...text) => element("span", { id }, text);
+
 function table(header, rows) {
   const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
   const whole = element("table", {}, row("th", header), rows.map((cells) => row("td", cells)));

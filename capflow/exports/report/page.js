@@ -69,14 +69,19 @@ function findingGroups(groups, open) {
   );
 }
 
+function findings(groups) {
+  return groups.length ? section("findings", "Findings", findingGroups(groups)) : emptySection("findings", "No findings.");
+}
+
 function leftOut(reasons) {
+  if (!reasons.length) return emptySection("left-out", "Nothing is listed as left out.");
   const line = ({ file_path, id, caption }) =>
     element("div", {}, element("b", {}, isolated(file_path ?? `id ${id}`)), element("p", { dir: "auto" }, caption));
   const rest = "; ds.left_out has them all";
   const nodes = reasons.map(({ reason, count, first }) =>
     folded([isolated(reason), `: ${counted(count, "caption")}`], count, first, line, { rest }),
   );
-  return section("left-out", "Left out", nodes.length ? nodes : remark("Nothing is listed as left out."));
+  return section("left-out", "Left out", nodes);
 }
 
 function copyGroups(summary, { count, shown }, advice) {
@@ -95,7 +100,8 @@ function copyGroups(summary, { count, shown }, advice) {
 const EXCLUDES_ALL_COPIES = " Excluding a picture also excludes every identical file.";
 
 function leaks({ leaks, droppedLeaks }) {
-  if (!leaks) return section("leaks", "Leaks", remark("Not looked for: the build had no ", code("--images"), "."));
+  if (!leaks) return emptySection("leaks", "Leaks were not looked for: the build had no ", code("--images"), ".");
+  if (!leaks.count && !droppedLeaks) return emptySection("leaks", "No leaks found.");
   const advice = [" Build with ", code("--leaks drop"), " to leave the training copies out.", EXCLUDES_ALL_COPIES];
   return section(
     "leaks",
@@ -106,6 +112,7 @@ function leaks({ leaks, droppedLeaks }) {
 }
 
 function duplicates(groups) {
+  if (!groups.count) return emptySection("duplicates", "No duplicates found.");
   const advice = [" Build with ", code("--duplicates merge"), " to keep the largest of each.", EXCLUDES_ALL_COPIES];
   return section("duplicates", "Duplicates", copyGroups("Pictures with several copies in one split", groups, advice));
 }
@@ -117,7 +124,8 @@ function matches(cards) {
 }
 
 function changes(diff) {
-  if (!diff) return section("changes", "Changes", remark("There is no earlier version to compare with."));
+  if (!diff) return emptySection("changes", "No earlier version to compare with.");
+  if (!diff.kinds.length) return emptySection("changes", `The data is the same as in v${diff.since}.`);
   const value = (tag, label, given) => {
     const text = typeof given === "string" ? given : JSON.stringify(given);
     const shown = element("p", { dir: "auto" }, element(tag, {}, text));
@@ -136,7 +144,7 @@ function changes(diff) {
     const title = `${kind}: ${number(count)}${withTheirImage ? ` (${number(withTheirImage)} with their image)` : ""}`;
     return count > withTheirImage ? folded(title, count - withTheirImage, first, line) : element("p", {}, title);
   });
-  return section("changes", `Changes since v${diff.since}`, nodes.length ? nodes : remark("The data is the same."));
+  return section("changes", `Changes since v${diff.since}`, nodes);
 }
 
 function refused({ findings, leaks }) {
@@ -151,9 +159,8 @@ function refused({ findings, leaks }) {
 }
 
 function versionSections() {
-  return [
-    overview(version),
-    section("findings", "Findings", version.findings.length ? findingGroups(version.findings) : remark("None.")),
+  const all = [
+    findings(version.findings),
     changes(version.changes),
     leftOut(version.leftOut),
     leaks(version),
@@ -163,7 +170,10 @@ function versionSections() {
     lengths(version),
     vocabulary(version.vocabulary),
     gallery(version.gallery),
-  ];
+  ].filter((part) => part);
+  const empty = all.filter((part) => !part.matches("section"));
+  const emptyLine = empty.length > 0 && element("p", { className: "empty dim" }, empty);
+  return [overview(version), emptyLine, ...all.filter((part) => part.matches("section"))];
 }
 
 const parts = [refusal && refused(refusal), ...(version ? versionSections() : [])].filter((part) => part);

@@ -1,4 +1,4 @@
-"""Putting the report together. Users' text reaches the page as JSON, and its script only ever sets it as text."""
+"""The report as one HTML file. Users' text reaches the page as JSON, and its script only ever sets it as text."""
 
 import base64
 import hashlib

@@ -1,15 +1,17 @@
 // Cards, what a person ticks and edits on them, and the files that this gives.
+const [EXCLUDE, CORRECTIONS] = ["exclude.txt", "corrections.csv"];
 const excluded = new Set();
 const corrections = new Map(); // JSON of [image, caption] -> the new caption, empty to drop it
-let isSaved = true;
+const unsaved = new Set(); // the names of the files that have changed since they were last downloaded
 
 const correctionKey = (name, text) => JSON.stringify([name, text]);
 const isReviewed = ({ name, captions }) =>
   excluded.has(name) || captions.some(([text]) => corrections.has(correctionKey(name, text)));
 
 // An image may have cards in several sections, and all of them follow.
-function reviewChanged() {
-  isSaved = excluded.size + corrections.size === 0;
+function reviewChanged(file, entries) {
+  if (entries.size) unsaved.add(file);
+  else unsaved.delete(file);
   document.querySelectorAll(".follows").forEach((node) => node.follow());
 }
 
@@ -35,7 +37,7 @@ function captionRow(name, [text, match, ids, cut], highlight) {
   function correct(newText) {
     if (newText === null) corrections.delete(key);
     else corrections.set(key, newText);
-    reviewChanged();
+    reviewChanged(CORRECTIONS, corrections);
   }
   function setEditing(isEditing) {
     editor.hidden = !isEditing;
@@ -69,7 +71,7 @@ function card({ name, id, split, size, picture, captions }, highlight = (text) =
   tick.onchange = () => {
     if (tick.checked) excluded.add(name);
     else excluded.delete(name);
-    reviewChanged();
+    reviewChanged(EXCLUDE, excluded);
   };
   const facts = [split, size && `${size[0]} × ${size[1]}`, `id\u00a0${id}`].filter((fact) => fact);
   const heading = element(
@@ -104,21 +106,21 @@ function correctionsFile() {
 function download(name, text) {
   const href = URL.createObjectURL(new Blob([text], { type: "text/plain;charset=utf-8" }));
   element("a", { href, download: name }).click();
-  isSaved = true;
+  unsaved.delete(name);
 }
 
 function reviewBar() {
-  const exclude = button("", () => download("exclude.txt", [...excluded].map((name) => `${name}\n`).join("")));
-  const correct = button("", () => download("corrections.csv", correctionsFile()));
+  const exclude = button("", () => download(EXCLUDE, [...excluded].map((name) => `${name}\n`).join("")));
+  const correct = button("", () => download(CORRECTIONS, correctionsFile()));
   const flags = code("");
   const advice = remark("Then build with ", flags, ". If you already use such a file, add these lines to it.");
   const bar = element("aside", { id: "review", ariaLabel: "Your review" }, exclude, correct, advice);
-  addEventListener("beforeunload", (event) => isSaved || event.preventDefault());
+  addEventListener("beforeunload", (event) => unsaved.size > 0 && event.preventDefault());
   return following(bar, () => {
-    exclude.textContent = `Download exclude.txt (${counted(excluded.size, "image")})`;
-    correct.textContent = `Download corrections.csv (${counted(corrections.size, "caption")})`;
+    exclude.textContent = `Download ${EXCLUDE} (${counted(excluded.size, "image")})`;
+    correct.textContent = `Download ${CORRECTIONS} (${counted(corrections.size, "caption")})`;
     [exclude.hidden, correct.hidden] = [!excluded.size, !corrections.size];
-    const given = [excluded.size && "--exclude exclude.txt", corrections.size && "--corrections corrections.csv"];
+    const given = [excluded.size && `--exclude ${EXCLUDE}`, corrections.size && `--corrections ${CORRECTIONS}`];
     flags.textContent = given.filter((flag) => flag).join(" ");
     bar.hidden = exclude.hidden && correct.hidden;
   });
