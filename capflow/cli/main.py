@@ -68,10 +68,10 @@ def _overview(version: Annotated[bool, typer.Option("--version", help="Show capf
 def main() -> None:
     # Captions are in any script, whatever the terminal's encoding.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Imports and parsing make millions of lasting objects, which the collector would walk again and again.
-    gc.set_threshold(500_000)
     # No command multiplies large matrices, and BLAS's idle threads spin on the cores that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and parsing make millions of lasting objects, which the collector would walk again and again.
+    gc.set_threshold(500_000)
     try:
         app(prog_name="capflow")
     except CapflowError as fault:
@@ -80,6 +80,9 @@ def main() -> None:
         full = fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space and run this again" if full else "check the path and its permissions"
         _stop(f"{f'{fault.filename}: ' if fault.filename else ''}{fault.strerror or fault}; {remedy}", 1)
+    finally:
+        # Nor need it walk them once more as the process ends.
+        gc.freeze()
 
 
 def _stop(message: str, status: int) -> None:

@@ -2,9 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import sqlalchemy
 import yaml
 
 from capflow.errors import UsageError
@@ -21,8 +25,11 @@ _NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class
 _STORAGE_KEYS = {"storage", "run_storage", "event_log_storage", "schedule_storage"}
 
 
-def instance_for_run(folder: Path) -> dg.DagsterInstance:
-    return open_instance(given_home() or _ready_own_home(folder))
+@contextmanager
+def instance_for_run(folder: Path) -> Iterator[dg.DagsterInstance]:
+    work = folder.resolve() / WORK_FOLDER
+    with _not_waiting_for_the_disk(work), open_instance(given_home() or _ready_own_home(folder)) as instance:
+        yield instance
 
 
 def open_instance(home: Path) -> dg.DagsterInstance:
@@ -76,6 +83,26 @@ def create_home(home: Path) -> None:
     home.mkdir()
     _write_config(home, _DEFAULTS)
     open_instance(home).dispose()
+
+
+@contextmanager
+def _not_waiting_for_the_disk(work: Path) -> Iterator[None]:
+    """SQLite would flush after every event, and each flush waits behind the gigabytes that a build writes.
+
+    So a power cut can damage the runs kept in `work`. No version depends on them, and the next build starts them anew.
+    """
+
+    def connect(dialect: sqlalchemy.Dialect, record: object, arguments: list[Any], options: dict[str, Any]) -> Any:
+        connection = dialect.connect(*arguments, **options)
+        if dialect.name == "sqlite" and Path(arguments[0]).is_relative_to(work):
+            connection.execute("PRAGMA synchronous = OFF")
+        return connection
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "do_connect", connect)
+    try:
+        yield
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "do_connect", connect)
 
 
 def _ready_own_home(folder: Path) -> Path:
