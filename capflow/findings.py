@@ -99,6 +99,11 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 image`, `1,200 images`, `2 classes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that users' text cannot drive a terminal or forge a line."""
     if text.isprintable():

@@ -11,7 +11,8 @@ from capflow.cli import options
 
 def build(
     captions: Annotated[
-        list[str] | None, Argument(metavar="[SPLIT=]CAPTIONS... | DIR", help="Caption files, or a dataset's folder.")
+        list[str] | None,
+        Argument(metavar="[SPLIT=]CAPTIONS... | DIR", help="Caption files or shards, or a dataset's folder."),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="The dataset's folder.")] = None,
     images: options.Images = None,
@@ -20,9 +21,15 @@ def build(
     ] = None,
     download: options.Download = None,
     allow_hosts: options.AllowHosts = None,
-    download_connections: Annotated[int | None, Option(metavar="N", help="To one host. [default: 16]")] = None,
-    download_timeout: Annotated[int | None, Option(metavar="SECONDS", help="For one request. [default: 30]")] = None,
-    download_max_mb: Annotated[int | None, Option(metavar="N", help="The largest picture. [default: 50]")] = None,
+    download_connections: Annotated[
+        int | None, Option(metavar="N", help="Requests at a time to one host. [default: 16]")
+    ] = None,
+    download_timeout: Annotated[
+        int | None, Option(metavar="SECONDS", help="The time allowed for one request. [default: 30]")
+    ] = None,
+    download_max_mb: Annotated[
+        int | None, Option(metavar="N", help="The size of the largest picture. [default: 50]")
+    ] = None,
     retry_downloads: Annotated[bool, Option("--retry-downloads", help="Ask again for every failed address.")] = False,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
@@ -43,36 +50,51 @@ def build(
         str | None,
         Option(
             metavar="bpe:N|word:N|hf:NAME",
-            help="N merges, words seen over N times, or a Hugging Face tokeniser. [default: bpe:10000]",
+            help="Word pieces from N merges, words seen over N times, or a Hugging Face tokeniser. "
+            "[default: bpe:10000]",
         ),
     ] = None,
     learn_from: Annotated[
-        str | None, Option(metavar="train|all", help="Which captions teach. [default: train]")
+        str | None, Option(metavar="train|all", help="The captions to learn the vocabulary from. [default: train]")
     ] = None,
     vocab_from: Annotated[str | None, Option(metavar="PATH", help="Use a dataset's or info JSON's vocabulary.")] = None,
-    extend_vocab: Annotated[bool | None, Option(help="Append new tokens; no id changes.")] = None,
+    extend_vocab: Annotated[bool | None, Option(help="Add tokens for new words. Old tokens keep their ids.")] = None,
     max_length: Annotated[
-        str | None, Option(metavar="N|auto", help="Tokens in a label row; auto cuts at most 1%. [default: 16]")
+        str | None,
+        Option(metavar="N|auto", help="Cut captions at N tokens; auto cuts at most 1% of them. [default: 16]"),
     ] = None,
     split: options.Split = None,
-    split_method: Annotated[str | None, Option(metavar="shuffled|linear", help="[default: shuffled]")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For the shuffle. [default: 0]")] = None,
+    split_method: Annotated[
+        str | None,
+        Option(metavar="shuffled|linear", help="With linear, splits are consecutive runs. [default: shuffled]"),
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed of the shuffle. [default: 0]")] = None,
     split_lists: options.SplitLists = None,
     group_by: options.GroupBy = None,
     stratify_by: options.StratifyBy = None,
-    restval: Annotated[str | None, Option(metavar="SPLIT", help="Where restval belongs. [default: train]")] = None,
-    leaks: Annotated[
-        str | None, Option(metavar="warn|block|drop", help="For a picture in two splits. [default: warn]")
+    restval: Annotated[
+        str | None, Option(metavar="SPLIT", help="The split for a Karpathy file's restval images. [default: train]")
     ] = None,
-    image_size: Annotated[int | None, Option(metavar="N", help="0 checks and stores none. [default: 256]")] = None,
-    image_fit: Annotated[str | None, Option(metavar="squeeze|crop", help="[default: squeeze]")] = None,
+    leaks: Annotated[
+        str | None, Option(metavar="warn|block|drop", help="What to do if a picture is in two splits. [default: warn]")
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(metavar="N", help="Store pictures as N x N pixels. With 0, only check them. [default: 256]")
+    ] = None,
+    image_fit: Annotated[
+        str | None, Option(metavar="squeeze|crop", help="How a picture is made square. [default: squeeze]")
+    ] = None,
     embed: options.Embed = None,
     features: Annotated[
         str | None, Option(metavar="MODEL", help="Store this backbone's features: a Hugging Face name, or a folder.")
     ] = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="In Dagster. [default: the folder's]")] = None,
-    schedule: Annotated[str | None, Option(metavar="CRON", help="When Dagster's daemon builds again.")] = None,
-    watch: Annotated[bool | None, Option(help="Have the daemon build whenever an input changes.")] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The dataset's name in Dagster. [default: the folder's]")
+    ] = None,
+    schedule: Annotated[
+        str | None, Option(metavar="CRON", help="Build at these times while `capflow ui` runs.")
+    ] = None,
+    watch: Annotated[bool | None, Option(help="Build whenever an input changes while `capflow ui` runs.")] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster, for this run.")] = None,
@@ -91,5 +113,10 @@ def build(
     flags = dict(locals())
     from capflow.cli.build_request import carry_out
 
-    if not carry_out(flags, as_json=as_json):
+    summary = carry_out(flags)
+    if as_json:
+        summary.print_json()
+    else:
+        summary.print_text()
+    if summary.errors:
         raise typer.Exit(1)

@@ -4,7 +4,6 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-# A flag that is not named here is shown under the last subject.
 SUBJECTS = {
     "Dataset": "captions output",
     "Reading captions": "image_column caption_columns id_column sidecar encoding skip_bad annotations",
@@ -24,7 +23,7 @@ class BuildCommand(TyperCommand):
         sections = {
             title: [rows.pop(name) for name in names.split() if name in rows] for title, names in SUBJECTS.items()
         }
-        sections["Running"] += rows.values()
+        sections["Running"] += rows.values()  # --help
         for title, listed in sections.items():
             with formatter.section(title):
                 formatter.write_dl(listed)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from capflow.cli import options
 from capflow.cli.build_run import run_under_dagster
-from capflow.cli.summary import print_summary
+from capflow.cli.flag_settings import changed_settings, with_own_pictures
+from capflow.cli.summary import Summary
 from capflow.config.addresses import require_local
 from capflow.config.file import CONFIG_NAME, load_settings, settings_with
 from capflow.config.settings import Settings
@@ -21,26 +21,25 @@ from capflow.versions.folder import LATEST
 from capflow.versions.past import published_versions
 
 
-def carry_out(flags: dict[str, Any], *, as_json: bool) -> bool:
-    """Returns False if a map file has errors."""
+def carry_out(flags: dict[str, Any]) -> Summary:
     fresh = os.urandom(8).hex() if flags["fresh"] else None
-    # These three hold for one run, and are not saved.
+    # These hold for one run, so they leave the flags that are saved.
     run = RunOptions(flags.pop("workers"), flags.pop("dask"), fresh, flags.pop("memory"))
     folder, flags["captions"] = _folder_and_sources(flags["captions"] or [], flags["output"])
-    changes = options.changed_settings(flags, folder)
+    changes = changed_settings(flags, folder)
     saved = load_settings(folder) if (folder / CONFIG_NAME).exists() else None
     if saved is None:
-        _require_room(folder)
-    changes = options.with_own_pictures(changes, folder, saved)
+        _require_free_folder(folder)
+    changes = with_own_pictures(changes, folder, saved)
     settings = settings_with(folder, changes)
     if run.memory:
-        parse_bytes(run.memory)
+        parse_bytes(run.memory)  # refuses a wrong size before anything is saved
     if flags["retry_downloads"]:
         _forget_failed_downloads(folder, settings)
     results: dict[str, StageRun] = {}
     if run.fresh or settings != saved or not Workspace(folder, settings).is_current():
-        results = run_under_dagster(folder, changes, run, as_json=as_json)
-    return print_summary(folder, results, as_json=as_json)
+        results = run_under_dagster(folder, changes, run, as_json=flags["as_json"])
+    return Summary(folder, results)
 
 
 def _folder_and_sources(arguments: list[str], output: Path | None) -> tuple[Path, list[str]]:
@@ -67,7 +66,7 @@ def _forget_failed_downloads(folder: Path, settings: Settings) -> None:
             store.forget_failures()
 
 
-def _require_room(folder: Path) -> None:
+def _require_free_folder(folder: Path) -> None:
     if any(path.is_symlink() and not path.exists() for path in (folder, *folder.parents)):
         raise UsageError(f"{folder} goes through a link that leads nowhere, or in a loop; mend the link")
     if folder.exists() and not folder.is_dir():

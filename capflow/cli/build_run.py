@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from capflow.cli.terminal import ShowProgress, progress_line, say_json
+from capflow.cli.terminal import ShowProgress, fault_text, progress_line, say_json
 from capflow.config.file import CONFIG_NAME, save_settings, settings_with
 from capflow.errors import CapflowError, DataError, UsageError
 from capflow.pipeline.locks import locked
@@ -64,5 +64,5 @@ def _stop(folder: Path, faults: list[BaseException], *, saved_flags: bool, as_js
     state = f"{latest.name} is the latest version." if latest else "No version is published."
     if saved_flags:
         state += f" The flags stay saved in {folder / CONFIG_NAME}; to undo one, give it again or edit that file."
-    message = "\n".join([*map(str, faults), f"The build stopped. {state}"])
+    message = "\n".join([*map(fault_text, faults), f"The build stopped. {state}"])
     raise (UsageError if all(isinstance(fault, UsageError) for fault in faults) else CapflowError)(message)

@@ -8,10 +8,11 @@ import typer
 from typer import Argument, Option
 
 from capflow.cli import options
-from capflow.cli.terminal import counted, progress_line, say, say_json
+from capflow.cli.flag_settings import changed_settings, with_own_pictures
+from capflow.cli.terminal import findings_text, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
 from capflow.config.settings import parse_settings
-from capflow.findings import Finding, errors_in, format_findings, group_by_code, total
+from capflow.findings import Finding, counted, errors_in, group_by_code, total
 
 
 def check(
@@ -39,7 +40,7 @@ def check(
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
-    """List every fault in captions and pictures. Keeps nothing."""
+    """List every fault in captions and pictures. Writes nothing."""
     flags = dict(locals())
     from capflow.pipeline.trial import run_trial, without_model
 
@@ -47,17 +48,21 @@ def check(
     with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
         if is_dataset:
             folder = Path(captions[0]).resolve()
-            settings = settings_with(folder, options.changed_settings(flags | {"captions": None}, folder))
+            settings = settings_with(folder, changed_settings(flags | {"captions": None}, folder))
         else:
             folder = Path()
-            changes = options.with_own_pictures(options.changed_settings(flags, folder), folder, work=Path(work))
+            changes = with_own_pictures(changed_settings(flags, folder), folder, work=Path(work))
             settings = parse_settings({key: value for key, value in changes.items() if value is not None})
         if not embed:
             settings = without_model(settings)
         with progress_line() as show:
             found = run_trial(folder, settings, carries_over=is_dataset, progress=show, work=Path(work))
-    counts = f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}"
-    _conclude(found._asdict() if as_json else None, counts, found.findings, shown=5)
+    if as_json:
+        say_json(found._asdict())
+    else:
+        _print_findings(f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}", found.findings, 5)
+    if errors_in(found.findings):
+        raise typer.Exit(1)
 
 
 def check_map(
@@ -78,24 +83,26 @@ def check_map(
         show("checking the map file", 0, None)
         report = maps.check_map(path, classes=classes, root=root, images=images, encoding=encoding, workers=workers)
     sizes = dict(sorted(report.class_counts.items()))
-    counts = f"{counted(report.samples, 'sample')} in {counted(len(sizes), 'class')}"
-    if len(sizes) > 12:
-        counts += f" of {min(sizes.values()):,} to {max(sizes.values()):,} each"
-    elif sizes:
-        counts += f" ({', '.join(f'{label}: {size:,}' for label, size in sizes.items())})"
-    content = {"images": report.samples, "captions": 0, "class_counts": sizes, "findings": report.findings}
-    _conclude(content if as_json else None, counts, report.findings, shown=None)
-
-
-def _conclude(content: object | None, counts: str, findings: list[Finding], shown: int | None) -> None:
-    errors = total(errors_in(findings))
-    if content:
-        say_json(content)
-    elif findings:
-        print(format_findings(findings, shown), end="\n\n")
-        say(*(f"{total(group):8,}  {group[0].severity} {group[0].code}" for group in group_by_code(findings)))
-        say(f"{counts}: {counted(errors, 'error')}, {counted(total(findings) - errors, 'warning')}")
+    if as_json:
+        say_json({"images": report.samples, "captions": 0, "class_counts": sizes, "findings": report.findings})
     else:
-        say(f"{counts}: no faults")
-    if errors:
+        _print_findings(f"{counted(report.samples, 'sample')} in {_classes(sizes)}", report.findings, None)
+    if errors_in(report.findings):
         raise typer.Exit(1)
+
+
+def _classes(sizes: dict[int, int]) -> str:
+    classes = counted(len(sizes), "class")
+    if len(sizes) > 12:
+        return f"{classes} of {min(sizes.values()):,} to {max(sizes.values()):,} each"
+    return f"{classes} ({', '.join(f'{label}: {size:,}' for label, size in sizes.items())})" if sizes else classes
+
+
+def _print_findings(checked: str, findings: list[Finding], shown: int | None) -> None:
+    if not findings:
+        say(f"{checked}: no faults")
+        return
+    print(findings_text(findings, shown), end="\n\n")
+    say(*(f"{total(group):8,}  {group[0].severity} {group[0].code}" for group in group_by_code(findings)))
+    errors = total(errors_in(findings))
+    say(f"{checked}: {counted(errors, 'error')}, {counted(total(findings) - errors, 'warning')}")

@@ -12,8 +12,9 @@ from typing import Annotated
 import typer
 
 import capflow
-from capflow.cli import build, check, deliveries, prepro, push, show, status, ui, versions
+from capflow.cli import build, check, export, prepro, previews, push, show, status, ui, versions
 from capflow.cli.build_help import BuildCommand
+from capflow.cli.terminal import fault_text
 from capflow.config.addresses import require_local
 from capflow.errors import CapflowError, UsageError
 from capflow.findings import printable
@@ -40,10 +41,10 @@ for command in (
     check.check,
     check.check_map,
     ui.ui,
-    deliveries.sample,
+    previews.sample,
     show.show,
-    deliveries.report,
-    deliveries.export,
+    previews.report,
+    export.export,
     push.push,
     versions.diff,
     versions.verify,
@@ -75,7 +76,7 @@ def main() -> None:
     try:
         app(prog_name="capflow")
     except CapflowError as fault:
-        _stop(str(fault), 2 if isinstance(fault, UsageError) else 1)
+        _stop(fault_text(fault), 2 if isinstance(fault, UsageError) else 1)
     except OSError as fault:
         full = fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space and run this again" if full else "check the path and its permissions"

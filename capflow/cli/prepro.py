@@ -4,16 +4,18 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from capflow.cli.terminal import say
 from capflow.config.values import MAX_LABEL_LENGTH, VocabSpec
 from capflow.findings import printable
 
-InputJson = Annotated[Path, typer.Option("--input_json", help="Karpathy JSON, or any captions that `build` reads.")]
-InfoJson = Annotated[Path, typer.Option("--output_json", help="The info JSON to write.")]
-LabelPrefix = Annotated[str, typer.Option("--output_h5", help="The labels go to this name plus _label.h5.")]
-ImagesRoot = Annotated[str, typer.Option("--images_root", help="Read each image's width and height under this folder.")]
-MaxLength = Annotated[int, typer.Option("--max_length", min=1, max=MAX_LABEL_LENGTH, help="Tokens per label row.")]
+InputJson = Annotated[Path, Option("--input_json", help="Karpathy JSON, or any captions that `build` reads.")]
+InfoJson = Annotated[Path, Option("--output_json", help="The info JSON to write.")]
+DictJson = Annotated[Path, Option("--dict_json", help="The info JSON that goes with the labels.")]
+LabelPrefix = Annotated[str, Option("--output_h5", help="The labels go to this name plus _label.h5.")]
+ImagesRoot = Annotated[str, Option("--images_root", help="Read each image's width and height under this folder.")]
+MaxLength = Annotated[int, Option("--max_length", min=1, max=MAX_LABEL_LENGTH, help="Tokens per label row.")]
 
 
 def prepro_bpe(
@@ -22,9 +24,9 @@ def prepro_bpe(
     output_h5: LabelPrefix = "data",
     images_root: ImagesRoot = "",
     max_length: MaxLength = 16,
-    symbol_count: Annotated[int, typer.Option("--symbol_count", help="The most merges to learn.")] = 10000,
+    symbol_count: Annotated[int, Option("--symbol_count", help="The most merges to learn.")] = 10000,
 ) -> None:
-    """Write BPE labels and the info JSON, as build_bpe_subword_nmt.py does."""
+    """Write BPE labels and the info JSON. Replaces build_bpe_subword_nmt.py."""
     from capflow.prepro.commands import make_labels
 
     say(*make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("bpe", symbol_count)))
@@ -36,9 +38,9 @@ def prepro_labels(
     output_h5: LabelPrefix = "data",
     images_root: ImagesRoot = "",
     max_length: MaxLength = 16,
-    threshold: Annotated[int, typer.Option("--word_count_threshold", help="Keep words seen more often than this.")] = 5,
+    threshold: Annotated[int, Option("--word_count_threshold", help="Keep words seen more often than this.")] = 5,
 ) -> None:
-    """Write word labels and the info JSON, as prepro_labels.py does."""
+    """Write word labels and the info JSON. Replaces prepro_labels.py."""
     from capflow.prepro.commands import make_labels
 
     say(*make_labels(input_json, output_json, output_h5, images_root, max_length, VocabSpec("word", threshold)))
@@ -46,15 +48,13 @@ def prepro_labels(
 
 def prepro_ngrams(
     input_json: InputJson = Path("data/dataset_coco.json"),
-    dict_json: Annotated[Path, typer.Option("--dict_json", help="The info JSON that goes with the labels.")] = Path(
-        "data/cocotalk.json"
-    ),
+    dict_json: DictJson = Path("data/cocotalk.json"),
     output_pkl: Annotated[
-        str, typer.Option("--output_pkl", help="The pickles go to this name plus -words.p and -idxs.p.")
+        str, Option("--output_pkl", help="The pickles go to this name plus -words.p and -idxs.p.")
     ] = "data/coco-all",
-    split: Annotated[str, typer.Option("--split", help="A split, or all. train includes restval.")] = "all",
+    split: Annotated[str, Option("--split", help="A split, or all. train includes restval.")] = "all",
 ) -> None:
-    """Write the n-gram pickles for self-critical training, as prepro_ngrams.py does."""
+    """Write n-gram pickles for self-critical training. Replaces prepro_ngrams.py."""
     from capflow.prepro.commands import make_ngrams
 
     say(*make_ngrams(input_json, dict_json, output_pkl, split))
@@ -62,12 +62,10 @@ def prepro_ngrams(
 
 def prepro_reference(
     input_json: InputJson,
-    unread: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="UNREAD")] = None,
-    output_json: Annotated[Path, typer.Option("--output_json", help="The reference JSON to write.")] = Path(
-        "data.json"
-    ),
+    unread: Annotated[list[Path] | None, Argument(hidden=True, metavar="UNREAD")] = None,
+    output_json: Annotated[Path, Option("--output_json", help="The reference JSON to write.")] = Path("data.json"),
 ) -> None:
-    """Write the reference captions for scoring, as prepro_reference_json.py does."""
+    """Write the reference captions for scoring. Replaces prepro_reference_json.py."""
     from capflow.prepro.commands import make_reference
 
     if unread:

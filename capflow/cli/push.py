@@ -2,22 +2,23 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from capflow.cli import options
-from capflow.cli.terminal import counted, progress_line, say, say_json
+from capflow.cli.terminal import progress_line, say, say_json
 from capflow.config.addresses import address_in, is_bucket
 from capflow.errors import UsageError
+from capflow.findings import counted
 from capflow.versions.folder import find_version
 
 
 def push(
     folder: options.Folder,
     destination: Annotated[str, Argument(metavar="ADDRESS", help="Such as s3://bucket/datasets/coco.")],
-    version: Annotated[int | None, Option(metavar="N", help="[default: the latest]")] = None,
+    version: options.Version = None,
     as_json: options.Json = False,
 ) -> None:
-    """Upload a version to a bucket, where `capflow.open` reads it. Only what is missing is sent."""
+    """Upload a version to a bucket. Only what is missing is sent, and `capflow.open` reads it there."""
     from capflow.versions.pusher import push_version
 
     address = address_in(destination)

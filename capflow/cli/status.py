@@ -1,5 +1,6 @@
 """`capflow status`."""
 
+import shlex
 from pathlib import Path
 
 from capflow.cli import options
@@ -22,4 +23,6 @@ def status(folder: options.Folder = Path(), as_json: options.Json = False) -> No
         width = max(map(len, workspace.stages))
         for name in workspace.stages:
             say(f"  {name:{width}}  " + (f"stale: {'; '.join(stale[name])}" if name in stale else "current"))
-    say("Run `capflow build` on this folder to bring it up to date." if stale else "Everything is up to date.")
+        say(f"Run `capflow build {shlex.quote(str(folder))}` to bring it up to date.")
+    else:
+        say("Everything is up to date.")

@@ -1,75 +1,135 @@
-"""What a build says when it is done."""
+"""What a build says when it is done: what the version holds, and then what this build did."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from capflow.cli.terminal import counted, say, say_json
+from capflow.cli.terminal import findings_text, say, say_json
 from capflow.curation.revision import Removal
 from capflow.execution.blobs import decode_json
-from capflow.findings import errors_in, format_findings, total
+from capflow.findings import Finding, counted, errors_in, total
 from capflow.pipeline.runner import StageRun
 from capflow.pipeline.stages.selection import SelectionResult
 from capflow.pipeline.stamps import read_stage_findings
 from capflow.pipeline.workspace import Workspace
+from capflow.records.caption_table import read_table
 from capflow.records.file_names import REPORT
-from capflow.records.left_out import captions_by_reason
+from capflow.records.left_out import left_out_files
 from capflow.versions.folder import LATEST
+from capflow.versions.manifest import Counts, Manifest
 
 
-def print_summary(folder: Path, results: Mapping[str, StageRun], *, as_json: bool) -> bool:
-    """`results` is empty where there was nothing to do. Returns False if a map file has errors."""
-    workspace = Workspace(folder)
-    manifest = workspace.manifest
-    assert manifest
-    counts = manifest.counts
-    built = [name for name, result in results.items() if not result.reused]
-    reused = [name for name in workspace.stages if name not in built]
-    notes = [note for name in built for note in results[name].stamp.notes]
-    by_stage = {name: read_stage_findings(workspace.stage_folder(name)).found for name in workspace.stages}
-    findings = [finding for found in by_stage.values() for finding in found]
-    errors = errors_in(findings)
-    files = folder / (LATEST if (folder / LATEST).is_dir() else f"v{manifest.version}")
-    stamp = workspace.stamp("selection") if "selection" in workspace.stages else None
-    selection = stamp and decode_json(stamp.result, SelectionResult, folder)
-    if as_json:
-        head = {"version": manifest.version, "folder": str(files), "built": built, "reused": reused}
-        head["left_out"] = selection.reasons if selection else []
-        say_json(head | {"counts": counts, "vocab_size": manifest.vocab_size, "notes": notes, "findings": findings})
-        return not errors
+class Summary:
+    """`results` has the stages of this build. It is empty if there was nothing to do."""
 
-    news = [finding for name in built for finding in by_stage[name] if finding.severity == "warning"]
-    if errors or news:
-        print(format_findings(errors + news, shown=3), end="\n\n")
-    is_new = "release" in built and results["release"].stamp.work["new"]
-    state = "published" if is_new else "is unchanged" if built else "is up to date; nothing to do"
-    rows = {
-        "built": ", ".join(built),
-        "reused": ", ".join(reused) if built else "",
-        "images": f"{counts.images:,} ({', '.join(f'{name} {size:,}' for name, size in counts.splits.items())})",
-        "captions": f"{counts.captions:,}; {counts.cut_captions:,} cut at {manifest.max_length} tokens "
-        f"({counts.cut_captions / counts.captions:.2%})",
-        "vocabulary": f"{counted(manifest.vocab_size, 'token')}; UNK rate {counts.unknown_tokens / counts.tokens:.2%}",
-    }
-    if selection and selection.captions_edited:
-        rows["edited"] = counted(selection.captions_edited, "caption")
-    reasons = [f"{'':14}{line}" for line in _reasons(files, selection.reasons if selection else [])]
-    if counts.dropped_images or counts.dropped_captions or reasons:
-        left_out = f"{counted(counts.dropped_images, 'image')} and {counted(counts.dropped_captions, 'caption')}"
-        rows["left out"] = f"{left_out}, listed in ds.left_out"
-    if len(findings) > len(errors):
-        rows["warnings"] = f"{total(findings) - total(errors):,}; see {folder / REPORT}"
-    rows["files"] = str(files)
-    say(f"{workspace.settings.name} v{manifest.version} {state}")
-    for label, text in rows.items():
-        if text:
-            say(f"  {label:10}  {text}", *(reasons if label == "left out" else []))
-    if notes:
-        say(*notes)
-    return not errors
+    def __init__(self, folder: Path, results: Mapping[str, StageRun]) -> None:
+        workspace = Workspace(folder)
+        assert workspace.manifest
+        self._manifest = workspace.manifest
+        self._name = workspace.settings.name
+        self._folder = folder
+        self._files = folder / (LATEST if (folder / LATEST).is_dir() else f"v{self._manifest.version}")
+        self._built = [name for name, result in results.items() if not result.reused]
+        self._reused = [name for name in workspace.stages if name not in self._built]
+        self._is_new = "release" in self._built and results["release"].stamp.work["new"]
+        self._notes = [note for name in self._built for note in results[name].stamp.notes]
+        self._found = {name: read_stage_findings(workspace.stage_folder(name)).found for name in workspace.stages}
+        self._findings = [finding for found in self._found.values() for finding in found]
+        stamp = workspace.stamp("selection") if "selection" in workspace.stages else None
+        self._selection = decode_json(stamp.result, SelectionResult, folder) if stamp else None
+
+    @property
+    def errors(self) -> list[Finding]:
+        """Only those of a map file can be left, as any other error stops the build."""
+        return errors_in(self._findings)
+
+    def print_json(self) -> None:
+        say_json(
+            {
+                "version": self._manifest.version,
+                "folder": str(self._files),
+                "built": self._built,
+                "reused": self._reused,
+                "left_out": self._selection.reasons if self._selection else [],
+                "counts": self._manifest.counts,
+                "vocab_size": self._manifest.vocab_size,
+                "notes": self._notes,
+                "findings": self._findings,
+            }
+        )
+
+    def print_text(self) -> None:
+        new_warnings = [each for name in self._built for each in self._found[name] if each.severity == "warning"]
+        if self.errors or new_warnings:
+            print(findings_text(self.errors + new_warnings, shown=3), end="\n\n")
+        state = "published" if self._is_new else "is unchanged" if self._built else "is up to date; nothing to do"
+        say(f"{self._name} v{self._manifest.version} {state}")
+        for label, lines in self._rows().items():
+            say(*(f"  {'' if number else label:10}  {line}" for number, line in enumerate(lines)))
+        if self._built:
+            say("In this build", *(f"  {line}" for line in self._stage_lines() + self._notes))
+
+    def _rows(self) -> dict[str, list[str]]:
+        """A row without lines is not shown."""
+        counts = self._manifest.counts
+        edited = self._selection.captions_edited if self._selection else 0
+        warnings = total(self._findings) - total(self.errors)
+        return {
+            "images": [_images_line(counts)],
+            "captions": [_captions_line(self._manifest)],
+            "vocabulary": [_vocabulary_line(self._manifest)],
+            "edited": [counted(edited, "caption")] if edited else [],
+            "left out": _left_out_lines(self._files, counts, self._selection.reasons if self._selection else []),
+            "warnings": [f"{warnings:,}; see {self._folder / REPORT}"] if warnings else [],
+            "files": [str(self._files)],
+        }
+
+    def _stage_lines(self) -> list[str]:
+        if not self._reused:
+            return [f"built: all {len(self._built)} stages"]
+        return [f"built: {', '.join(self._built)}", f"reused: {', '.join(self._reused)}"]
 
 
-def _reasons(version: Path, removals: list[Removal]) -> list[str]:
-    """Other stages than the selection list their records without counting the images."""
-    selected = {removal.reason for removal in removals}
-    others = {reason: count for reason, count in captions_by_reason(version).items() if reason not in selected}
-    return [*(f"{reason}: {counted(count, 'record')}" for reason, count in others.items()), *map(str, removals)]
+def _images_line(counts: Counts) -> str:
+    splits = ", ".join(f"{name} {size:,}" for name, size in counts.splits.items() if size)
+    return f"{counts.images:,} ({splits})"
+
+
+def _captions_line(manifest: Manifest) -> str:
+    captions, cut = manifest.counts.captions, manifest.counts.cut_captions
+    how_many = f"{cut:,} ({_share(cut, captions)})" if cut else "none"
+    return f"{captions:,}; {how_many} cut at {counted(manifest.max_length, 'token')}"
+
+
+def _vocabulary_line(manifest: Manifest) -> str:
+    size, unknown = counted(manifest.vocab_size, "token"), manifest.counts.unknown_tokens
+    return f"{size}; {_share(unknown, manifest.counts.tokens)} of the text is unknown (UNK)" if unknown else size
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if part * 1000 >= whole else "under 0.1%"
+
+
+def _left_out_lines(version: Path, counts: Counts, selected: list[Removal]) -> list[str]:
+    """The total, and then each reason."""
+    removals = _removals(version, "captions") + _removals(version, "downloads")
+    removals += selected + _removals(version, "assignment")
+    if emptied := counts.dropped_images - sum(removal.images for removal in removals):
+        removals.append(Removal("no usable caption", images=emptied))
+    if not counts.dropped_images and not counts.dropped_captions:
+        return ["nothing"] if removals else []
+    in_all = Removal("", counts.dropped_images, counts.dropped_captions).amount
+    return [f"{in_all}; see ds.left_out", *map(str, removals)]
+
+
+def _removals(version: Path, stage: str) -> list[Removal]:
+    """From a stage's list. `captions` leaves out single captions, and the other stages whole images."""
+    removals: dict[str, Removal] = {}
+    for path in left_out_files(version, stage):
+        groups = read_table(path).group_by("reason", use_threads=False)
+        for row in groups.aggregate([([], "count_all"), ("id", "count_distinct")]).to_pylist():
+            removal = removals.setdefault(row["reason"], Removal(row["reason"]))
+            removal.captions += row["count_all"]
+            removal.images += 0 if stage == "captions" else row["id_count_distinct"]
+    # Such a row stands for an image that had no caption to list.
+    removals.pop("no-captions", None)
+    return list(removals.values())

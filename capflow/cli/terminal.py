@@ -1,12 +1,16 @@
 """Printing results, and showing progress on a terminal."""
 
+import json
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 
-from capflow.findings import printable
+from capflow.errors import DataError
+from capflow.findings import Finding, format_findings, printable
 
 ShowProgress = Callable[[str, int, int | None], None]
 
@@ -17,14 +21,19 @@ def say(*lines: str) -> None:
 
 
 def say_json(value: object) -> None:
-    import json
-
     # The standard library escapes all that is not ASCII, so the output is safe in any terminal and encoding.
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+def findings_text(findings: Iterable[Finding], shown: int | None = 5) -> str:
+    """A file below the current folder is named from there, as the user would type it."""
+    here = f"{Path.cwd()}{os.sep}"
+    shortened = (msgspec.structs.replace(each, file=each.file and each.file.removeprefix(here)) for each in findings)
+    return format_findings(shortened, shown)
+
+
+def fault_text(fault: BaseException) -> str:
+    return findings_text(fault.findings) if isinstance(fault, DataError) and fault.findings else str(fault)
 
 
 @contextmanager

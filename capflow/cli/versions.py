@@ -1,17 +1,20 @@
 """`capflow diff`, `verify`, `rollback` and `clean`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from capflow.cli import options
-from capflow.cli.terminal import counted, say, say_json
+from capflow.cli.terminal import findings_text, say, say_json
 from capflow.errors import UsageError
-from capflow.findings import format_findings
+from capflow.findings import counted
 from capflow.records.file_names import WORK_FOLDER
 from capflow.versions.folder import LATEST, find_version, intended_latest, version_before
+
+if TYPE_CHECKING:
+    from capflow.pipeline.sweeper import Sweep
 
 
 def diff(
@@ -23,8 +26,8 @@ def diff(
     """Say what changed between two versions."""
     from capflow.versions.diff import LISTED_FOR_PEOPLE, LISTED_IN_JSON, compare_versions
 
-    after = _version(folder, new)
-    before = _version(folder, old) if old else version_before(after)
+    after = _version_folder(folder, new)
+    before = _version_folder(folder, old) if old else version_before(after)
     changes = compare_versions(before or after, after, most_listed=LISTED_IN_JSON if as_json else LISTED_FOR_PEOPLE)
     if as_json:
         say_json(changes)
@@ -42,12 +45,12 @@ def verify(
     """Check a version's files against their digests."""
     from capflow.versions.verifier import verify_version
 
-    found = intended_latest(folder) if version == LATEST else _version(folder, version)
+    found = intended_latest(folder) if version == LATEST else _version_folder(folder, version)
     findings = verify_version(found)
     if as_json:
         say_json({"folder": str(found), "findings": findings})
     else:
-        print(format_findings(findings, shown=None) or f"{found.name} is whole")
+        print(findings_text(findings, shown=None) or f"{found.name} is whole")
     if findings:
         raise typer.Exit(1)
 
@@ -57,15 +60,15 @@ def rollback(
     version: Annotated[str, Argument(help="A version, such as 2 or v2.")],
     as_json: options.Json = False,
 ) -> None:
-    """Publish an earlier version's data again, as the next version."""
+    """Go back to an earlier version. Its data is published again, as the next version."""
     from capflow.pipeline.rollback import roll_back_dataset
 
-    done = roll_back_dataset(folder, _version(folder, version))
+    done = roll_back_dataset(folder, _version_folder(folder, version))
     if as_json:
         say_json(done)
         return
     if done.findings:
-        print(format_findings(done.findings), end="\n\n")
+        print(findings_text(done.findings), end="\n\n")
     news = f"v{done.version} published, with the data of v{done.data_of}"
     say(news if done.is_new else f"v{done.version} is the latest version, and has that data already", *done.notes)
 
@@ -75,36 +78,46 @@ def clean(
     keep: Annotated[int, Option(min=1, metavar="N", help="How many of the newest versions stay.")],
     as_json: options.Json = False,
 ) -> None:
-    """Remove old versions and runs, and whatever no kept version uses."""
+    """Remove old versions and runs. Files that no kept version uses go too."""
     from capflow.pipeline.cleaner import clean_dataset
     from capflow.pipeline.sweeper import sweep_excluded
 
     removed, freed = clean_dataset(folder, keep)
-    if sweep := sweep_excluded(folder):
-        freed += sweep.freed
-    pruned: int | None = 0
-    if (folder / WORK_FOLDER / "dagster").is_dir():
-        from capflow.orchestration.run_history import prune_runs
-
-        # Any run may show an excluded image's captions.
-        freed += (pruned := prune_runs(folder, 0 if sweep else keep)) or 0
-    holders = [version.name for version in sweep.holders] if sweep else []
+    sweep = sweep_excluded(folder)
+    # Any run may show an excluded image's captions.
+    freed_by_runs = _prune_runs(folder, 0 if sweep else keep)
+    freed += (sweep.freed if sweep else 0) + (freed_by_runs or 0)
     if as_json:
-        say_json({"removed": removed, "freed_bytes": freed} | ({"excluded_still_in": holders} if sweep else {}))
-    else:
-        names = f" ({', '.join(f'v{number}' for number in removed)})" if removed else ""
-        say(f"removed {counted(len(removed), 'version')}{names}; freed {freed / 1e6:,.1f} MB")
-        if sweep:
-            say(*(f"removed the export in {place}, which may have held excluded images" for place in sweep.exports))
-        if holders:
-            say(f"excluded images are still in {', '.join(holders)}; run `capflow build`, then clean with --keep 1")
-        elif sweep and pruned is not None:
-            say("nothing of the excluded images is left")
-        if pruned is None:
-            say("Dagster's runs stay, as `capflow ui` is serving them; stop it and clean again to remove the old ones.")
+        holders = {"excluded_still_in": [version.name for version in sweep.holders]} if sweep else {}
+        say_json({"removed": removed, "freed_bytes": freed} | holders)
+        return
+    names = f" ({', '.join(f'v{number}' for number in removed)})" if removed else ""
+    say(f"removed {counted(len(removed), 'version')}{names}; freed {freed / 1e6:,.1f} MB")
+    if sweep:
+        _print_sweep(sweep, are_runs_gone=freed_by_runs is not None)
+    if freed_by_runs is None:
+        say("Dagster's runs stay, as `capflow ui` is serving them; stop it and clean again to remove the old ones.")
 
 
-def _version(folder: Path, name: str) -> Path:
+def _prune_runs(folder: Path, keep: int) -> int | None:
+    """The bytes freed, or None if `capflow ui` is serving the runs."""
+    if not (folder / WORK_FOLDER / "dagster").is_dir():
+        return 0
+    from capflow.orchestration.run_history import prune_runs
+
+    return prune_runs(folder, keep)
+
+
+def _print_sweep(sweep: "Sweep", *, are_runs_gone: bool) -> None:
+    say(*(f"removed the export in {place}, which may have held excluded images" for place in sweep.exports))
+    if sweep.holders:
+        holders = ", ".join(version.name for version in sweep.holders)
+        say(f"excluded images are still in {holders}; run `capflow build`, then clean with --keep 1")
+    elif are_runs_gone:
+        say("nothing of the excluded images is left")
+
+
+def _version_folder(folder: Path, name: str) -> Path:
     if name.lower() == LATEST:
         return find_version(folder)
     if not (number := name.lower().removeprefix("v")).isdecimal():

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.execution.blobs import Blob, store_table
+from capflow.findings import counted
 from capflow.records.arrays import in_one_piece, lengths_of
 from capflow.records.caption_table import CaptionTable
 from capflow.records.column_tokenizer import tokenize_column
@@ -36,13 +37,14 @@ class Removal(msgspec.Struct):
     captions: int = 0
     missing: int = 0
 
+    @property
+    def amount(self) -> str:
+        counts = {"image": self.images, "caption": self.captions}
+        return " and ".join(counted(count, noun) for noun, count in counts.items() if count) or "nothing"
+
     def __str__(self) -> str:
-        images, captions = (
-            f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in [(self.images, "image"), (self.captions, "caption")]
-        )
-        return f"{self.reason}: {images}, {captions}" + (
-            f" ({self.missing:,} for a missing value)" if self.missing else ""
-        )
+        missing = f" ({self.missing:,} for a missing value)" if self.missing else ""
+        return f"{self.reason}: {self.amount}{missing}"
 
 
 class Revision(msgspec.Struct):

@@ -50,9 +50,9 @@ def write_left_out(folder: Path, stage: str, parts: Iterable[pa.Table | Blob]) -
             write_table(path, part)
 
 
-def left_out_files(version: Path) -> list[Path]:
+def left_out_files(version: Path, stage: str = "*") -> list[Path]:
     """None for format 1, which has only the findings in its manifest."""
-    return sorted((version / LEFT_OUT).glob("*.arrow"))
+    return sorted((version / LEFT_OUT).glob(f"{stage}-*.arrow"))
 
 
 def read_left_out(version: Path) -> pa.Table:

@@ -230,10 +230,9 @@ def _moves(
 def _empty_splits(partitions: Codes, names: SplitNames, rules: SplitRules) -> list[Finding]:
     shares, counts = rules.shares, dict(zip(names.names, names.counts(partitions), strict=True))
     asked = [n for n in shares.names if n == shares.rest or shares.fractions.get(n) or shares.counts.get(n)]
-    cause = "gets no image, as there are too few images or groups"
-    return [
-        warning("empty-split", f"{name} {cause}", "raise its share in --split") for name in asked if not counts[name]
-    ]
+    cause = f"gets no image, as there are too few {'groups' if rules.group_by else 'images'}"
+    remedy = "raise its share in --split" + (", or group by a field with more values" if rules.group_by else "")
+    return [warning("empty-split", f"{name} {cause}", remedy) for name in asked if not counts[name]]
 
 
 def _lost_held_out(

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import capflow
-from capflow.cli.options import changed_settings, with_own_pictures
+from capflow.cli.flag_settings import changed_settings, with_own_pictures
 from capflow.config.settings import Settings
 from capflow_tests.building import build
 from capflow_tests.scenes import CAPFLOW, caption_of, records, run_capflow, write_json, write_pictures

@@ -34,7 +34,7 @@ def test_merging_leaves_the_largest_copy_with_the_captions_of_all(folder):
         "3.png": ["Alone too"],
     }
     assert selected.table.tokens[4] == ["small", "one"]
-    assert selected.reasons == ["duplicate: 2 images, 1 caption"]
+    assert selected.reasons == ["duplicate: 2 images and 1 caption"]
 
 
 def test_merging_keeps_a_held_out_copy_before_a_larger_one(folder):

@@ -10,9 +10,9 @@ def test_each_expression_is_counted_with_its_missing_values(folder):
     selected = select(folder, where=["words >= 3 -- short ones", "score > 1", "id is not null"])
     assert selected.captions == {"a.png": ["A red kite"], "c.png": ["Two boats at a café"]}
     assert selected.reasons == [
-        "where words >= 3 -- short ones: 0 images, 2 captions",
-        "where score > 1: 2 images, 2 captions (1 for a missing value)",
-        "where id is not null: 0 images, 0 captions",
+        "where words >= 3 -- short ones: 2 captions",
+        "where score > 1: 2 images and 2 captions (1 for a missing value)",
+        "where id is not null: nothing",
     ]
     assert ("b.png", "A dog, asleep", "where score > 1") in selected.left_out
     assert [selected.table.tokens[n] for n in range(2)] == [["a", "red", "kite"], ["two", "boats", "at", "a", "café"]]
@@ -53,7 +53,7 @@ def test_a_field_that_a_shard_lacks_is_missing_there(folder):
         ("rank() over (order by words) = 1", "beyond its own row"),
         ("caption in (select content from read_text('part1.csv'))", "beyond its own row"),
         ("licence::int > 0", "try_cast"),
-        ("words > 99", r"no record is left \(where words > 99: 4 images, 6 captions"),
+        ("words > 99", r"no record is left \(where words > 99: 4 images and 6 captions"),
     ],
 )
 def test_a_wrong_expression_is_explained(folder, expression, message):

@@ -30,7 +30,7 @@ def test_a_rule_drops_edits_and_adds_a_column_that_filters_can_read(folder):
     }
     assert selected.table.captions["field:letters"].to_pylist() == [15, 19, 15]
     assert selected.table.tokens[0] == ["a", "red", "kite", "bird"]
-    assert selected.reasons == ["rule rules.py:keep: 1 image, 2 captions", "where letters > 6: 0 images, 1 caption"]
+    assert selected.reasons == ["rule rules.py:keep: 1 image and 2 captions", "where letters > 6: 1 caption"]
 
 
 def test_a_rule_runs_again_when_its_file_changes_and_not_when_a_filter_does(folder):

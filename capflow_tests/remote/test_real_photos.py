@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import capflow
-from capflow.cli.options import with_own_pictures
+from capflow.cli.flag_settings import with_own_pictures
 from capflow.pipeline.workspace import Workspace
 from capflow_tests.building import build, run_stages
 from capflow_tests.sources.shards import hugging_face_dataset, write_webdataset

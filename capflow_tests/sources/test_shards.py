@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import capflow
-from capflow.cli.options import changed_settings, with_own_pictures
+from capflow.cli.flag_settings import changed_settings, with_own_pictures
 from capflow.config.settings import parse_settings
 from capflow.config.values import Source
 from capflow.errors import DataError

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import capflow
-from capflow.cli.options import changed_settings
+from capflow.cli.flag_settings import changed_settings
 from capflow.errors import CapflowError, DataError, UsageError
 from capflow.versions.manifest import read_findings
 from capflow.vocab.checks import truncation_faults

@@ -118,8 +118,9 @@ def run(parameters: LabelsParameters, context: Context) -> StageOutput[LabelsRes
     digests, findings = _write_files(parameters, records, labels, vocab, context.out)
 
     tallies = _tallies(records.shards, labels)
+    findings += _cut_findings(tallies, max_length)
     for split, tally in tallies.items():
-        findings += _rate_findings(split, tally, vocab, max_length, is_imported=parameters.is_imported)
+        findings += _unknown_findings(split, tally, vocab, is_imported=parameters.is_imported)
         findings += _name_findings(split, tally) if vocab.first_id == 1 else []
     uses = summed(filled(part.token_counts.read()["uses"]) for part in labels)
     result = LabelsResult(
@@ -195,25 +196,30 @@ def _rates(split: str, tally: _Tally, max_length: int) -> dict[str, Any]:
     return {"split": split, "captions": tally.captions, "UNK": f"{tally.unknown_share:.2%}", "cut": f"{cut:.2%}"}
 
 
-def _rate_findings(
-    split: str, tally: _Tally, vocab: Vocabulary, max_length: int, *, is_imported: bool
-) -> list[Finding]:
-    findings = []
-    if tally.unknown_share > MOST_UNKNOWN:
-        if vocab.kind == "pretrained":
-            remedy = "name a tokeniser that knows the captions' language"
-        elif is_imported:
-            remedy = "pass --extend-vocab"
-        elif vocab.kind == "words":
-            remedy = "lower N in --vocab word:N, or use --vocab bpe:10000"
-        else:
-            remedy = "try --learn-from all"
-        cause = f"{tally.unknown_share:.1%} of the tokens in {split} are UNK"
-        findings.append(warning("many-unknown", cause, remedy, where=split))
-    if (cut := tally.cut_at(max_length) / tally.captions) > MOST_CUT:
-        remedy = f"--max-length {length_for_most(tally.by_length)} would keep 99% whole"
-        findings.append(warning("many-cut", f"{cut:.1%} of the captions in {split} are cut", remedy, where=split))
-    return findings
+def _unknown_findings(split: str, tally: _Tally, vocab: Vocabulary, *, is_imported: bool) -> list[Finding]:
+    if tally.unknown_share <= MOST_UNKNOWN:
+        return []
+    if vocab.kind == "pretrained":
+        remedy = "name a tokeniser that knows the captions' language"
+    elif is_imported:
+        remedy = "pass --extend-vocab"
+    elif vocab.kind == "words":
+        remedy = "lower N in --vocab word:N, or use --vocab bpe:10000"
+    else:
+        remedy = "try --learn-from all"
+    return [warning("many-unknown", f"{tally.unknown_share:.1%} of the tokens in {split} are UNK", remedy, where=split)]
+
+
+def _cut_findings(tallies: dict[str, _Tally], max_length: int) -> list[Finding]:
+    """All advise one length, since all splits share the setting."""
+    shares = {split: tally.cut_at(max_length) / tally.captions for split, tally in tallies.items()}
+    too_many = {split: share for split, share in shares.items() if share > MOST_CUT}
+    enough = max((length_for_most(tallies[split].by_length) for split in too_many), default=max_length)
+    remedy = f"--max-length {enough} would keep 99% whole"
+    return [
+        warning("many-cut", f"{share:.1%} of the captions in {split} are cut", remedy, where=split)
+        for split, share in too_many.items()
+    ]
 
 
 def _name_findings(split: str, tally: _Tally) -> list[Finding]:
