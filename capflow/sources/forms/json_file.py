@@ -27,7 +27,7 @@ from capflow.sources.forms.json_records import (
     table_of_columns,
 )
 from capflow.sources.forms.json_text import Records, as_standard, decode_each, decode_members, syntax_finding
-from capflow.sources.forms.karpathy import NAMING_FIELDS, read_karpathy
+from capflow.sources.forms.karpathy import NAMING_FIELDS, read_karpathy, read_usual_karpathy
 from capflow.sources.forms.rows import Rows, read_rows
 from capflow.sources.places import Places
 
@@ -39,7 +39,8 @@ _MEMBER = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | float | bool | None
 def read_json(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft:
     with _depth_limited(path):
         try:
-            return _read_document(path, data, choice, tokens_only)
+            usual = read_usual_karpathy(path, data, choice, tokens_only=tokens_only)
+            return usual or _read_document(path, data, choice)
         except msgspec.DecodeError as fault:
             if not has_a_record_a_line(data):
                 if (standard := as_standard(data)) == data:
@@ -67,7 +68,7 @@ def has_a_record_a_line(data: bytes) -> bool:
     return len(lines) > 1 and lines[0].startswith(b"{") and 2 * sum(is_whole) >= len(lines)
 
 
-def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -> Draft:
+def _read_document(path: Path, data: bytes, choice: Choice) -> Draft:
     members = decode_members(data, _MEMBER)
     if is_keyed_by_pictures([key for key, _ in members]):
         keys, values = zip(*decode_members(data), strict=True)
@@ -75,19 +76,19 @@ def _read_document(path: Path, data: bytes, choice: Choice, tokens_only: bool) -
     parts = dict(members)
     if "images" in parts:
         refuse_repeats(path, [(key, value) for key, value in members if type(value) in (list, dict)])
-        return _read_listed_images(path, parts, choice, tokens_only) or _read_other_document(path, data, choice)
+        return _read_listed_images(path, parts, choice) or _read_other_document(path, data, choice)
     inner = [value for value in parts.values() if type(value) is dict]
     if len(inner) == 1 and {"images", "annotations"} <= inner[0].keys():
-        return _read_document(path, msgspec.json.encode(inner[0]), choice, tokens_only)
+        return _read_document(path, msgspec.json.encode(inner[0]), choice)
     return _read_other_document(path, data, choice)
 
 
-def _read_listed_images(path: Path, parts: dict[str, Any], choice: Choice, tokens_only: bool) -> Draft | None:
+def _read_listed_images(path: Path, parts: dict[str, Any], choice: Choice) -> Draft | None:
     """Karpathy JSON or COCO. None if `images` is just a list of records or of names."""
     images, annotations = _records_in(parts["images"]), _records_in(parts.get("annotations", parts.get("captions")))
     image_fields, annotation_fields = fields_of(images), fields_of(annotations)
     if type(parts["images"]) is list and _is_karpathy(image_fields, choice):
-        return read_karpathy(path, images, choice, tokens_only=tokens_only)
+        return read_karpathy(path, images, choice)
     if not image_fields and "image_id" not in annotation_fields:
         return None
     if not names_captions(annotation_fields, choice):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +15,7 @@ from capflow.findings import Finding, error
 from capflow.sources.draft import not_captions
 from capflow.sources.limits import MAX_COLUMNS
 
+Record = TypeVar("Record")
 Records = Sequence[msgspec.Raw]
 
 _UP_TO_NAN = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(?:NaN|-?Infinity)')
@@ -67,7 +68,7 @@ def decode_each(records: Records, kind: Any, otherwise: Any) -> list[Any]:
     return decoded
 
 
-def batches(records: Records, size: int) -> Iterator[Records]:
+def batches(records: Sequence[Record], size: int) -> Iterator[Sequence[Record]]:
     return (records[at : at + size] for at in range(0, len(records), size))
 
 

@@ -1,6 +1,7 @@
 """Karpathy JSON: images that hold their sentences, each with tokens, raw text or both."""
 
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +19,20 @@ from capflow.sources.cells import id_array
 from capflow.sources.draft import Draft, entry_table, field_columns, joined_entries, joined_fields, joined_ids
 from capflow.sources.forms.chosen_fields import use_chosen_fields
 from capflow.sources.forms.column_roles import Choice, is_picture
-from capflow.sources.forms.json_text import Records, batches, columns_of, decode_all, decode_as, decode_each
+from capflow.sources.forms.json_text import (
+    Records,
+    batches,
+    columns_of,
+    decode_all,
+    decode_as,
+    decode_each,
+    decode_members,
+)
 from capflow.sources.forms.rejected_captions import warn_of_rejected
 from capflow.sources.places import Places
 
 FORM = "Karpathy JSON"
-_IMAGES_PER_BATCH = 4096
+_IMAGES_PER_BATCH = 16384
 _NULL = msgspec.Raw(b"null")
 
 
@@ -71,13 +80,31 @@ class _Batch(NamedTuple):
     caption_fields: dict[str, pa.Array]
 
 
-def read_karpathy(path: Path, images: Records, choice: Choice, *, tokens_only: bool = False) -> Draft:
-    """With `tokens_only`, text and sentence ids are skipped wherever every sentence has tokens."""
+def read_usual_karpathy(path: Path, data: bytes, choice: Choice, *, tokens_only: bool) -> Draft | None:
+    """A file of just the original's shape, decoded in one pass. None for any other: `read_karpathy` takes those.
+
+    With `tokens_only`, text and sentence ids are skipped, and every sentence must have tokens.
+    """
+    members = decode_members(data, (list[_BareImage] if tokens_only else list[_UsualImage]) | str)
+    images = dict(members).get("images")
+    if sorted(key for key, _ in members) not in (["images"], ["dataset", "images"]) or type(images) is not list:
+        return None
+    if choice.captions or not (images and images[0].filename and images[0].sentences):
+        return None
+    if not tokens_only:
+        parts = map_batches(lambda batch: _batch(batch, {}, {}, choice), batches(images, _IMAGES_PER_BATCH))
+        return _draft(path, parts, choice)
+    parts = map_batches(_bare_batch, batches(images, _IMAGES_PER_BATCH))
+    return _draft(path, parts, choice) if all(part.has_tokens.all() for part in parts) else None
+
+
+def read_karpathy(path: Path, images: Records, choice: Choice) -> Draft:
     known: set[str] = set()
-    parts = map_batches(
-        lambda batch: (_bare_batch(batch) if tokens_only else None) or _full_batch(path, batch, known, choice),
-        batches(images, _IMAGES_PER_BATCH),
-    )
+    parts = map_batches(lambda batch: _decoded_batch(path, batch, known, choice), batches(images, _IMAGES_PER_BATCH))
+    return _draft(path, parts, choice)
+
+
+def _draft(path: Path, parts: list[_Batch], choice: Choice) -> Draft:
     counts = np.concatenate([part.counts for part in parts])
     sentences = run_positions(np.zeros_like(counts), counts).astype(np.int32)
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
@@ -97,27 +124,30 @@ def read_karpathy(path: Path, images: Records, choice: Choice, *, tokens_only: b
     return warn_of_rejected(use_chosen_fields(draft, choice))
 
 
-def _bare_batch(records: Records) -> _Batch | None:
-    images = decode_all(records, _BareImage)
-    if images is None:
-        return None
+def _bare_batch(images: Sequence[_BareImage]) -> _Batch:
     tokens, has_tokens, _ = _tokens([sentence.tokens for image in images for sentence in image.sentences])
-    if not has_tokens.all():
-        return None
     texts, ids = pa.nulls(len(tokens), pa.large_string()), pa.nulls(len(tokens), pa.int64())
     return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens, {})
 
 
-def _full_batch(path: Path, records: Records, known: set[str], choice: Choice) -> _Batch:
-    images, others = decode_all(records, _UsualImage), {}
-    if is_unusual := images is None:
-        fields = decode_each(records, dict[str, msgspec.Raw], {})
-        images = list(map(_unusual_image, fields))
-        others = {
-            name: decode_each([value or _NULL for value in values], Any, None)
-            for name, values in columns_of(path, fields, known).items()
-            if name not in _UsualImage.__struct_fields__
-        }
+def _decoded_batch(path: Path, records: Records, known: set[str], choice: Choice) -> _Batch:
+    if (images := decode_all(records, _UsualImage)) is not None:
+        return _batch(images, {}, {}, choice)
+    fields = decode_each(records, dict[str, msgspec.Raw], {})
+    images = list(map(_unusual_image, fields))
+    others = {
+        name: decode_each([value or _NULL for value in values], Any, None)
+        for name, values in columns_of(path, fields, known).items()
+        if name not in _UsualImage.__struct_fields__
+    }
+    extras = [getattr(sentence, "fields", {}) for image in images for sentence in image.sentences]
+    return _batch(images, others, field_columns(columns_of(path, extras, known)), choice)
+
+
+def _batch(
+    images: Sequence[_UsualImage], others: dict[str, list[Any]], caption_fields: dict[str, pa.Array], choice: Choice
+) -> _Batch:
+    """`others` and `caption_fields` are what the images and the sentences have beyond the usual."""
     if choice.image_id in NAMING_FIELDS:
         others[choice.image_id] = [getattr(image, choice.image_id) for image in images]
     sentences = [sentence for image in images for sentence in image.sentences]
@@ -132,8 +162,6 @@ def _full_batch(path: Path, records: Records, known: set[str], choice: Choice) -
             raw[at] = None
         texts = text_array(raw)
     ids = id_array([sentence.sentid for sentence in sentences])
-    extras = [getattr(sentence, "fields", {}) for sentence in sentences] if is_unusual else []
-    caption_fields = field_columns(columns_of(path, extras, known))
     return _Batch(_entries(images, others), _counts(images), texts, ids, tokens, has_tokens, caption_fields)
 
 
@@ -166,11 +194,11 @@ def _tokens(lists: list[msgspec.Raw]) -> tuple[Tokens, NDArray[np.bool_], list[i
     return Tokens.from_lists(words or () for words in decoded), has_tokens, malformed
 
 
-def _counts(images: list[_BareImage]) -> NDArray[np.int64]:
+def _counts(images: Sequence[_BareImage]) -> NDArray[np.int64]:
     return lengths_of([image.sentences for image in images])
 
 
-def _entries(images: list[_BareImage], others: dict[str, list[Any]]) -> pa.Table:
+def _entries(images: Sequence[_BareImage], others: dict[str, list[Any]]) -> pa.Table:
     ids = [i.cocoid if i.cocoid is not None else i.imgid if i.imgid is not None else i.id for i in images]
     return entry_table(list(map(_path, images)), ids, [image.split for image in images], others)
 
