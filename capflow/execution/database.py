@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 # DuckDB needs about this much for each thread, and fails where it cannot spill with less.
 _BYTES_PER_THREAD = 125 * 10**6
 _BATCH_ROWS = 1 << 17
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "preserve_insertion_order": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+
+_idle_engines: list["DuckDBPyConnection"] = []
 
 
 class Database:
@@ -58,18 +65,9 @@ def open_database(budget: Budget | None = None, spill: Path | None = None) -> It
 
     budget = budget or Budget.of()
     with tempfile.TemporaryDirectory(prefix="capflow-", dir=spill) as folder:
-        config: dict[str, str | bool | int | float | list[str]] = {
-            "memory_limit": f"{budget.database_memory}B",
-            "threads": max(1, min(budget.workers, budget.database_memory // _BYTES_PER_THREAD)),
-            "temp_directory": folder,
-            "preserve_insertion_order": False,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-        }
         try:
-            with duckdb.connect(config=config) as connection:
-                connection.execute("SET enable_progress_bar = false")
+            with _engine(budget, Path(folder, "spill")) as engine, engine.cursor() as connection:
+                connection.execute("USE work; SET enable_progress_bar = false; SET python_enable_replacements = false")
                 try:
                     yield Database(connection)
                 except RuntimeError:
@@ -86,3 +84,27 @@ def open_database(budget: Budget | None = None, spill: Path | None = None) -> It
                 f"a query does not fit in {budget.memory / 1e9:.3g} GB and the free disk space; "
                 "raise --memory, or free some space"
             ) from None
+
+
+@contextmanager
+def _engine(budget: Budget, spill: Path) -> Iterator["DuckDBPyConnection"]:
+    """A running DuckDB with the empty database `work`. Starting one takes longer than a small stage, so it is kept."""
+    import duckdb
+
+    try:
+        engine = _idle_engines.pop()
+    except IndexError:
+        engine = duckdb.connect(config=_CONFIG)
+    threads = max(1, min(budget.workers, budget.database_memory // _BYTES_PER_THREAD))
+    with ExitStack() as closing:
+        closing.enter_context(engine)
+        engine.execute("SET temp_directory = ?", [str(spill)])
+        engine.execute(f"SET memory_limit = '{budget.database_memory}B'; SET threads = {threads}; RESET async_threads")
+        engine.execute("ATTACH ':memory:' AS work")
+        yield engine
+        # An engine that has spilled cannot be given another folder.
+        if not spill.exists():
+            # While idle it has no threads, so the process may fork.
+            engine.execute("DETACH work; SET threads = 1; SET async_threads = 0")
+            closing.pop_all()
+            _idle_engines.append(engine)

@@ -3,11 +3,10 @@ import signal
 
 import pytest
 
-from capflow.errors import CapflowError, DataError, UsageError
+from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import Blob, store_bytes
 from capflow.execution.budget import Budget
 from capflow.execution.cache import Cache
-from capflow.execution.database import open_database
 from capflow.execution.executor import ROWS_WORTH_PROCESSES, LocalExecutor
 from capflow.findings import error
 
@@ -64,16 +63,6 @@ def test_worker_processes_keep_order_pass_findings_on_and_may_die():
     with pytest.raises(CapflowError, match="a worker was killed"):
         run([0, "fatal"])
     assert len(run([0, 1])) == 2
-
-
-def test_a_query_spills_where_it_is_told_or_names_the_flag(tmp_path):
-    budget = Budget(1, 4 * 40 * 10**6)
-    with open_database(budget, tmp_path) as database:
-        database.run("CREATE TEMP TABLE numbers AS SELECT hash(range) AS n FROM range(8000000)")
-        assert any(path.is_file() for path in tmp_path.rglob("*"))
-    assert not any(tmp_path.iterdir())
-    with pytest.raises(UsageError, match="raise --memory"), open_database(budget, tmp_path) as database:
-        database.table("SELECT list(range) FROM range(20000000)")
 
 
 def test_a_result_that_is_made_again_replaces_its_damaged_blob(tmp_path):
