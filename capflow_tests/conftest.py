@@ -1,5 +1,6 @@
 """Fixtures for what a user's machine may lack. In CI nothing may be lacking, so there a skip fails."""
 
+import gc
 import getpass
 import os
 import shutil
@@ -19,6 +20,9 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests that press it would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# As the command does. The collector would otherwise walk through all of Dagster and torch again and again.
+gc.set_threshold(500_000)
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 

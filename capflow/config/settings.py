@@ -147,6 +147,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return pins | (self.split_pins() | self.pick("restval") if self.learn_from == "train" else {})
 
 
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_KINDS = dict(zip(_TYPES, msgspec.inspect.multi_type_info(_TYPES.values()), strict=True))
+
+
 def resolve(text: str, folder: Path) -> Path:
     """The absolute form of a path from the settings of `folder`. Links are kept, as people repoint them."""
     return Path(os.path.normpath(folder / Path(text).expanduser()))
@@ -171,19 +175,17 @@ def asset_name(text: str) -> str:
 
 def parse_settings(values: Mapping[str, Any]) -> Settings:
     """Check `values` key by key, so that one message names every fault."""
-    types = {field.name: field.type for field in msgspec.structs.fields(Settings)}
     parsed, faults = {}, []
     for key, value in values.items():
-        if key not in types:
-            close = difflib.get_close_matches(key, types, n=1)
+        if key not in _TYPES:
+            close = difflib.get_close_matches(key, _TYPES, n=1)
             hint = f"did you mean {close[0]}? " if close else ""
-            faults.append(f"unknown key {key!r}; {hint}The keys are {', '.join(types)}")
+            faults.append(f"unknown key {key!r}; {hint}The keys are {', '.join(_TYPES)}")
             continue
-        kind = msgspec.inspect.type_info(types[key])
         try:
-            parsed[key] = msgspec.convert(_as_meant(key, value, kind), types[key], strict=False)
+            parsed[key] = msgspec.convert(_as_meant(key, value, _KINDS[key]), _TYPES[key], strict=False)
         except msgspec.ValidationError:
-            faults.append(f"{key} is {value!r}; it must be {_allowed(kind)}")
+            faults.append(f"{key} is {value!r}; it must be {_allowed(_KINDS[key])}")
     if faults:
         raise UsageError("\n".join(faults))
     settings = Settings(**parsed)

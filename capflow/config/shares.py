@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from capflow.config.values import SPLIT_NAME, canonical_split
@@ -29,11 +30,12 @@ def apportion(total: int, weights: Mapping[str, Fraction | int]) -> dict[str, in
 class Shares(NamedTuple):
     """Split sizes as asked for: `train=rest,val=500,test=0.1`."""
 
-    fractions: dict[str, Fraction]
-    counts: dict[str, int]
+    fractions: Mapping[str, Fraction]
+    counts: Mapping[str, int]
     rest: str | None
 
     @classmethod
+    @lru_cache
     def parse(cls, text: str) -> "Shares":
         fractions: dict[str, Fraction] = {}
         counts: dict[str, int] = {}
@@ -66,7 +68,7 @@ class Shares(NamedTuple):
         """One spelling for equal shares."""
         fractions = self.fractions
         if self.rest and not any(self.counts.values()) and (left := 1 - sum(fractions.values(), Fraction())) >= 0:
-            fractions = fractions | {self.rest: left}
+            fractions = {**fractions, self.rest: left}
         sizes = {name: f"{share.numerator}/{share.denominator}" for name, share in fractions.items()}
         return ",".join(f"{name}={sizes.get(name, self.counts.get(name, 'rest'))}" for name in self.names)
 

@@ -95,4 +95,5 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 
 def read_table(path: Path) -> pa.Table:
-    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    # Given the file and not its buffer, Arrow would wait for another thread to read the footer.
+    return pa.ipc.open_file(pa.memory_map(str(path)).read_buffer()).read_all()
