@@ -50,6 +50,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return decode_text(data, path, encoding)
 
 
+def user_cache(name: str) -> Path:
+    """A folder of ours among the user's caches. Unlike `Path.home`, this does not raise for a user without a home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "capflow", name)  # noqa: PTH111
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,1 +1,1 @@
-"""The flattened COCO index: flattening, queries and drawing."""
+"""COCO files: their index, its queries, merging and drawing."""

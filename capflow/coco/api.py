@@ -20,7 +20,7 @@ from capflow.coco.faults import count_faults, find_faults
 from capflow.coco.ids import Id
 from capflow.coco.index import Index, Section
 from capflow.coco.index_builder import index_in_memory
-from capflow.coco.plain_records import plain_id
+from capflow.coco.plain_records import are_equal, plain_id
 from capflow.coco.scanner import SECTIONS
 from capflow.coco.views import RecordList, RecordsById, TopLevel, views_of
 from capflow.errors import DataError
@@ -36,8 +36,8 @@ _LOOKUPS = ("anns", "imgs", "imgToAnns", "catToImgs")
 _DERIVED = ("_index", "_views", "_ids_by_identity", "columns", "findings")
 
 
-class _ViewName(NamedTuple):
-    """Stands in a pickle for one of a COCO's own views."""
+class _View(NamedTuple):
+    """Takes the place of one of a COCO's own views in a pickle. Stored pickles refer to this class by its name."""
 
     name: str
 
@@ -89,7 +89,7 @@ class COCO:
         vars(self).update({name: self._views[name] for name in _LOOKUPS})
 
     def _hold(self, dataset: dict[str, Any]) -> None:
-        """Answer from these very records."""
+        """Answer from the records of `dataset`, without copying them."""
         for name in (*_DERIVED, "_reopen"):
             vars(self).pop(name, None)
         annotations = dataset.get("annotations") or []
@@ -116,7 +116,7 @@ class COCO:
         """For an index: how to open it again, and what the caller or a subclass has set or edited."""
         if not self._views:
             return _without(vars(self), *_DERIVED)
-        names = {id(view): _ViewName(name) for name, view in self._views.items()}
+        names = {id(view): _View(name) for name, view in self._views.items()}
 
         def with_views_named(values: dict[str, Any]) -> dict[str, Any]:
             return {key: names.get(id(values[key]), values[key]) for key in values}
@@ -124,8 +124,8 @@ class COCO:
         state = with_views_named(_without(vars(self), *_DERIVED, "dataset", "cats"))
         state["_edits"] = {name: section.edits() for name, section in self._index.sections.items()}
         dataset = with_views_named(self.dataset)
-        same_categories = list(self.cats.items()) == list(self._categories_by_id().items())
-        if not same_categories or dataset != with_views_named(self._top_level()):
+        same_categories = are_equal(list(self.cats.items()), list(self._categories_by_id().items()))
+        if not same_categories or not are_equal(dataset, with_views_named(self._top_level())):
             state |= {"dataset": dataset, "cats": self.cats}
         return state
 
@@ -133,11 +133,13 @@ class COCO:
         if "_reopen" not in state:
             vars(self).update(state)
             return
+        self._attach(state["_reopen"](), state["_reopen"])
+        # Release 0.1.0 pickled `columns` as a view too.
+        views = {**self._views, "columns": self.columns}
 
         def with_views(values: dict[str, Any]) -> dict[str, Any]:
-            return {key: self._views[it.name] if isinstance(it, _ViewName) else it for key, it in values.items()}
+            return {key: views[value.name] if isinstance(value, _View) else value for key, value in values.items()}
 
-        self._attach(state["_reopen"](), state["_reopen"])
         for name, edits in state.get("_edits", {}).items():
             self._index.sections[name].kept.update(edits)
         vars(self).update(with_views(_without(state, "_edits")))
@@ -314,7 +316,7 @@ def _reopen(file: Path, cache_dir: Path | None, digest: str) -> Container:
 
 
 def _warn_of_copies(section: Section, dataset: dict[str, Any], method: str, attribute: str) -> None:
-    """Copies are not tracked, so an edit to one cannot be seen. Nothing is lost if the caller assigned the copies."""
+    """Warn that edits to copies are lost. If `dataset` has none of the originals, the caller assigned the copies."""
     if not section.gave_copies:
         return
     originals = set(map(id, section.kept.values()))

@@ -22,7 +22,7 @@ from capflow.coco.container import FORMAT_VERSION, SUFFIX, Container
 from capflow.coco.index_builder import index_file
 from capflow.errors import DataError
 from capflow.execution.signatures import Signature, signature_of
-from capflow.files import reading, replacing, sha256_of
+from capflow.files import reading, replacing, sha256_of, user_cache
 from capflow.findings import error
 
 _ORPHAN_SECONDS = 24 * 3600
@@ -39,7 +39,7 @@ class _Receipt(msgspec.Struct):
 def open_cached(source: Path, cache_dir: Path | None) -> Container:
     with reading(source):
         source.open("rb").close()
-    folder = cache_dir or _default_folder()
+    folder = cache_dir or user_cache("coco")
     name = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
     path = folder / f"{name}.v{FORMAT_VERSION}{SUFFIX}"
     if container := _open_by_receipt(source, path):
@@ -59,10 +59,6 @@ def open_cached(source: Path, cache_dir: Path | None) -> Container:
     with tempfile.TemporaryFile() as file:
         index_file(source, file)
         return Container.of_file(file)
-
-
-def _default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "capflow" / "coco"  # noqa: PTH111
 
 
 def _settled_signature(source: Path) -> Signature | None:

@@ -53,7 +53,10 @@ def match_images(ids: Sequence[Id], paths: Sequence[str | None], coco: COCO, kin
 def _counterparts(
     ids: Sequence[Id], paths: Sequence[str | None], their_ids: list[Id], their_paths: list[str | None]
 ) -> list[int]:
-    """Each image's position among theirs, or -1: by a unique path, by id where names agree, or by a unique name."""
+    """Each of our images' position among the annotated ones, or -1.
+
+    The first of these that fits decides: a unique path, the same id with the same file name, a unique file name.
+    """
     names, their_names = [*map(_name, paths)], [*map(_name, their_paths)]
     positions = {str(image_id): position for position, image_id in enumerate(their_ids)}
     by_id = [positions.get(str(image_id), -1) for image_id in ids]

@@ -11,9 +11,9 @@ import numpy as np
 from capflow.coco.container import Container
 from capflow.coco.documents import Record, decode_records
 from capflow.coco.ids import Codes, Id, IdSpace, RowsByCode
-from capflow.coco.plain_records import passes, size_in
+from capflow.coco.plain_records import are_equal, passes, size_in
 
-# Records are decoded this many at a time. So few are freed again before the garbage collector has to visit them.
+# Records are decoded this many at a time. A short run is freed before the garbage collector has to visit it.
 _RUN = 64
 _REMEMBERED = 1000
 
@@ -88,17 +88,17 @@ class Section:
 
     def edits(self) -> dict[int, Record]:
         """The kept records that differ from the file's."""
-        return {row: record for row, record in self.kept.items() if [record] != self.records([row])}
+        return {row: record for row, record in self.kept.items() if not are_equal([record], self.records([row]))}
 
     def row_of(self, value: Id) -> int | None:
-        """Where several records have the id, the last, as in pycocotools. An id from `ids_at` knows its own row."""
+        """The last row with this id, as in pycocotools. A repeated id that came from `ids_at` gives its own row."""
         code = self.ids.code(value)
         if isinstance(value, _RepeatedId) and value.row < len(self) and self.codes[value.row] == code:
             return value.row
         return self.by_id.last_row_of(code)
 
     def load(self, ids: list[Id]) -> list[Record]:
-        """New copies, so that memory does not grow. A kept record that was edited is given itself."""
+        """New copies, so that memory does not grow. Only a record that the caller has edited is not copied."""
         answered_ids, rows = self._last_answer
         if ids != answered_ids:
             rows = []
@@ -112,7 +112,7 @@ class Section:
         if not self.kept:
             return copies
         current = map(self.kept.get, rows, copies)
-        return [copy if copy == record else record for copy, record in zip(copies, current, strict=True)]
+        return [copy if are_equal(copy, record) else record for copy, record in zip(copies, current, strict=True)]
 
     def ids_at(self, rows: Codes) -> list[Id]:
         """Ids that `load` turns into exactly these rows, even where other rows have the same ids."""

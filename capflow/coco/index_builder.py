@@ -147,6 +147,7 @@ def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None])
         yield f"{name}.repeated", by_id.repeats()
         if distinct is not None:
             yield f"{name}.distinct_ids", _json_array(distinct)
+        # Annotations refer to images and to categories. Nothing refers to annotations.
         for reference in references:
             by_reference = RowsByCode.of(reference)
             unlisted = np.repeat(by_id.places(by_reference.keys) < 0, np.diff(by_reference.offsets))

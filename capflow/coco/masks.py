@@ -1,4 +1,4 @@
-"""Polygons and run lengths as pycocotools' RLE. Its C code trusts its input, so that is checked here."""
+"""Polygons and run lengths as pycocotools' RLE. Its C code trusts its input, so the input is checked here."""
 
 import warnings
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def to_rle(annotation: Record, image_size: Callable[[], tuple[Any, Any]]) -> Rec
 
 def to_mask(annotation: Record, rle: Record) -> NDArray[np.uint8]:
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its use of NumPy 2
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools' own, under NumPy 2
             mask: NDArray[np.uint8] = coco_mask.decode(rle)
     except ValueError:
         raise _fault(annotation, "has counts that do not fit its size") from None

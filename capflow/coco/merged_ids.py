@@ -118,7 +118,7 @@ def _image_keys(parts: list[InputFile]) -> list[dict[Id, str]]:
 
 
 def renumber_unlisted_ids(parts: list[InputFile]) -> None:
-    """An annotation may name an id that its file does not list. It must not get another file's image or category."""
+    """Give a new id to each image or category that a file uses without listing it, where another file lists that id."""
     for part in parts:
         others = [other.index for other in parts if other is not part]
         for reference, section, new_ids in (

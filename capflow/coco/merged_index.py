@@ -110,7 +110,7 @@ def _read(
 
 
 def _merged(parts: list[InputFile]) -> dict[str, Any]:
-    """Other top-level lists are joined; any other value is the first file's."""
+    """The top level of the merged file. Lists are joined; any other value is the first file's."""
     values: dict[str, Any] = {}
     for key, value in chain.from_iterable(part.index.members().items() for part in parts):
         kept = values.setdefault(key, value)

@@ -43,6 +43,14 @@ def passes(annotation: Record, category_ids: list[Id], area_range: Any, iscrowd:
     return iscrowd is None or bool((annotation.get("iscrowd") or 0) == iscrowd)
 
 
+def are_equal(one: object, other: object) -> bool:
+    """As `==`, which raises where a caller has put an array or a tensor in the place of a list."""
+    try:
+        return bool(one == other)
+    except (ValueError, RuntimeError):
+        return False
+
+
 def size_in(image: Record) -> tuple[float, float]:
     """Height and width; NaN where the record does not say."""
     return as_number(image.get("height")), as_number(image.get("width"))

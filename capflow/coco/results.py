@@ -10,6 +10,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from capflow.coco.documents import Record
+from capflow.coco.plain_records import plain_id
 from capflow.errors import DataError
 from capflow.files import read_text
 from capflow.findings import error
@@ -29,24 +30,18 @@ def from_array(rows: Any) -> list[Record]:
 
 
 def read_results(given: Any, image_ids: Container[Any], to_rle: ToRle) -> list[Record]:
-    """New records with ids from 1. The first result decides which kind all are."""
+    """New records with ids from 1. The first result says whether all are captions, boxes, masks or keypoints."""
     file = Path(given) if isinstance(given, str | os.PathLike) else None
     results = _read(file) if file else from_array(given) if isinstance(given, np.ndarray) else given
     if not isinstance(results, list | tuple) or not all(isinstance(result, dict) for result in results):
-        raise DataError(
-            error(
-                "not-results",
-                "the results are not a list of records",
-                "give one record for each prediction, with its image_id",
-                file=file,
-            )
-        )
+        remedy = "give one record for each prediction, with its image_id"
+        raise DataError(error("not-results", "the results are not a list of records", remedy, file=file))
     field = next((name for name in _COMPLETIONS if results and _has(results[0], name)), None)
     completed = []
     for position, result in enumerate(results):
         where = f"results[{position}]"
         try:
-            if result["image_id"] not in image_ids:
+            if plain_id(result["image_id"]) not in image_ids:
                 cause = f"{where} is for image {result['image_id']!r:.80}, which is not among the annotations' images"
                 raise DataError(error("unlisted-image", cause, "open the matching file", file=file, where=where))
             added = _COMPLETIONS[field or "caption"](result, to_rle)

@@ -1,6 +1,6 @@
 """Stand-ins for pycocotools' lists and dicts, over an index.
 
-A record is decoded when it is first read and then kept, so that an edit to it lasts. Records cannot be added or
+A record is decoded when it is first read, and is then kept, so that an edit to it lasts. Records cannot be added or
 removed. A copy of a view is a plain list or dict.
 """
 

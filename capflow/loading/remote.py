@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+from capflow.files import user_cache
 from capflow.images.index import INDEX_NAME
 from capflow.images.store import PictureStore
 from capflow.loading.published import PublishedContents
@@ -32,8 +33,8 @@ class RemoteContents(PublishedContents):
 
 
 def open_remote(address: str, version: int | None, cache_dir: str | os.PathLike[str] | None) -> RemoteContents:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capflow", "datasets")
-    return RemoteContents(RemoteVersion.at(address, version, Path(cache_dir or default).expanduser().absolute()))
+    cache = Path(cache_dir).expanduser() if cache_dir else user_cache("datasets")
+    return RemoteContents(RemoteVersion.at(address, version, cache.absolute()))
 
 
 def _is_fetched_late(name: str) -> bool:

@@ -118,6 +118,14 @@ def test_a_pickle_keeps_aliases_and_edits_but_no_records(coco, scene):
     assert json.dumps(restored.dataset) == json.dumps(scene | {"info": {"year": 1}})
 
 
+def test_an_edit_may_put_an_array_in_the_place_of_a_list(coco):
+    first = coco.getAnnIds()[0]
+    coco.anns[first]["bbox"] = np.arange(4)
+    coco.dataset["info"] = np.zeros(3)
+    for edited in (coco, pickle.loads(pickle.dumps(coco))):
+        assert edited.loadAnns(first)[0]["bbox"].tolist() == [0, 1, 2, 3]
+
+
 def test_a_dataset_made_in_memory(coco, scene):
     made = COCO()
     assert made.getAnnIds() == made.getImgIds() == made.getCatIds() == []
@@ -199,6 +207,7 @@ def test_results_may_be_empty_or_polygons_and_are_not_changed(coco):
     before = copy.deepcopy(results)
     assert coco.loadRes(results).anns[1] == {**before[0], "id": 1, "area": 16, "bbox": [0, 0, 4, 4], "iscrowd": 0}
     assert results == before
+    assert coco.loadRes([{"image_id": np.array(0), "caption": "a"}]).getAnnIds(imgIds=0) == [1]
 
 
 @pytest.mark.parametrize(
