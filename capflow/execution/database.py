@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from capflow.errors import UsageError
@@ -32,8 +33,8 @@ class Database:
     Rows come back in no promised order, unless the query asks for one.
     """
 
-    def __init__(self, connection: "DuckDBPyConnection") -> None:
-        self.connection = connection
+    def __init__(self, connection: "DuckDBPyConnection", memory: int) -> None:
+        self.connection, self._memory = connection, memory
 
     def table(self, query: str, **tables: pa.Table) -> pa.Table:
         with self._given(tables):
@@ -47,6 +48,18 @@ class Database:
     def run(self, statement: str, **tables: pa.Table) -> None:
         with self._given(tables):
             self.connection.execute(statement)
+
+    def keep_repeated(self, name: str, values: pa.Table) -> None:
+        """Make the table `name` of the values that occur more than once in the one column of `values`."""
+        create, column = f"CREATE OR REPLACE TEMP TABLE {name} AS", values[0]
+        if pa.types.is_integer(column.type) and not column.null_count and 2 * column.nbytes <= self._memory:
+            # Numbers that fit in memory are sorted in a tenth of the time that grouping them takes.
+            numbers = np.concatenate(column.chunks)
+            numbers.sort()
+            repeats = pa.table([numbers[1:][numbers[1:] == numbers[:-1]]], values.column_names)
+            self.run(f"{create} SELECT DISTINCT * FROM repeats", repeats=repeats)
+        else:
+            self.run(f"{create} FROM given GROUP BY {values.column_names[0]} HAVING count(*) > 1", given=values)
 
     @contextmanager
     def _given(self, tables: dict[str, pa.Table]) -> Iterator[None]:
@@ -69,7 +82,7 @@ def open_database(budget: Budget | None = None, spill: Path | None = None) -> It
             with _engine(budget, Path(folder, "spill")) as engine, engine.cursor() as connection:
                 connection.execute("USE work; SET enable_progress_bar = false; SET python_enable_replacements = false")
                 try:
-                    yield Database(connection)
+                    yield Database(connection, budget.database_memory)
                 except RuntimeError:
                     # Closing would wait for the threads of a query that Ctrl-C broke off.
                     connection.interrupt()

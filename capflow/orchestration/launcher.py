@@ -10,6 +10,7 @@ import dagster as dg
 from sqlalchemy.exc import DatabaseError
 
 from capflow.errors import CapflowError
+from capflow.execution.blobs import checking_once
 from capflow.orchestration.assets import DatasetGraph
 from capflow.orchestration.instance import given_home, instance_for_run
 from capflow.orchestration.run_history import discard_runs, is_damage
@@ -45,7 +46,7 @@ def run_build(folder: Path, options: RunOptions, listener: Listener) -> bool:
 
 def _execute(job: dg.JobDefinition, folder: Path) -> dg.ExecuteInProcessResult:
     tags = {_FOLDER_TAG: str(folder)}
-    with instance_for_run(folder) as instance:
+    with instance_for_run(folder) as instance, checking_once():
         _close_abandoned_runs(instance, tags)
         # The UI shows a run on the Overview and under its job only if it names its code location, and
         # `execute_in_process` has no argument for that.

@@ -25,7 +25,6 @@ from capflow.sources.image_merger import ONE_OF_EACH
 
 Kind = Literal["images", "captions"]
 
-_REPEATED = "CREATE OR REPLACE TEMP TABLE repeated AS SELECT id FROM ids GROUP BY id HAVING count(*) > 1"
 _HOLDERS = """
     SELECT position, position = min(position) OVER (PARTITION BY id) AS is_first FROM ids SEMI JOIN repeated USING (id)
 """
@@ -77,7 +76,7 @@ def _holders(
 ) -> tuple[NDArray[np.bool_] | None, object]:
     """Which records must give up their ids, and the least of those ids."""
     ids = _ids(records, kind)
-    database.run(_REPEATED, ids=ids)
+    database.keep_repeated("repeated", ids)
     if (example := database.table("SELECT min(id) FROM repeated")[0][0].as_py()) is None:
         return None, None
     wanted = np.zeros(len(ids), np.bool_)

@@ -19,7 +19,7 @@ from capflow.records.shard import bytes_of, read_groups, rows_that_fit
 from capflow.records.tokens import offsets_of
 from capflow.sources.checked_draft import StoredDraft
 
-_LINKS = "SELECT position, link FROM entries"
+_REPEATED_LINKS = "SELECT position, link FROM entries SEMI JOIN repeated_links USING (link)"
 # An entry with only an id is the first one that has this id and a name.
 _LINKS_THROUGH_IDS = """
     SELECT position, CASE WHEN has_name THEN entries.link ELSE coalesce(named.link, entries.link) END AS link
@@ -61,7 +61,10 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
     entries = stacked([read_groups(draft.entry_groups, ["link", "id", "has_name"]) for draft in drafts])
     entries = entries.append_column("position", pa.array(homes.copy()))
     has_ids = entries["id"].null_count < len(entries)
-    links = _LINKS_THROUGH_IDS if has_ids and not np.asarray(entries["has_name"]).all() else _LINKS
+    links = _LINKS_THROUGH_IDS
+    if not has_ids or np.asarray(entries["has_name"]).all():
+        database.keep_repeated("repeated_links", entries.select(["link"]))
+        links = _REPEATED_LINKS
     for batch in database.batches(_HOMES.format(links=links), entries=entries):
         homes[np.asarray(batch["position"])] = np.asarray(batch["home"])
 

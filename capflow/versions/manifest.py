@@ -45,6 +45,8 @@ class Pins(msgspec.Struct, frozen=True):
     imported_vocab: str | None
     auto_length: int | None = None
     lineage: int | None = None
+    # What a BPE vocabulary needed for the captions that it was learned from.
+    tokens_per_word: float | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,6 +13,24 @@ MOST_EXTRA_UNKNOWN = 0.01
 MOST_EXTRA_LENGTH = 0.10
 # BPE is learned for the comparison from at most about this many distinct words.
 MOST_WORDS = 40_000
+# With more words than that, the comparison is spared while tokens per word stay this near to what they were.
+_SAME_FIT = 0.02
+_GLANCED_WORDS = 10_000
+
+
+def tokens_per_word(vocab: LearnedVocabulary, counts: WordCounts) -> float | None:
+    """Of a sample. None unless the vocabulary is BPE, the words are many, and UNK is rare."""
+    if vocab.codes is None or len(counts.words) <= MOST_WORDS:
+        return None
+    sample = _samples(counts, _GLANCED_WORDS)[0]
+    length, unknown = _tokens_and_unknown(vocab, sample)
+    return round(length / int(sample.uses.sum()), 3) if 2 * unknown < MOST_EXTRA_UNKNOWN * length else None
+
+
+def has_kept_its_fit(vocab: LearnedVocabulary, counts: WordCounts, learned_at: float | None) -> bool:
+    """`learned_at` is what `tokens_per_word` gave for the captions that it was learned from."""
+    now = learned_at and tokens_per_word(vocab, counts)
+    return bool(learned_at and now and abs(now / learned_at - 1) <= _SAME_FIT)
 
 
 def drift_findings(old: LearnedVocabulary, counts: WordCounts, spec: VocabSpec) -> list[Finding]:
@@ -20,7 +38,8 @@ def drift_findings(old: LearnedVocabulary, counts: WordCounts, spec: VocabSpec) 
     if old.codes is None:
         spec, teaching, testing = spec if spec.kind == "word" else VocabSpec("word", 5), counts, counts
     else:
-        spec, (teaching, testing) = spec if spec.kind == "bpe" else VocabSpec("bpe", old.merge_count), _samples(counts)
+        spec = spec if spec.kind == "bpe" else VocabSpec("bpe", old.merge_count)
+        teaching, testing = _samples(counts, MOST_WORDS)
     length, unknown = _tokens_and_unknown(old, testing)
     new_length, new_unknown = _tokens_and_unknown(learn_vocabulary(teaching, spec, old.tokenizer), testing)
     if unknown - new_unknown > MOST_EXTRA_UNKNOWN * length:
@@ -37,13 +56,13 @@ def drift_findings(old: LearnedVocabulary, counts: WordCounts, spec: VocabSpec) 
     return [warning("vocabulary-drift", cause, remedy)]
 
 
-def _samples(counts: WordCounts) -> tuple[WordCounts, WordCounts]:
+def _samples(counts: WordCounts, most_words: int) -> tuple[WordCounts, WordCounts]:
     """Words to learn from, and words to test on. Two draws, as a vocabulary does too well on its own sample."""
-    if len(counts.words) <= MOST_WORDS:
+    if len(counts.words) <= most_words:
         return counts, counts
     sizes, words_of_size = np.unique(counts.uses, return_counts=True)
     share = 0.8
-    while words_of_size @ (1 - (1 - share) ** sizes) > MOST_WORDS:
+    while words_of_size @ (1 - (1 - share) ** sizes) > most_words:
         share *= 0.8
     draw = np.random.default_rng(0)
     return counts.with_uses(draw.binomial(counts.uses, share)), counts.with_uses(draw.binomial(counts.uses, share))

@@ -4,10 +4,12 @@ import signal
 import pytest
 
 from capflow.errors import CapflowError, DataError
+from capflow.execution import blobs
 from capflow.execution.blobs import Blob, store_bytes
 from capflow.execution.budget import Budget
 from capflow.execution.cache import Cache
 from capflow.execution.executor import ROWS_WORTH_PROCESSES, LocalExecutor
+from capflow.files import sha256_of
 from capflow.findings import error
 
 
@@ -71,3 +73,18 @@ def test_a_result_that_is_made_again_replaces_its_damaged_blob(tmp_path):
     (cache.folder / made.path.name).write_bytes(b"B")
     cache.remember("a", made)
     assert cache.recall("a", Blob).checked().read_text() == "A"
+
+
+def test_within_one_build_a_blob_is_hashed_once_and_the_next_build_sees_damage(tmp_path, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(blobs, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
+    blob = blobs.store_bytes(b"some bytes", ".bin", tmp_path)
+    with blobs.checking_once():
+        blob.checked()
+        blob.link_into(tmp_path / "other").checked()
+    assert hashed == [blob.path]
+    written = blob.path.stat().st_mtime_ns
+    blob.path.write_bytes(b"some bites")
+    os.utime(blob.path, ns=(written, written))
+    with blobs.checking_once():
+        assert not blob.link_into(tmp_path / "third").is_intact()

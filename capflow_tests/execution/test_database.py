@@ -1,11 +1,12 @@
 import signal
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 from capflow.errors import UsageError
 from capflow.execution.budget import Budget
-from capflow.execution.database import open_database
+from capflow.execution.database import Database, open_database
 
 
 def test_a_query_spills_where_it_is_told_or_names_the_flag(tmp_path):
@@ -46,3 +47,15 @@ def test_a_signal_during_a_query_is_a_keyboard_interrupt():
                 database.table("SELECT sum(hash(range)) FROM range(100000000)")
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("memory", [1, 10**6])
+@pytest.mark.parametrize("kind", [pa.int64(), pa.uint64(), pa.string()])
+def test_repeated_values_are_the_same_whether_or_not_they_fit_in_memory(kind, memory):
+    values = pa.chunked_array([[7, 3, 7], [], [2**62, 7, 5, 2**62]], pa.int64()).cast(kind)
+    with open_database() as opened:
+        database = Database(opened.connection, memory)
+        database.keep_repeated("twice", pa.table({"id": values}))
+        assert sorted(map(int, database.table("SELECT id FROM twice")[0].to_pylist())) == [7, 2**62]
+        database.keep_repeated("twice", pa.table({"id": values[:2]}))
+        assert not database.table("FROM twice")

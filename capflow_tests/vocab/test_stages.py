@@ -141,3 +141,20 @@ def test_drift_is_judged_on_a_bounded_sample(monkeypatch):
     assert "more tokens" in drift.drift_findings(old, counts_of("aaab" * 3 + "c"), spec)[0].cause
     assert "UNK" in drift.drift_findings(old, counts_of("abcdxy"), spec)[0].cause
     assert all(300 < len(sample.words) < 600 for sample in taught)
+
+
+@pytest.mark.parametrize(("letters", "is_drifting"), [("abcdef", False), ("uvwxyz", True), ("a" * 12 + "bc", True)])
+def test_a_large_vocabulary_is_learned_again_only_when_its_fit_has_moved(tmp_path, monkeypatch, letters, is_drifting):
+    def rows(letters, seed):
+        draw = random.Random(seed)
+        return [("train", " ".join(generated_words(draw, letters) for _ in range(10))) for _ in range(1500)]
+
+    taught = []
+    monkeypatch.setattr(drift, "MOST_WORDS", 300)
+    monkeypatch.setattr(drift, "learn_vocabulary", lambda *args: taught.append(args[0]) or learn_vocabulary(*args))
+    source = write_pairs(tmp_path / "a.jsonl", rows("abcdef", 0))
+    build(tmp_path / "d", captions=[str(source)], vocab="bpe:50")
+    write_pairs(source, rows(letters, 1))
+    build(tmp_path / "d")
+    codes = {finding.code for finding in read_findings(tmp_path / "d/latest")}
+    assert bool(taught) == ("vocabulary-drift" in codes) == is_drifting

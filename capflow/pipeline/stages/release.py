@@ -74,6 +74,7 @@ def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseR
         vocab.imported,
         vocab.auto_length,
         assignment.lineage,
+        vocab.tokens_per_word,
     )
     findings = [read_stage_findings(out.parent) for out in context.outputs.values()]
     (own := context.scratch / "own").mkdir()

@@ -18,7 +18,7 @@ from capflow.records.file_names import CODES, VOCAB
 from capflow.versions.folder import latest_version
 from capflow.versions.history import KeptVocabulary
 from capflow.versions.manifest import Pins
-from capflow.vocab.drift import drift_findings
+from capflow.vocab.drift import drift_findings, has_kept_its_fit, tokens_per_word
 from capflow.vocab.hub import load_pretrained, local_files
 from capflow.vocab.labels import length_for_most, summed
 from capflow.vocab.learned import LearnedVocabulary
@@ -62,6 +62,7 @@ class VocabResult(msgspec.Struct):
     imported: str | None
     auto_length: int | None
     first_tokens: list[NumberedToken]
+    tokens_per_word: float | None = None
 
 
 class VocabWork(msgspec.Struct):
@@ -76,6 +77,7 @@ class _ChosenVocabulary:
     origin: str
     imported: str | None = None
     auto_length: int | None = None
+    tokens_per_word: float | None = None
     notes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -113,7 +115,9 @@ def run(parameters: VocabParameters, context: Context) -> StageOutput[VocabResul
         (context.out / name).write_bytes(content)
     auto_length = (choice.auto_length or _auto_length(files[VOCAB], context)) if parameters.finds_length else None
     first = [NumberedToken(*pair) for pair in enumerate(vocab.tokens[:20], vocab.first_id)]
-    result = VocabResult(len(vocab), _description(vocab), vocab.fingerprint, choice.imported, auto_length, first)
+    result = VocabResult(
+        len(vocab), _description(vocab), vocab.fingerprint, choice.imported, auto_length, first, choice.tokens_per_word
+    )
     return StageOutput(result, choice.findings, VocabWork(choice.origin), choice.notes)
 
 
@@ -138,7 +142,9 @@ def _carried(parameters: VocabParameters, context: Context) -> _ChosenVocabulary
     vocab, pins, latest = load_vocabulary(context.past.vocabulary_file(earlier)), earlier.pins, context.latest
     is_return = latest and latest.manifest.vocab_fingerprint != vocab.fingerprint
     origin = latest.folder.name if latest and not is_return else "an earlier version"
-    choice = _ChosenVocabulary(vocab, f"carried over from {origin}", pins.imported_vocab, pins.auto_length)
+    choice = _ChosenVocabulary(
+        vocab, f"carried over from {origin}", pins.imported_vocab, pins.auto_length, pins.tokens_per_word
+    )
     kept = "back to that of an earlier version, with its ids" if is_return else "carried over; every token keeps its id"
     choice.notes.append(f"vocabulary: {kept}")
     source = _source(parameters, context)
@@ -201,6 +207,7 @@ def _learned(parameters: VocabParameters, context: Context) -> _ChosenVocabulary
         raise DataError(error("no-training-captions", "no image is in train", remedy))
     vocab = learn_vocabulary(counts, spec, parameters.tokenizer)
     choice = _ChosenVocabulary(vocab, f"learned from {captions:,} captions ({parameters.learn_from})")
+    choice.tokens_per_word = tokens_per_word(vocab, counts)
     if context.latest:
         cause = "--fresh was given" if context.is_fresh else "the settings changed"
         choice.notes.append(f"vocabulary: learned anew, as {cause}; checkpoints of earlier versions will not fit")
@@ -231,7 +238,8 @@ def _fit_to_captions(choice: _ChosenVocabulary, parameters: VocabParameters, con
             cause = f"UNK keeps id {new.unk_id}, and ImageCaptioning.pytorch's beam search suppresses only the last id"
             remedy = f"train with --cfg FILE, where FILE has the line `unk_idx: {new.unk_id}`"
             choice.findings.append(warning("unk-not-last", cause, remedy))
-    choice.findings += drift_findings(new, counts, spec)
+    if not has_kept_its_fit(new, counts, choice.tokens_per_word):
+        choice.findings += drift_findings(new, counts, spec)
 
 
 def _word_counts(parameters: VocabParameters, context: Context, *, for_bpe: bool) -> tuple[WordCounts, int]:
