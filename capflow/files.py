@@ -82,6 +82,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_checksummed(path: Path, data: bytes) -> None:
     """For working files, which are not worth a wait for the disk: `read_checksummed` notices a torn one."""
+    # Writing over a file waits until its old content is on the disk.
+    path.unlink(missing_ok=True)
     path.write_bytes(hashlib.sha256(data).hexdigest().encode() + b"\n" + data)
 
 

@@ -306,5 +306,9 @@ def _sealed(path: Path, digest: str | None) -> StampedFile:
 def _start_saving(folder: Path) -> None:
     """Publishing waits until all is on the disk. Begun now, that is done while the later stages run."""
     with suppress(OSError):
-        for path in folder.rglob("*"):
-            flush_to_disk(path)
+        for path in filter(Path.is_file, folder.rglob("*")):
+            try:
+                flush_to_disk(path)
+            except OSError:
+                # The system reports a failed write just once. Without the file, the stage cannot be published.
+                path.unlink()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from capflow.errors import DataError
 from capflow.execution.blobs import Blob, decode_json, encode_json
+from capflow.execution.threads import map_batches
 from capflow.findings import error
 from capflow.records import shard as shards
 from capflow.records.arrays import stacked
@@ -74,10 +75,10 @@ class Records:
 
         So take narrow columns this way, and go through paths and texts a shard at a time.
         """
-        return stacked([shard.images(names, checked=checked) for shard in self.shards])
+        return stacked(map_batches(lambda shard: shard.images(names, checked=checked), self.shards))
 
     def captions(self, names: Sequence[str] | None = None, *, checked: bool = True) -> pa.Table:
-        return stacked([shard.captions(names, checked=checked) for shard in self.shards])
+        return stacked(map_batches(lambda shard: shard.captions(names, checked=checked), self.shards))
 
     def image_ranges(self) -> Iterator[tuple[Shard, slice]]:
         """Each shard, and the positions of its images."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.execution.database import Database
+from capflow.execution.threads import map_batches
 from capflow.records import shard
 from capflow.records.arrays import stacked
 from capflow.records.shard import bytes_of, read_groups, rows_that_fit
@@ -58,7 +59,7 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
     """`sources` numbers the source of each draft. A position counts the entries of all drafts."""
     offsets = offsets_of(np.array([draft.entry_count for draft in drafts]))
     homes = np.arange(offsets[-1], dtype=np.int32 if offsets[-1] < 2**31 else np.int64)
-    entries = stacked([read_groups(draft.entry_groups, ["link", "id", "has_name"]) for draft in drafts])
+    entries = stacked(map_batches(lambda draft: read_groups(draft.entry_groups, ["link", "id", "has_name"]), drafts))
     entries = entries.append_column("position", pa.array(homes.copy()))
     has_ids = entries["id"].null_count < len(entries)
     links = _LINKS_THROUGH_IDS

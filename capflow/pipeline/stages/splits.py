@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -11,10 +12,13 @@ import pyarrow.compute as pc
 
 from capflow.config.values import STANDARD_SPLITS
 from capflow.execution.blobs import Blob
+from capflow.execution.threads import map_ahead, thread_pool
 from capflow.files import link_or_copy, sha256_of
 from capflow.findings import Finding, error
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
+from capflow.records.arrays import RowNumbers
 from capflow.records.file_names import SPLITS
+from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
 
 CHECKS = (Check("disjoint_and_complete", "Every image is in exactly one split.", blocking=True),)
@@ -117,18 +121,24 @@ def _files_of(name: str, size: int, context: Context) -> _SplitFiles:
 
 def _write_split(records: Records, name: str, size: int, folder: Path) -> _SplitFiles:
     paths, captions = (folder / "split.npy", folder / "split.ids"), 0
-    with paths[0].open("wb") as positions, paths[1].open("wb") as ids:
+    with paths[0].open("wb") as positions, paths[1].open("wb") as ids, thread_pool(2) as threads:
         np.lib.format.write_array_header_1_0(positions, {"descr": "<i8", "fortran_order": False, "shape": (size,)})
-        for shard, at in records.image_ranges():
-            images = shard.images(["id", "partition", "caption_count"])
-            rows = np.flatnonzero(np.asarray(pc.equal(images["partition"], name)))
-            if len(rows):
-                positions.write((at.start + rows).astype("<i8").data)
-                ids.write(_lines(images["id"].take(rows).combine_chunks()))
-                captions += int(np.asarray(images["caption_count"])[rows].sum())
+        members = map_ahead(threads, partial(_members, name), records.shards, 4)
+        for first, (rows, lines, caption_count) in zip(records.image_offsets, members, strict=False):
+            positions.write((first + rows).astype("<i8").data)
+            ids.write(lines)
+            captions += caption_count
     blobs = [Blob(path.replace(path.with_stem(sha256_of(path)))) for path in paths]
     digest = "".join(blob.path.stem[:32] for blob in blobs)
     return _SplitFiles(blobs[0], blobs[1], SplitCounts(name, size, captions, digest))
+
+
+def _members(name: str, shard: Shard) -> tuple[RowNumbers, bytes, int]:
+    """The rows of a shard that are in a split, their ids on a line each, and how many captions they have."""
+    images = shard.images(["id", "partition", "caption_count"])
+    rows = np.flatnonzero(np.asarray(pc.equal(images["partition"], name)))
+    lines = _lines(images["id"].take(rows).combine_chunks()) if len(rows) else b""
+    return rows, lines, int(np.asarray(images["caption_count"])[rows].sum())
 
 
 def _lines(values: pa.Array) -> bytes:
