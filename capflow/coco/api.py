@@ -200,8 +200,8 @@ class COCO:
         dataset = self.dataset
         dataset.update({key: list(dataset[key]) for key in dataset if isinstance(dataset[key], RecordList)})
         if self._views:
-            _warn_of_copies(self._index.annotations, dataset, "loadAnns", "anns")
-            _warn_of_copies(self._index.images, dataset, "loadImgs", "imgs")
+            _warn_of_lost_edits(self._index.annotations, dataset, "loadAnns", "anns")
+            _warn_of_lost_edits(self._index.images, dataset, "loadImgs", "imgs")
         self._hold(dataset)
         if repeats := len(dataset.get("annotations") or ()) - len(self.anns):
             cause = f"{repeats:,} annotations repeat an id, and loadAnns gives only the last with each id"
@@ -315,14 +315,15 @@ def _reopen(file: Path, cache_dir: Path | None, digest: str) -> Container:
     return container
 
 
-def _warn_of_copies(section: Section, dataset: dict[str, Any], method: str, attribute: str) -> None:
-    """Warn that edits to copies are lost. If `dataset` has none of the originals, the caller assigned the copies."""
-    if not section.gave_copies:
-        return
-    originals = set(map(id, section.kept.values()))
-    if any(id(record) in originals for record in dataset.get(section.name) or ()):
+def _warn_of_lost_edits(section: Section, dataset: dict[str, Any], method: str, attribute: str) -> None:
+    """The caller may have edited copies while `dataset` has the originals, or the other way round."""
+    records, originals = dataset.get(section.name) or (), set(map(id, section.kept.values()))
+    if section.gave_copies and any(id(record) in originals for record in records):
         cause = f"{method} gave copies of records, and createIndex() does not see edits to those copies"
         warnings.warn(f"{cause}; edit the records of `{attribute}` or `dataset` instead", stacklevel=3)
+    elif originals and any(section.is_stale(record) for record in records if id(record) not in originals):
+        cause = f'dataset["{section.name}"] holds copies, so createIndex() does not see your edit to `{attribute}`'
+        warnings.warn(f"{cause}; edit those copies instead", stacklevel=3)
 
 
 def _without(values: dict[str, Any], *names: str) -> dict[str, Any]:

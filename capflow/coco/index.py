@@ -90,6 +90,13 @@ class Section:
         """The kept records that differ from the file's."""
         return {row: record for row, record in self.kept.items() if not are_equal([record], self.records([row]))}
 
+    def is_stale(self, copy: Record) -> bool:
+        """Whether `copy` is still as the file has it, while the kept record with its id was edited."""
+        row = self.row_of(copy.get("id"))
+        if row is None or row not in self.kept or are_equal(self.kept[row], copy):
+            return False
+        return are_equal([copy], self.records([row]))
+
     def row_of(self, value: Id) -> int | None:
         """The last row with this id, as in pycocotools. A repeated id that came from `ids_at` gives its own row."""
         code = self.ids.code(value)

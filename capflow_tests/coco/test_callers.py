@@ -329,6 +329,14 @@ def test_copies_that_are_assigned_are_indexed_without_a_warning(content, write):
     assert (coco.columns.ann_ids.tolist(), coco.columns.areas[0]) == ([3, 1], 5)
 
 
+def test_create_index_says_that_assigned_copies_miss_an_edit_to_their_original(content, write):
+    coco = COCO(write(content))
+    coco.dataset["annotations"] = coco.loadAnns([3, 1])
+    coco.anns[1]["area"] = 5
+    with pytest.warns(UserWarning, match="does not see your edit"):
+        coco.createIndex()
+
+
 def test_missing_and_repeated_ids_in_memory(write):
     coco = copy.deepcopy(COCO(write({"images": [{"id": 1}], "annotations": [{"image_id": 1}, {"image_id": 1}]})))
     assert coco.getAnnIds(1) == [0, 1]
