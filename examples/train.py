@@ -132,6 +132,8 @@ def main() -> None:
     dataset = capflow.open(arguments.dataset)
     if "image" not in dataset.torch_dataset("train")[0]:
         parser.error(f"{arguments.dataset} stores no pixels; build it with --images")
+    if dataset.vocab.tokenizer.startswith("hf:"):
+        parser.error(f"{arguments.dataset} has a pretrained tokeniser, where id 0 ends no caption; see finetune.py")
     model = Captioner(len(dataset.vocab))
     train(model, dataset, arguments.checkpoint, arguments.steps, arguments.stop_after or arguments.steps)
     show_test_captions(model, dataset)
