@@ -22,7 +22,7 @@ from capflow.execution.executor import LocalExecutor
 from capflow.images.decode_tasks import DecodeTask, decode_pictures
 from capflow.images.index import IndexReader, Recipe, blank_rows, column, index_batch
 from capflow.models.alignment import agreement
-from capflow.models.copy_search import LEAST_AGREEMENT, LEAST_COSINE, CopySearch, EmbeddedPictures, thumbnails_at
+from capflow.models.copy_search import LEAST_AGREEMENT, LEAST_COSINE, CopySearch, EmbeddedPictures
 from capflow.models.matches import THRESHOLD_SHARE, EmbeddedCaptions
 from capflow.models.revisions import find_model
 from capflow.models.shard_tasks import Job
@@ -80,7 +80,7 @@ def report_copies(data: Path, embedder: Embedder, scratch: Path) -> None:
 def choose_for_copies(embedded: EmbeddedPictures, copies: np.ndarray, originals: np.ndarray) -> None:
     """The strictest thresholds, in steps of 0.05, that every copy passes: false pairs grow with a dataset's size."""
     one, other = (embedded.embeddings.read(rows)["embedding"] for rows in (copies, originals))
-    agreements = agreement(*(thumbnails_at(IndexReader(embedded.pictures), rows) for rows in (copies, originals)))
+    agreements = agreement(*(IndexReader(embedded.pictures).thumbnails(rows) for rows in (copies, originals)))
     cosine, agreed = (np.floor(20 * values.min()) / 20 for values in ((one * other).sum(axis=1), agreements))
     print(f"  chosen: cosine {cosine:.2f}, agreement {agreed:.2f} (defaults: {LEAST_COSINE}, {LEAST_AGREEMENT})")
 

@@ -92,12 +92,27 @@ def store_bytes(data: Any, suffix: str, folder: Path) -> Blob:
     """Safe to repeat, to run side by side and to kill."""
     blob = Blob(folder / f"{hashlib.sha256(data).hexdigest()}{suffix}")
     if not blob.is_intact():
-        scratch = folder / f"{os.urandom(8).hex()}.tmp"
-        try:
+        with scratch_in(folder) as scratch:
             scratch.write_bytes(data)
             scratch.replace(blob.path)
-        finally:
-            scratch.unlink(missing_ok=True)
+    return blob
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A place to write a blob before it gets its name."""
+    scratch = folder / f"{os.urandom(8).hex()}.tmp"
+    try:
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def adopted(scratch: Path, suffix: str, digest: str | None = None) -> Blob:
+    """The finished file, under the name that its content gives it. An intact file of that name stays."""
+    blob = Blob(scratch.with_name(f"{digest or sha256_of(scratch)}{suffix}"))
+    if not blob.is_intact():
+        scratch.replace(blob.path)
     return blob
 
 

@@ -1,15 +1,14 @@
 """Putting an export's files into a bucket that may also hold the user's own."""
 
+import posixpath
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
 from capflow.config.addresses import address_in, is_bucket
-from capflow.errors import DataError, UsageError
+from capflow.errors import UsageError
 from capflow.execution.threads import map_threaded
-from capflow.exports.output import RECEIPT_FORMAT, Receipt
+from capflow.exports.output import read_receipt, receipt_for
 from capflow.sources import remote_files
 
 
@@ -20,7 +19,7 @@ def export_to(destination: str, form: str, write: Callable[[Path], list[Path]]) 
         return list(map(str, write(Path(destination))))
     if not is_bucket(address):
         raise UsageError(f"{address} cannot be written to; export to a folder, or to s3:// or gs://")
-    # A wrong key should show before the work, and not after it.
+    # A wrong access key should show before the work, and not after it.
     remote_files.list_below(f"{address}/.capflow-{form}.receipt")
     with tempfile.TemporaryDirectory(prefix="capflow-export-") as folder:
         return _upload(write(Path(folder)), Path(folder), form, address)
@@ -33,9 +32,10 @@ def _upload(paths: list[Path], folder: Path, form: str, address: str) -> list[st
     """
     found = (file for path in paths for file in [path, *sorted(path.rglob("*"))] if file.is_file())
     files = {file.relative_to(folder).as_posix(): file for file in found}
-    present, receipt = remote_files.list_below(address), f".capflow-{form}.receipt"
-    ours = _recorded(f"{address}/{receipt}") & present.keys() if receipt in present else set()
-    if in_the_way := sorted(files.keys() & present.keys() - ours):
+    present, receipt = remote_files.list_below(address), f"{address}/.capflow-{form}.receipt"
+    has_receipt = posixpath.basename(receipt) in present
+    ours = present.keys() & (read_receipt(remote_files.fetch_bytes(receipt), receipt) if has_receipt else [])
+    if in_the_way := sorted(files.keys() & (present.keys() - ours)):
         raise UsageError(
             f"{address} already holds {', '.join(in_the_way[:5])}, which no earlier export of this format wrote; "
             "move that away, or export to another address"
@@ -43,22 +43,8 @@ def _upload(paths: list[Path], folder: Path, form: str, address: str) -> list[st
     is_small = all(path.stat().st_size < remote_files.SMALL_BYTES for path in files.values())
     transfers = remote_files.SMALL_TRANSFERS if is_small else remote_files.LARGE_TRANSFERS
     # Claiming both sets first lets the next export tidy up after a kill.
-    _record(f"{address}/{receipt}", files.keys() | ours)
+    remote_files.upload_bytes(receipt_for(files.keys() | ours), receipt)
     map_threaded(lambda name: remote_files.upload_file(files[name], f"{address}/{name}"), files, transfers)
     map_threaded(remote_files.remove_object, [f"{address}/{name}" for name in ours - files.keys()], transfers)
-    _record(f"{address}/{receipt}", set(files))
+    remote_files.upload_bytes(receipt_for(set(files)), receipt)
     return [f"{address}/{path.name}" for path in paths]
-
-
-def _recorded(address: str) -> set[str]:
-    try:
-        receipt = msgspec.json.decode(remote_files.fetch_bytes(address), type=Receipt)
-    except msgspec.DecodeError:
-        raise DataError(f"{address} is damaged; delete it and the objects of that export") from None
-    if receipt.format > RECEIPT_FORMAT:
-        raise DataError(f"{address} is from a newer capflow; upgrade, or export to another address")
-    return set(receipt.files)
-
-
-def _record(address: str, names: set[str]) -> None:
-    remote_files.upload_bytes(msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names))), address)

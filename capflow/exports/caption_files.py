@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from capflow.exports.exported_version import ExportedVersion, Record, Run, records
-from capflow.exports.json_text import ascii_json, write_list
+from capflow.exports.exported_version import ExportedVersion, Run
+from capflow.exports.json_text import JsonObject, ascii_json, json_objects, write_list
 
 
 def write_coco(version: ExportedVersion, folder: Path) -> None:
@@ -30,26 +30,28 @@ def write_karpathy(version: ExportedVersion, folder: Path) -> None:
         file.write("}")
 
 
-def _coco_images(run: Run) -> list[Record]:
+def _coco_images(run: Run) -> list[JsonObject]:
     names = ["file_name" if name == "file_path" else name for name in run.images.column_names]
-    return records(run.images.rename_columns(names))
+    return json_objects(run.images.rename_columns(names))
 
 
-def _coco_annotations(version: ExportedVersion, run: Run) -> list[Record]:
+def _coco_annotations(version: ExportedVersion, run: Run) -> list[JsonObject]:
     # pycocotools keeps one annotation for each id, so repeated ids would lose captions.
     ids = run.rows + 1 if version.repeats_caption_ids else run.captions["id"]
     columns = {"id": ids, "image_id": run.images["id"].take(run.owners), "caption": run.captions["text"]}
-    return records(pa.table(columns | run.caption_fields))
+    return json_objects(pa.table(columns | run.caption_field_columns))
 
 
-def _karpathy_images(version: ExportedVersion, run: Run) -> Iterator[Record]:
+def _karpathy_images(version: ExportedVersion, run: Run) -> Iterator[JsonObject]:
     """`imgid` and `sentid` are positions, as in the published files; the image's id is `cocoid`."""
     tokens = version.records.read(run.positions).tokens
     words = np.array(tokens.words, object)[tokens.ids].tolist()
     columns = {"raw": run.captions["text"], "imgid": run.positions[run.owners], "sentid": run.rows}
-    rows = zip(pairwise(tokens.offsets.tolist()), records(pa.table(columns | run.caption_fields)), strict=True)
+    rows = zip(
+        pairwise(tokens.offsets.tolist()), json_objects(pa.table(columns | run.caption_field_columns)), strict=True
+    )
     captions = ({"tokens": words[start:end], **row} for (start, end), row in rows)
-    for image, count in zip(records(run.images), run.caption_counts.tolist(), strict=True):
+    for image, count in zip(json_objects(run.images), run.caption_counts.tolist(), strict=True):
         sentences = list(islice(captions, count))
         if "file_path" in image:
             path = image.pop("file_path")

@@ -5,18 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from capflow.config.values import Source
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
 from capflow.images.store import PictureStore
-from capflow.records.arrays import common_schema, conformed, in_one_piece
+from capflow.records.arrays import RowNumbers, common_schema, conformed, in_one_piece
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.file_names import LABELS, PICTURES, SPLITS, VOCAB
 from capflow.records.shard import Shard
@@ -29,15 +27,12 @@ from capflow.vocab.storage import load_vocabulary
 
 IMAGES_PER_RUN = 4096
 OWN_FIELDS = ("id", "file_path", "split", "width", "height", "root", "source_id")
-# A source's field keeps its prefix where some format gives the name a meaning. COCO's `license` points into a list.
+# Names that mean something in one of the formats. A source's field of such a name is exported as `field:NAME`.
 FORMAT_FIELDS = {
     *("file_name", "license", "image_id", "caption"),
     *("filepath", "filename", "cocoid", "imgid", "sentids", "sentences", "sentid", "raw", "tokens"),
     *("captions", "labels", "image", "text", "source_path", "conversations"),
 }
-
-Positions = NDArray[np.int64]
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ class ExportedVersion:
         self.folder, self.roots, self.options, self._spill = folder, roots, options, spill
         self.manifest, self.records = read_manifest(folder), Records.open(folder)
         self.vocab = load_vocabulary(folder / VOCAB)
-        # This reading checks every file against its digest, so the runs need not.
+        # Reading the columns checks every file against its digest, so the runs need not.
         self._images = _Columns(self.records, Shard.images)
         self._captions = _Columns(self.records, Shard.captions)
         self.image_schema = self._images.schema
@@ -67,15 +62,15 @@ class ExportedVersion:
         self.caption_schema = pa.schema(map(self._captions.schema.field, ["id", "text", *self.caption_fields]))
 
     @property
-    def splits(self) -> dict[str, Positions]:
-        """Those with images. Hugging Face datasets refuses an empty file, and so would `capflow build`."""
+    def splits(self) -> dict[str, RowNumbers]:
+        """The splits that have images. Hugging Face datasets refuses an empty file, and so would `capflow build`."""
         names = [name for name, size in self.manifest.counts.splits.items() if size]
         return {name: np.load(self.folder / SPLITS / f"{name}.npy", mmap_mode="r") for name in names}
 
     def open_store(self) -> PictureStore | None:
         return PictureStore(self.folder / PICTURES) if (self.folder / PICTURES).is_dir() else None
 
-    def runs(self, positions: Positions | range) -> Iterator["Run"]:
+    def runs(self, positions: RowNumbers | range) -> Iterator["Run"]:
         for start in range(0, len(positions), IMAGES_PER_RUN):
             yield Run(self, np.array(positions[start : start + IMAGES_PER_RUN], np.int64))
 
@@ -88,7 +83,7 @@ class ExportedVersion:
 
     @cached_property
     def repeats_paths(self) -> bool:
-        """Splitting anew can bring one name from two image folders into one split."""
+        """Whether a split has one path twice. It can, where each of the source's splits had its own image folder."""
         if "root" not in self.image_fields:
             return False
         return self._repeats(lambda shard: shard.images(["partition", "file_path"]), "partition, file_path")
@@ -106,9 +101,12 @@ class ExportedVersion:
 
 
 class Run:
-    """Some images with their captions. Files are mapped anew for each run, so that their pages do not pile up."""
+    """Some images with their captions. Files are mapped anew for each run, so that their pages do not pile up.
 
-    def __init__(self, version: ExportedVersion, positions: Positions) -> None:
+    `rows` are the captions' rows in the version, and `owners` has each caption's image as a place in the run.
+    """
+
+    def __init__(self, version: ExportedVersion, positions: RowNumbers) -> None:
         self._version, self.positions = version, positions
         self.stored = conformed(version.records.images_at(positions), version.image_schema)
         self._labels = LabelFile(version.folder / LABELS)
@@ -121,7 +119,7 @@ class Run:
         """The fields that describe an image to other tools: ours where any image has them, then the source's own."""
         stored = self.stored
         columns = {exported: stored[name] for name, exported in self._version.image_fields.items()}
-        # Readers take `restval` for training data, so it keeps its name only where that is true.
+        # Readers train on `restval`, so an image keeps that name only if it is in `train` here too.
         columns["split"] = pc.if_else(pc.equal(stored["partition"], "train"), stored["split"], stored["partition"])
         # A reader would take two images with one path for one.
         if self._version.repeats_paths:
@@ -133,13 +131,13 @@ class Run:
         """`id`, `text` and the fields that belong to a caption."""
         schema, fields = self._version.caption_schema, self._version.caption_fields
         table = self._version.records.captions_at(self.rows, schema.names)
-        # What belongs to a caption in one source may be the image's in another.
+        # A field may be stored with the captions in one shard, and with the images in another.
         for name in (fields.keys() - table.column_names) & set(self.stored.column_names):
             table = table.append_column(name, self.stored[name].take(self.owners))
         return conformed(table, schema).rename_columns(fields)
 
     @property
-    def caption_fields(self) -> dict[str, pa.ChunkedArray]:
+    def caption_field_columns(self) -> dict[str, pa.ChunkedArray]:
         return {name: self.captions[name] for name in self._version.caption_fields.values()}
 
     @property
@@ -152,21 +150,12 @@ class Run:
         """The images with lists: `captions` (whole text), `labels` (ids as cut, unpadded) and each caption field."""
         rows = self.label_rows
         labels = pa.ListArray.from_arrays(rows.offsets, rows.ids.astype(np.int32))
-        own = {"captions": self.captions["text"].cast(pa.string()), "labels": labels, **self.caption_fields}
+        own = {"captions": self.captions["text"].cast(pa.string()), "labels": labels, **self.caption_field_columns}
         table = self.images
         for name, values in own.items():
             lists = pa.ListArray.from_arrays(offsets_of(self.caption_counts), in_one_piece(values))
             table = table.append_column(name, lists)
         return table
-
-
-def records(table: pa.Table) -> list[Record]:
-    """The rows as JSON objects, in which a null is an absent field."""
-    names, columns = table.column_names, [column.to_pylist() for column in table.columns]
-    return [
-        {name: value for name, value in zip(names, row, strict=True) if value is not None}
-        for row in zip(*columns, strict=True)
-    ]
 
 
 class _Columns:

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import TextIO
+from typing import Any, TextIO
 
 import msgspec
+import pyarrow as pa
 
-from capflow.exports.exported_version import Record
+JsonObject = dict[str, Any]
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
@@ -17,7 +18,16 @@ def ascii_json(value: object) -> str:
     return text if text.isascii() else _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
-def write_list(file: TextIO, pieces: Iterable[list[Record]]) -> None:
+def json_objects(table: pa.Table) -> list[JsonObject]:
+    """An object for each row, without the fields that are null."""
+    names, columns = table.column_names, [column.to_pylist() for column in table.columns]
+    return [
+        {name: value for name, value in zip(names, row, strict=True) if value is not None}
+        for row in zip(*columns, strict=True)
+    ]
+
+
+def write_list(file: TextIO, pieces: Iterable[list[JsonObject]]) -> None:
     file.write("[")
     for number, piece in enumerate(filter(None, pieces)):
         file.write(("," if number else "") + ascii_json(piece)[1:-1])

@@ -43,7 +43,7 @@ def write_ngrams(vocab: LearnedVocabulary, table: CaptionTable, split: str, pref
     image_count = int(chosen.sum())
 
     of_ids = of_words = list(_frequencies(captions, owners))
-    # The scorer splits text at white space, so for it an empty token is none, and one with a space in it is two.
+    # The scorer splits text at white space: it drops an empty token, and cuts one with a space in two.
     runs = [word.split() for word in captions.words]
     words = captions.words
     if any(run != [word] for run, word in zip(runs, words, strict=True)):

@@ -13,7 +13,7 @@ from capflow.errors import DataError, UsageError
 from capflow.files import flush_to_disk, replacing
 
 RECEIPT_FORMAT = 1
-# A folder of pictures is in the receipt as a whole. Its files, and those that trainers derive from them, are named so.
+# The receipt lists a folder of pictures as a whole. These names in it are ours, or a trainer's caches of our files.
 _IN_A_FOLDER = re.compile(r"[0-9]{9,}_.*|metadata\.(jsonl|parquet)|\.DS_Store|Thumbs\.db")
 _OWN_FILE = re.compile(r"\.capflow-(\w+)\.(?:receipt|json|tmp)")
 
@@ -23,6 +23,21 @@ class Receipt(msgspec.Struct):
 
     format: int
     files: list[str]
+
+
+def read_receipt(data: bytes, place: Path | str) -> list[str]:
+    """The names in the receipt that was read from `place`."""
+    try:
+        receipt = msgspec.json.decode(data, type=Receipt)
+    except msgspec.DecodeError:
+        raise DataError(f"{place} is damaged; delete it and the files of that export") from None
+    if receipt.format > RECEIPT_FORMAT:
+        raise DataError(f"{place} is from a newer capflow; upgrade, or export to another place")
+    return receipt.files
+
+
+def receipt_for(names: set[str]) -> bytes:
+    return msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names)))
 
 
 class Output:
@@ -56,7 +71,7 @@ class Output:
         return [self.folder / name for name in self._recorded()]
 
     def remove(self) -> None:
-        """Only what the export wrote. A folder of it that has the user's files too stops this, before any goes."""
+        """Remove what the export wrote. If one of its folders also has the user's files, nothing is removed."""
         with self.writing() as staging:
             if mixed := [str(path) for path in self.files if path.exists() and not _is_ours(path, staging)]:
                 raise UsageError(f"{', '.join(mixed)} must go, but has files that no export wrote; remove it yourself")
@@ -84,23 +99,15 @@ class Output:
         self._record(names)
 
     def _recorded(self) -> list[str]:
-        if not self._receipt.exists():
-            return []
-        try:
-            receipt = msgspec.json.decode(self._receipt.read_bytes(), type=Receipt)
-        except msgspec.DecodeError:
-            raise DataError(f"{self._receipt} is damaged; delete it and the files of that export") from None
-        if receipt.format > RECEIPT_FORMAT:
-            raise DataError(f"{self._receipt} is from a newer capflow; upgrade, or export to another folder")
-        return receipt.files
+        return read_receipt(self._receipt.read_bytes(), self._receipt) if self._receipt.exists() else []
 
     def _record(self, names: set[str]) -> None:
         with replacing(self._receipt) as scratch:
-            scratch.write_bytes(msgspec.json.encode(Receipt(RECEIPT_FORMAT, sorted(names))))
+            scratch.write_bytes(receipt_for(names))
 
 
 def remove_exports(folder: Path) -> bool:
-    """Whether `folder` had any, finished or not."""
+    """Remove every export in `folder`, finished or not, and say whether there was any."""
     forms = {found[1] for path in folder.glob(".capflow-*") if (found := _OWN_FILE.fullmatch(path.name))}
     for form in forms:
         Output(folder, form).remove()

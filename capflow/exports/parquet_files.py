@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capflow.exports.exported_version import ExportedVersion, Positions, Run
+from capflow.exports.exported_version import ExportedVersion, Run
 from capflow.exports.originals import Originals, picture_name, reading_originals
+from capflow.records.arrays import RowNumbers
 
 # A reader holds a whole row group to get at one picture.
 _GROUP_PICTURES = 100
@@ -36,7 +37,7 @@ def write_tables(path: Path, tables: Iterator[pa.Table]) -> None:
                 writer.write_table(table)
 
 
-def _row_groups(version: ExportedVersion, positions: Positions, originals: Originals) -> Iterator[pa.Table]:
+def _row_groups(version: ExportedVersion, positions: RowNumbers, originals: Originals) -> Iterator[pa.Table]:
     for run in version.runs(positions):
         rows, cells, size = run.image_rows(), [], 0
         for at, picture in originals.read(run):

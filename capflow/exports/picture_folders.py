@@ -8,11 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capflow.exports.exported_version import ExportedVersion, Positions, Record, Run, records
-from capflow.exports.json_text import ascii_json, write_list
+from capflow.exports.exported_version import ExportedVersion, Run
+from capflow.exports.json_text import JsonObject, ascii_json, json_objects, write_list
 from capflow.exports.originals import Originals, picture_name, reading_originals
 from capflow.exports.parquet_files import write_tables
 from capflow.files import link_or_copy
+from capflow.records.arrays import RowNumbers
 
 PICTURE_FOLDER = "images"
 
@@ -39,7 +40,7 @@ def write_conversations(version: ExportedVersion, folder: Path) -> None:
 
 
 def write_sidecars(version: ExportedVersion, folder: Path) -> None:
-    """A caption on each line. Where lines cannot tell captions apart, each caption gets a file and a picture."""
+    """A caption on each line. If any caption has a line break, each gets its own text file and picture instead."""
     has_paragraphs = any(_has_line_breaks(shard.captions(["text"])["text"]) for shard in version.records.shards)
     with reading_originals(version, "sidecars") as originals:
         for split, positions in version.splits.items():
@@ -61,7 +62,7 @@ def _saved(run: Run, originals: Originals, folder: Path) -> list[str]:
 
 
 def _caption_rows(
-    version: ExportedVersion, positions: Positions, originals: Originals, folder: Path
+    version: ExportedVersion, positions: RowNumbers, originals: Originals, folder: Path
 ) -> Iterator[pa.Table]:
     """Write the pictures into `folder`, and give a row for each caption."""
     renamed = {"id": "image_id", "file_path": "source_path"}
@@ -71,13 +72,13 @@ def _caption_rows(
             images = run.images.take(run.owners)
             columns = {"file_name": names.take(run.owners), "text": run.captions["text"].cast(pa.string())}
             columns |= {renamed.get(name, name): images[name] for name in images.column_names if name != "root"}
-            yield pa.table(columns | run.caption_fields)
+            yield pa.table(columns | run.caption_field_columns)
 
 
-def _conversations(rows: pa.Table, prompt: str) -> list[Record]:
+def _conversations(rows: pa.Table, prompt: str) -> list[JsonObject]:
     question, numbers = {"from": "human", "value": f"<image>\n{prompt}"}, Counter[str]()
     conversations = []
-    for row in records(rows):
+    for row in json_objects(rows):
         name, answer = row.pop("file_name"), {"from": "gpt", "value": row.pop("text")}
         numbers[name] += 1
         record_id = f"{row['image_id']}-{numbers[name]}"

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from capflow.exports.exported_version import ExportedVersion, Positions, records
-from capflow.exports.json_text import ascii_json
+from capflow.exports.exported_version import ExportedVersion
+from capflow.exports.json_text import ascii_json, json_objects
 from capflow.exports.originals import Originals, reading_originals
 from capflow.images.decoder import extension_of
 from capflow.loading.sampler import shuffled
+from capflow.records.arrays import RowNumbers
 
 SHARD_BYTES = 2**28
 _PROBED_PICTURES = 25
@@ -31,7 +32,7 @@ def write_webdataset(version: ExportedVersion, folder: Path) -> None:
 
 
 def _usual_extension(version: ExportedVersion, originals: Originals) -> str:
-    """One for all pictures: readers make a column of each extension, and tell a picture's format from its bytes."""
+    """All pictures get this extension, as readers make a column of each. They tell the real format by the bytes."""
     images = version.records.image_count
     probed = np.linspace(0, images - 1, min(images, _PROBED_PICTURES), dtype=np.int64)
     found = Counter(extension_of(picture) for run in version.runs(probed) for _, picture in originals.read(run))
@@ -40,10 +41,10 @@ def _usual_extension(version: ExportedVersion, originals: Originals) -> str:
     return max(found, key=found.__getitem__, default="jpg")
 
 
-def _samples(version: ExportedVersion, positions: Positions, originals: Originals, extension: str) -> Iterator[Sample]:
+def _samples(version: ExportedVersion, positions: RowNumbers, originals: Originals, extension: str) -> Iterator[Sample]:
     """Members are named by position, so no name from a caption file reaches the archive."""
     for run in version.runs(positions):
-        images = records(run.image_rows())
+        images = json_objects(run.image_rows())
         for at, picture in originals.read(run):
             name = f"{run.positions[at]:09}"
             yield {

@@ -58,5 +58,5 @@ def learned_vocabulary(version: ExportedVersion, form: str) -> LearnedVocabulary
 
 
 def _as_served(images: pa.Table) -> pa.Table:
-    """With `restval` renamed to the split that serves it, since each trainer has its own idea of where it belongs."""
+    """With each image's partition as its `split`, since trainers disagree on where `restval` belongs."""
     return images.drop_columns("split").rename_columns({"partition": "split"})

@@ -17,21 +17,22 @@ import pyarrow as pa
 
 from capflow.config.values import STANDARD_SPLITS
 from capflow.errors import DataError
-from capflow.exports.exported_version import ExportedVersion, Positions, Run
+from capflow.exports.exported_version import ExportedVersion, Run
 from capflow.exports.ngrams import write_ngrams
 from capflow.exports.reference import write_reference
 from capflow.exports.trainer_files import learned_vocabulary
 from capflow.models.vector_store import VectorStore
-from capflow.records.file_names import FEATURES
+from capflow.records.arrays import RowNumbers
+from capflow.records.file_names import FEATURES, LABELS
 from capflow.versions.manifest import Manifest, read_manifest
 from capflow.vocab.info import write_info
 from capflow.vocab.label_file import LabelPart, label_file_bytes
 from capflow.vocab.learned import LearnedVocabulary
 
-INFO, LABELS, MODEL, SCRIPT = "f30k_info.json", "labels.h5", "model.yml", "train.sh"
+TRAINER_INFO, MODEL, SCRIPT = "f30k_info.json", "model.yml", "train.sh"
 FEATURE_FILES = {"pooled": "fc.h5", "spatial": "att.h5"}
 IMAGES_PER_READ = 512
-# The trainer looks features up by id, and in HDF5 these would make a path of it.
+# An image's id names its features in HDF5, where `/` and `.` mean a path. So these are escaped as %XX.
 _NOT_IN_A_NAME = re.compile(r"[%/\0]|^\.$")
 
 
@@ -40,7 +41,7 @@ def write_trainer(version: ExportedVersion, folder: Path) -> None:
     splits = {names[split]: positions for split, positions in version.splits.items() if split in names}
     exported = np.sort(np.concatenate(list(splits.values())))
 
-    write_info(folder / INFO, vocab, (_as_named(run.stored, names) for run in version.runs(exported)))
+    write_info(folder / TRAINER_INFO, vocab, (_as_named(run.stored, names) for run in version.runs(exported)))
     with (folder / LABELS).open("wb") as file:
         file.writelines(label_file_bytes(lambda: map(_label_part, version.runs(exported)), vocab.fingerprint))
     if _feature_sizes(version.folder):
@@ -111,7 +112,7 @@ def _feature_sizes(version: Path) -> dict[str, int]:
     return {kind: values.shape[-1] for kind, values in VectorStore(version / FEATURES).read([]).items()}
 
 
-def _write_features(version: ExportedVersion, positions: Positions, folder: Path) -> None:
+def _write_features(version: ExportedVersion, positions: RowNumbers, folder: Path) -> None:
     with ExitStack() as stack:
         # Through a stream, a full disk is an OSError. HDF5's own driver crashes the process.
         streams = {kind: stack.enter_context((folder / name).open("w+b")) for kind, name in FEATURE_FILES.items()}
@@ -143,7 +144,7 @@ def _command_lines(version: Path) -> list[str]:
         features = '--input_att_dir "${FEATURES:?}"'
     return [
         'PYTHONPATH="${TRAINER:?}:$TRAINER/cider:$TRAINER/coco-caption" python "$TRAINER/tools/train.py"',
-        f"--id v{read_manifest(version).version} --cfg {MODEL} --input_json {INFO} --input_label_h5 {LABELS}",
+        f"--id v{read_manifest(version).version} --cfg {MODEL} --input_json {TRAINER_INFO} --input_label_h5 {LABELS}",
         features,
         "--cached_tokens train-idxs --language_eval 1 --val_images_use -1 --save_every_epoch",
     ]

@@ -51,8 +51,8 @@ class PreviousStore(NamedTuple):
 class Catalog:
     """The rows of several indexes, numbered in one sequence. The first `previous_rows` are the last version's.
 
-    Shards are numbered in one list too. The cache has just compared the size and time of its own, so those are
-    trusted until pixels are copied out of them. Others must first match their digest.
+    Shards are numbered in one list too. A shard must match its digest before it is used, with one exception: the
+    cache has just checked the size and time of its own shards, which is enough to link them into a new store.
     """
 
     def __init__(self, recipe: Recipe, previous: PreviousStore | None, cached: Iterable[CachedStore]) -> None:

@@ -133,7 +133,7 @@ def _turbo_jpeg(image: Image.Image, data: bytes, shrink: int) -> Pixels | None:
 
 
 def _wants_more_data(jpeg: bytes) -> bool:
-    """Whether filler before the end marker changes the picture. A whole JPEG is complete before it gets there."""
+    """Whether the JPEG is cut short: if so, filler put in before its end marker changes the picture."""
     at = 2
     while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[1] != b"\xd9":
         if marker[1] in b"\xc9\xca":  # Arithmetic coding may leave its last bytes out.
@@ -161,9 +161,11 @@ def _without_long_notes(data: bytes) -> bytes:
 
 
 def _is_long_note(kind: bytes, body: memoryview) -> bool:
-    """Short texts stay, as one may hold the orientation."""
-    if kind not in (b"tEXt", b"zTXt", b"iTXt") or len(body) > _LONG_NOTE:
-        return kind in (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+    """Any colour profile counts, as none is used. Short texts stay, as one may hold the orientation."""
+    if kind not in (b"tEXt", b"zTXt", b"iTXt"):
+        return kind == b"iCCP"
+    if len(body) > _LONG_NOTE:
+        return True
     packed = _PACKED_TEXT[kind].match(body) if kind in _PACKED_TEXT else None
     try:
         return bool(packed and len(zlib.decompressobj().decompress(body[packed.end() :], _LONG_NOTE)) == _LONG_NOTE)
@@ -184,7 +186,7 @@ def _rgb(image: Image.Image) -> Pixels:
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep grey to 0-255. Pillow's own conversion clips it, which leaves a white picture."""
     values = np.asarray(image)
-    # Floats and 32-bit integers state no white, so the least usual one that holds the values is taken.
+    # Floats and 32-bit integers do not say which value is white. Take the first of 1, 255 and 65535 that none exceeds.
     whites = () if image.mode.startswith("I;16") else (1, 255)
     white = next((white for white in whites if not (values > white).any()), 65535)
     grey = np.nan_to_num(values.astype(np.float32) * np.float32(255 / white)).clip(0, 255).round().astype(np.uint8)

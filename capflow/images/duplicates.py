@@ -1,6 +1,6 @@
 """Finding identical and near-duplicate pictures without comparing every pair.
 
-Hashes propose pairs, thumbnails confirm them, and linked pictures form a group that may not drift far.
+Similar hashes propose pairs, and thumbnails confirm them. Confirmed pairs are joined into groups.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.images.index import IndexReader, batch_ranges, column
-from capflow.images.perceptual import THUMBNAIL_BYTES
 
 Positions = NDArray[np.intp]
 
@@ -20,7 +19,7 @@ MAX_DIFFERENT_BITS = 5
 _BITS = [bit for bit in range(64) if bit != 7]
 _BLOCKS = [sum(1 << bit for bit in _BITS[start :: MAX_DIFFERENT_BITS + 2]) for start in range(MAX_DIFFERENT_BITS + 2)]
 HASH_MASKS = [np.uint64(one | other) for one, other in combinations(_BLOCKS, 2)]
-# Plain pictures crowd into few hashes. There each meets only this many of the nearest in brightness.
+# Many plain pictures share a hash. Each is compared with only this many of them, the nearest in brightness.
 _NEIGHBOURS = 24
 _ROWS_AT_ONCE = 8192
 
@@ -74,7 +73,7 @@ class _Looks:
         return alike
 
     def _thumbnails(self, files: Positions) -> NDArray[np.uint8]:
-        return self._index.take(self._rows[files], ["thumbnail"]).view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
+        return self._index.thumbnails(self._rows[files])
 
 
 def _close_hashes(looks: _Looks) -> Iterator[Positions]:

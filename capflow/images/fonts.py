@@ -20,7 +20,7 @@ _IN_NO_FONT = "\U0010fffd"
 
 
 def fonts_for(text: str) -> list[Font] | None:
-    """A font for each character, and one for all where there is one. None if the text cannot be shown as it reads."""
+    """A font for each character, the same for all if possible. None if the text cannot be shown correctly."""
     is_right_to_left = any(unicodedata.bidirectional(character) in ("R", "AL") for character in text)
     # Without Raqm, Pillow sets the letters of Arabic, Hebrew and the Indic scripts one by one from the left.
     if not features.check("raqm") and (is_right_to_left or any("\u0900" <= c < "\u10a0" for c in text)):
@@ -81,7 +81,7 @@ def _loaded(name: str) -> Font | None:
 
 @cache
 def _has(font: Font, character: str) -> bool:
-    """A lone mark is drawn on a dotted circle, so it is told from the empty box without any shaping."""
+    """Compares with the empty box. Shaping is off, as it would put a dotted circle under a lone mark."""
     if isinstance(font, ImageFont.FreeTypeFont):
         font = _unshaped(font)
     return character in " \u200c\u200d" or bytes(font.getmask(character)) != bytes(font.getmask(_IN_NO_FONT))

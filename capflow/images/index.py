@@ -12,9 +12,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from capflow.errors import DataError
-from capflow.execution.blobs import Blob
+from capflow.execution.blobs import Blob, adopted, scratch_in
 from capflow.images.perceptual import THUMBNAIL_BYTES
-from capflow.images.shards import adopted, scratch_in
 from capflow.records.arrays import Column, codes_of, filled, in_one_piece
 
 INDEX_NAME = "index.arrow"
@@ -80,6 +79,10 @@ class IndexReader:
                     rows[name][slots] = _values(self._batches[number][name].take(within), name)
         return rows
 
+    def thumbnails(self, positions: ArrayLike) -> NDArray[np.uint8]:
+        """Each as one row of bytes."""
+        return self.take(positions, ["thumbnail"]).view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
+
 
 def blank_rows(count: int, names: Sequence[str] = _COLUMNS) -> IndexRows:
     rows = np.zeros(count, [(name, INDEX_ROW[name]) for name in names])
@@ -120,7 +123,7 @@ def read_index(path: Path) -> tuple[pa.Table, Header]:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether an index is fit to build on. It is checked to the last bit."""
+    """Whether every batch of an index matches its checksum."""
     try:
         with pa.OSFile(str(path)) as file:
             reader = pa.ipc.open_file(file)

@@ -91,7 +91,7 @@ def read_map(
 
 
 def _stray_rows(samples: list[Sample]) -> list[Sample]:
-    """A few plain words, such as `Total`, among paths of pictures. Many of them are a way of naming."""
+    """A few plain words, such as `Total`, among paths of pictures. If there are many, they are taken for names."""
     strays = [sample for sample in samples if not _COULD_BE_A_PATH.search(sample.path)]
     if not 0 < len(strays) <= _MOST_STRAY_ROWS:
         return []
@@ -131,7 +131,7 @@ def _columns(text: str, tabbed: bool) -> tuple[str | None, str, str]:
             "bad-map-line", f"has {len(cells)} columns; keep the path and the class id, after a key if any"
         )
     *key, path, label = cells
-    # Else what follows the real path would be taken for the path, or for the end of it.
+    # In `cat.jpg 640 3`, the extra 640 must not be taken for the path or for a part of it.
     before, extra = (key[0], path) if key else path.rpartition(" ")[::2]
     if not _ENDS_AS_PICTURE.search(extra) and (_ENDS_AS_PICTURE.search(before) or (key and extra.isdecimal())):
         message = f"column 2 is {_shortened(extra)!r}, which is no path; keep one path and one class id"

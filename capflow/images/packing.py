@@ -13,11 +13,10 @@ from capflow.execution.database import Database
 from capflow.execution.executor import Executor
 from capflow.images.catalog import Catalog
 from capflow.images.index import batch_ranges
+from capflow.images.shards import rows_per_shard
 
 SHARD_ROWS = 256
 _MOST_SMALL_SHARDS = 16
-# A reader maps every shard, and Linux allows a process about 65,000 mappings.
-_MOST_SHARDS = 4096
 
 # The second copy of a picture takes the row of the second copy in the last version, so each row has one owner.
 _SOURCES = """
@@ -50,8 +49,10 @@ def first_packing(count: int) -> Packing:
 def plan_packing(
     count: int, catalog: Catalog, database: Database, executor: Executor, keep: NDArray[np.bool_] | None = None
 ) -> Packing:
-    """The database's table `wanted` has the `position` and `sha256` of each picture that may be stored, and the
-    `number` of the catalog's row that the same file gave before, if any. Pictures outside `keep` go in no shard.
+    """Plan for the pictures in the database's table `wanted`. Those outside `keep` go in no shard.
+
+    That table has each picture's `position` and `sha256`, and the `number` of the catalog's row that the same file
+    gave before, if any. Where the plan would use a damaged shard, it is made again without that shard.
     """
     while True:
         sources, stays = _matched(count, catalog, database)
@@ -89,8 +90,7 @@ def _matched(count: int, catalog: Catalog, database: Database) -> tuple[NDArray[
 def _grouped(stays: NDArray[np.bool_], keep: NDArray[np.bool_] | None) -> list[NDArray[np.int64]]:
     """Pictures outside `keep` count towards their group's size, so that leaving one out changes only that group."""
     moving = np.flatnonzero(~stays)
-    rows = SHARD_ROWS << (len(stays) // (SHARD_ROWS * _MOST_SHARDS)).bit_length()
-    groups = [moving[part] for part in batch_ranges(len(moving), rows)]
+    groups = [moving[part] for part in batch_ranges(len(moving), rows_per_shard(len(stays), SHARD_ROWS))]
     return groups if keep is None else [kept for group in groups if len(kept := group[keep[group]])]
 
 

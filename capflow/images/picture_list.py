@@ -35,7 +35,7 @@ class ListedPart(msgspec.Struct, frozen=True):
 
 
 def list_pictures(refs: Sequence[PictureRef], cache: Cache) -> ListedPart:
-    """The table changes whenever one of its pictures does, and not just because a young file has settled."""
+    """The table changes only if one of its pictures does. A file that was first listed by digest stays so."""
     found = stamps_of(refs)
     state = found.digest()
     earlier = cache.recall(state, ListedPart)

@@ -2,9 +2,7 @@
 
 import hashlib
 import io
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,11 +10,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.execution.blobs import Blob
-from capflow.files import sha256_of
+from capflow.execution.blobs import Blob, adopted, scratch_in
 
 # The file is made of pages of this size. The header is the first, and the last is filled up with zeros.
 HEADER_BYTES = 4096
+# A reader maps every shard, and Linux allows a process about 65,000 mappings.
+_MOST_SHARDS = 4096
+
+
+def rows_per_shard(total: int, usual: int) -> int:
+    """`usual`, doubled until `total` rows do not make too many shards."""
+    return usual << (total // (usual * _MOST_SHARDS)).bit_length()
 
 
 def write_shard(folder: Path, pictures: Iterable[NDArray[np.uint8]], size: int, expected: int) -> Blob | None:
@@ -57,24 +61,6 @@ def map_shard(path: Path, size: int) -> NDArray[np.uint8]:
 def read_row(path: Path, row: int, size: int) -> NDArray[np.uint8]:
     length = 3 * size * size
     return np.fromfile(path, np.uint8, length, offset=HEADER_BYTES + row * length).reshape(3, size, size)
-
-
-@contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """A place to write a blob that is too large to be made in memory."""
-    scratch = folder / f"{os.urandom(8).hex()}.tmp"
-    try:
-        yield scratch
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def adopted(scratch: Path, suffix: str, digest: str | None = None) -> Blob:
-    """The finished file, under the name that its content gives it. An intact file of that name stays."""
-    blob = Blob(scratch.with_name(f"{digest or sha256_of(scratch)}{suffix}"))
-    if not blob.is_intact():
-        scratch.replace(blob.path)
-    return blob
 
 
 class _Header(io.BytesIO):

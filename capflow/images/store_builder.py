@@ -69,7 +69,8 @@ class StoreBuilder:
         filled = self.cache.recall((key, self.previous and self.previous.digest), Filled)
         filled = msgspec.structs.replace(filled, decoded=0) if filled else self._fill(pictures, recipe, withheld)
         self.cache.remember(filled.files, CachedStore(filled.files, pictures.parts))
-        # A read error may pass. Otherwise the same pictures give this store again, also once it is the previous one.
+        # A read error may be temporary, so its result is not kept. Any other is kept under two keys, as the same
+        # pictures also give this store once it has become the previous one.
         if "unreadable-image" not in filled.fault_counts:
             for previous in (self.previous and self.previous.digest, filled.files.index.path.stem):
                 self.cache.remember((key, previous), filled)
@@ -150,12 +151,12 @@ class StoreBuilder:
 
     def _remembered(self, result: DecodeResult, recipe: Recipe, listed: pa.Table | None) -> StoreFiles:
         shards = [result.shard] if result.shard else []
-        # Here and not in the task, where a decoder would stand idle meanwhile.
+        # Flushed here, so that the workers go on decoding while the disk catches up.
         for shard in shards:
             flush_to_disk(shard.path)
         part = StoreFiles(store_index([result.rows], recipe, shards, self.cache.folder), shards)
         if listed:
-            # Through a cache of its own, the part serves a run that follows a failure, and is pruned after a success.
+            # A run after a failure needs this entry. Made through a separate Cache, it is pruned after a success.
             stamps = store_table(listed.select(["stamp"]), self.cache.folder)
             Cache(self.cache.folder).remember(("part", part), CachedStore(part, [stamps]))
         return part
@@ -181,7 +182,7 @@ def link_store(store: StoreFiles, folder: Path) -> None:
 
 
 def _joined(packing: Packing, catalog: Catalog, parts: list[StoreFiles], recipe: Recipe, folder: Path) -> StoreFiles:
-    """One index over the shards that stay and the new ones, which it numbers by first use, as a later run would."""
+    """One index over the shards that stay and the new ones. They are numbered by first use, so every run agrees."""
     sources, moved = packing.sources.copy(), np.concatenate([np.empty(0, np.int64), *packing.groups])
     sources[moved] = len(catalog) + np.arange(len(moved))
     catalog.extend(CachedStore(part, []) for part in parts)

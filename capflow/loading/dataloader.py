@@ -211,7 +211,7 @@ class EpochLoader(DataLoader):  # type: ignore[misc]
         self.dataset.sampler.epochs.load(step_of(self.dataset.contents, self.dataset.split, state))
 
     def _read(self) -> Iterator[dict[str, Any]]:
-        """Workers that would only copy are threads: a process takes ten times as long to hand a batch over."""
+        """Workers are threads unless they run the user's code: a process takes ten times as long to pass a batch."""
         picks = BatchSampler(self.dataset.sampler, self.dataset.sampler.batch_size, drop_last=False)
         runs_users_code = self.dataset.transform is not None or self.collate_fn is not _as_read
         if runs_users_code or self.pin_memory or self.multiprocessing_context is not None:

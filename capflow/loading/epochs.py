@@ -26,7 +26,7 @@ class Epochs:
         self._loaded, self._asked, self._ahead_of_trainer = step, None, 0
 
     def place(self) -> Step:
-        """The next batch of a run that is not broken off."""
+        """The step that comes next, if the loop under way goes on."""
         if self._loaded is not None:
             return self._loaded
         if not self._counted:

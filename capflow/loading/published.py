@@ -21,7 +21,17 @@ from capflow.loading.contents import Contents
 from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import filled
 from capflow.records.caption_table import FIELD_PREFIX, MATCH
-from capflow.records.file_names import EMBEDDINGS, FEATURES, FINDINGS, PICTURES, SHARD_LIST, SPLITS
+from capflow.records.file_names import (
+    ANNOTATIONS,
+    EMBEDDINGS,
+    FEATURES,
+    FINDINGS,
+    LABELS,
+    PICTURES,
+    SHARD_LIST,
+    SPLITS,
+    VOCAB,
+)
 from capflow.records.left_out import left_out_of_findings, read_left_out
 from capflow.records.sharded_records import Records
 from capflow.versions.manifest import read_manifest
@@ -43,9 +53,9 @@ class PublishedContents(Contents):
         self.folder, self.paths = folder, (folder,)
         self.manifest = read_manifest(folder)
         self.version = self.manifest.version
-        self.vocab = load_vocabulary(folder / "vocab.json")
-        self.labels = LabelFile(folder / "labels.h5")
-        self._check_pair(folder / "vocab.json", self.manifest.counts.images)
+        self.vocab = load_vocabulary(folder / VOCAB)
+        self.labels = LabelFile(folder / LABELS)
+        self._check_pair(folder / VOCAB, self.manifest.counts.images)
         if self.vocab.fingerprint != self.manifest.vocab_fingerprint:
             raise self._mismatch("was made with another vocabulary than manifest.json names")
         self._check_sizes()
@@ -108,14 +118,14 @@ class PublishedContents(Contents):
         return pa.table(_with_fields(columns, captions))
 
     def left_out(self) -> pa.Table:
-        """`id` has the type of the images' own, where every one fits it."""
+        """`id` is cast to the type of the images' ids, if all of its values fit."""
         table = left_out_of_findings(self.manifest.dropped) if self.manifest.format == 1 else self._left_out
         with suppress(pa.ArrowInvalid):
             table = table.set_column(1, "id", table["id"].cast(self.images["id"].type))
         return table
 
     def fingerprint(self, split: str) -> str:
-        names = ("labels.h5", "images.arrow", SHARD_LIST, "pictures/index.arrow", f"splits/{split}.npy")
+        names = (LABELS, "images.arrow", SHARD_LIST, f"{PICTURES}/{INDEX_NAME}", f"{SPLITS}/{split}.npy")
         digests = [self.manifest.files[name].sha256 for name in names if name in self.manifest.files]
         return hashlib.sha256("".join(digests).encode()).hexdigest()
 
@@ -139,7 +149,7 @@ class PublishedContents(Contents):
         return np.asarray(np.load(self.folder / SPLITS / f"{name}.npy", mmap_mode="r"))
 
     def _open_annotations(self) -> dict[str, "COCO"]:
-        folder = self.folder / "annotations"
+        folder = self.folder / ANNOTATIONS
         if not folder.is_dir():
             return {}
         from capflow.coco.merged_index import merged_kinds, open_merged

@@ -1,7 +1,7 @@
 """Whether one picture is a part of another, perhaps mirrored, told from their thumbnails.
 
-A model finds two giraffes alike, and so it does a picture and its crop. Only the crop has its light and dark patches in
-the same places, once the right part of the larger picture is laid over it. Padding is the same case, turned round.
+To a model, two different giraffes look as alike as a picture and its crop. But only a crop has its light and dark
+patches in the same places as some window of the larger picture. A picture is likewise a crop of its padded copy.
 """
 
 from itertools import product

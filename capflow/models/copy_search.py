@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from capflow.execution.executor import Executor
 from capflow.images.index import IndexReader, batch_ranges, column
-from capflow.images.perceptual import THUMBNAIL_BYTES
 from capflow.models.alignment import Thumbnails, agreement
 from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import RowNumbers
@@ -35,7 +34,7 @@ class EmbeddedPictures(NamedTuple):
         return rows[np.unique(column(self.pictures, "sha256")[rows], return_index=True)[1]]
 
     def as_bytes(self, rows: RowNumbers) -> NDArray[np.int8]:
-        """A quarter of the memory, and sums without rounding. A vector's scale does not change its cosines."""
+        """The embeddings scaled to int8, which takes a quarter of the memory and sums without rounding."""
         vectors = self.embeddings.read(rows)["embedding"]
         return np.asarray(np.rint(127 * vectors / abs(vectors).max(axis=1, keepdims=True).clip(1e-12)), np.int8)
 
@@ -81,17 +80,13 @@ class CopySearch:
 
         def tasks() -> Iterator[tuple[Thumbnails, Thumbnails]]:
             for part in batch_ranges(total, _ROWS_AT_ONCE):
-                yield thumbnails_at(readers[0], pairs[0, part]), thumbnails_at(readers[1], pairs[1, part])
+                yield readers[0].thumbnails(pairs[0, part]), readers[1].thumbnails(pairs[1, part])
 
         verdicts, done = [np.empty(0, np.bool_)], 0
         for verdict in self._executor.map(_agree, tasks(), rows=total * _ROWS_PER_PAIR):
             verdicts.append(verdict)
             self._progress(done := done + len(verdict), total)
         return pairs[:, np.concatenate(verdicts)]
-
-
-def thumbnails_at(index: IndexReader, rows: RowNumbers) -> Thumbnails:
-    return index.take(rows, ["thumbnail"]).view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
 
 
 def _agree(task: tuple[Thumbnails, Thumbnails]) -> NDArray[np.bool_]:

@@ -16,8 +16,8 @@ from capflow.records.caption_table import MATCH
 from capflow.records.sharded_records import Records
 from capflow.sources.draft import shortened
 
-# Each model has its own scale, so the threshold lies this far along the way from the usual match with a stranger's
-# picture to that with a caption's own. benchmarks/model_accuracy.py shows how it was chosen.
+# Each model has its own scale. With 0 as a caption's usual match with a random picture, and 1 as that with its own,
+# this is the threshold. benchmarks/model_accuracy.py shows how it was chosen.
 THRESHOLD_SHARE = 0.6
 _LEAST_PICTURES = 10
 _STRANGERS = 10_000

@@ -13,17 +13,14 @@ from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
 from PIL import Image
 
 from capflow.errors import CapflowError, DataError
 from capflow.findings import error
 from capflow.models.revisions import Model, first_line
-
-Vectors = NDArray[np.float32]
+from capflow.models.vector_store import Vectors
 
 _BATCH_SIZES = {"cpu": 4, "cuda": 64}
 # Processors scale the short side up and then keep the middle, so a longer strip would only fill the memory.
@@ -58,7 +55,7 @@ class Network:
             self._has_pooler = _has_trained_pooler(loading["missing_keys"])
             self._input_size = self._measured_input_size()
 
-    def features(self, pictures: Sequence[Image.Image]) -> dict[str, Vectors]:
+    def features(self, pictures: Sequence[Image.Image]) -> Vectors:
         """`pooled` (B, C) and `spatial` (B, A, A, C), of pictures prepared as the model's authors prepare them."""
         pixels = self._pixels([_middle_of(picture) for picture in pictures])
         backbone = self.module.vision_model if self.reads_text else self.module
@@ -69,7 +66,7 @@ class Network:
 
         return self._run(both, {"pixel_values": pixels})
 
-    def embed_pictures(self, pictures: Sequence[Image.Image]) -> dict[str, Vectors]:
+    def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
         """An `embedding` (B, D) of length 1. The whole picture is squeezed in, as a copy may differ at its edges."""
 
         def embed(**inputs: Any) -> dict[str, Any]:
@@ -79,7 +76,7 @@ class Network:
 
         return self._run(embed, {"pixel_values": self.squeezed_pixels(pictures)})
 
-    def embed_captions(self, captions: Sequence[str]) -> dict[str, Vectors]:
+    def embed_captions(self, captions: Sequence[str]) -> Vectors:
         """An `embedding` (B, D) of length 1, of as much of each caption as the model reads."""
         with self._refusing("cannot read captions"), self._tokenizing:
             length = self.module.config.text_config.max_position_embeddings
@@ -102,7 +99,7 @@ class Network:
             raise ValueError("it does not take pictures of one fixed size")
         return wide[3], wide[2]
 
-    def _run(self, forward: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> dict[str, Vectors]:
+    def _run(self, forward: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> Vectors:
         count = len(next(iter(inputs.values())))
         assert count <= self.batch_size
         filled = torch.arange(self.batch_size).clamp(max=count - 1)

@@ -16,17 +16,15 @@ from capflow.execution.executor import Executor
 from capflow.images.decoder import quiet_pillow
 from capflow.images.index import DECODER_VERSION, batch_ranges, column
 from capflow.images.picture_list import PictureList
+from capflow.images.shards import rows_per_shard
 from capflow.models.revisions import Model
 from capflow.models.shard_tasks import Job, ShardTask, make_shard
 from capflow.models.vector_store import Keys, StoreHeader, keys_in, write_index
+from capflow.records.arrays import RowNumbers
 from capflow.records.tokens import offsets_of
-
-Positions = NDArray[np.int64]
 
 # A kill loses the shards under way, and a CPU takes up to a minute for this many pictures.
 SHARD_ROWS = 64
-# A reader maps every shard, and Linux allows a process about 65,000 mappings.
-_MOST_SHARDS = 4096
 # Raise this when the same model would give other vectors, so that old shards are not reused.
 _RECIPE_VERSION = 1
 
@@ -41,7 +39,7 @@ class Wanted(NamedTuple):
 
     keys: Keys
     ok: NDArray[np.bool_]
-    inputs: Callable[[Positions], list[Any]]
+    inputs: Callable[[RowNumbers], list[Any]]
 
     @classmethod
     def pictures(cls, index: pa.Table, listed: PictureList) -> "Wanted":
@@ -61,7 +59,7 @@ class _CachedShard(msgspec.Struct, frozen=True):
 
 
 class _Catalog:
-    """Where some shards have each key."""
+    """Finds a key's shard and row among some shards."""
 
     def __init__(self, shards: Sequence[Blob]) -> None:
         self.shards, self.keys = list(shards), keys_in(shards)
@@ -92,7 +90,7 @@ class StoreFiller:
     progress: Callable[[int, int], None] = lambda done, total: None
 
     def fill_published(self, job: Job, wanted: Wanted, folder: Path, earlier: EarlierStore | None) -> FillCounts:
-        """Its files follow from `wanted` and the `earlier` version's store. The cache only saves work."""
+        """For a version's store. Its files depend only on `wanted` and `earlier`; the cache just saves work."""
         cached = self._cached(job)
         previous = []
         if earlier and earlier.header.recipe == self._recipe(job):
@@ -112,13 +110,13 @@ class StoreFiller:
         shared = [at for at in range(len(sharable)) if _are_among(known.keys[at], distinct).all()]
         shards = [sharable[at] for at in shared]
         rest = np.sort(rows[first[_Catalog(shards).find(distinct)[0] < 0]])
-        shard_rows = SHARD_ROWS << (len(distinct) // (SHARD_ROWS * _MOST_SHARDS)).bit_length()
+        shard_rows = rows_per_shard(len(distinct), SHARD_ROWS)
         shards += self._make(job, wanted, [rest[part] for part in batch_ranges(len(rest), shard_rows)], known)
         self._lay_out(job, wanted, shards, folder)
         computed = int((known.find(distinct)[0] < 0).sum())
         return FillCounts(computed, len(distinct) - computed)
 
-    def _make(self, job: Job, wanted: Wanted, groups: list[Positions], known: _Catalog) -> list[Blob]:
+    def _make(self, job: Job, wanted: Wanted, groups: list[RowNumbers], known: _Catalog) -> list[Blob]:
         """A shard for each group of rows."""
         finished = {keys.tobytes(): shard for keys, shard in zip(known.keys, known.shards, strict=True)}
         shards = [finished.get(wanted.keys[group].tobytes()) for group in groups]
@@ -166,7 +164,7 @@ class StoreFiller:
         return shard
 
     def _adopted(self, shard: Blob, vouched: set[Blob]) -> Blob:
-        """An intact shard of the earlier version, in the cache, where a damaged file may have its name."""
+        """Link a shard of the earlier version into the cache, in the place of any damaged file of that name."""
         if shard not in vouched:
             (self.cache.folder / shard.path.name).unlink(missing_ok=True)
         return shard.link_into(self.cache.folder)

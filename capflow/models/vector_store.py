@@ -52,11 +52,11 @@ class VectorStore:
         shards = self._shard_of[wanted]
         if (shards < 0).any():
             raise DataError(f"picture {wanted[shards.argmin()]} of {self.folder} was faulty or left out")
-        # Even for no position, one shard must tell the shapes.
+        # With no positions, shard 0 gives the shapes.
         if self._fetch and (absent := (set(shards.tolist()) or {0}) - self._shards.keys()):
             self._fetch([self.header.shards[number] for number in absent])
             self._shards |= {number: map_vectors(self.folder / self.header.shards[number]) for number in absent}
-        kinds = next(iter(self._shards.values()))
+        kinds = self._shards[int(shards[0]) if len(shards) else 0]
         found = {kind: np.empty((len(wanted), *values.shape[1:]), np.float32) for kind, values in kinds.items()}
         for slot, (shard, row) in enumerate(zip(shards.tolist(), self._row_of[wanted].tolist(), strict=True)):
             for kind, values in self._shards[shard].items():

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from capflow.execution.blobs import is_blob_name
 from capflow.execution.database import Database
 from capflow.images.store import PictureStore
+from capflow.records.arrays import RowNumbers
 from capflow.records.caption_table import read_table
 from capflow.records.derived_ids import key_hashes
 from capflow.records.file_names import PICTURES
@@ -29,7 +30,6 @@ from capflow.records.sharded_records import Records
 # Pairing by likeness compares every caption that went with every one that came, up to this many of each.
 _MOST_COMPARED = 10
 
-Positions = NDArray[np.int64]
 Caption = tuple[object, str]  # its id and its text
 
 
@@ -130,7 +130,7 @@ class RecordComparison:
         )
 
     def _unshared(
-        self, read: "Callable[[_Side, Shard, Positions], pa.Table]", *columns: str
+        self, read: "Callable[[_Side, Shard, RowNumbers], pa.Table]", *columns: str
     ) -> Iterator[tuple[bool, pa.Table]]:
         """The rows to compare, a shard at a time, and whether they are the new version's."""
         old, new, names = self._old, self._new, ("key", "file_path", *columns)
@@ -173,7 +173,7 @@ class _Side:
     def __init__(self, folder: Path) -> None:
         self._folder, self._records = folder, Records.open(folder)
 
-    def unshared(self, other: "_Side", columns: tuple[str, ...]) -> Iterator[tuple[Shard, Positions]]:
+    def unshared(self, other: "_Side", columns: tuple[str, ...]) -> Iterator[tuple[Shard, RowNumbers]]:
         """The shards whose files for these columns the other version lacks, each with its images' positions."""
         theirs = {_files(shard, columns) for shard in other._records.shards}
         for shard, at in self._records.image_ranges():
@@ -182,12 +182,12 @@ class _Side:
             if files not in theirs or not all(map(is_blob_name, files)):
                 yield shard, np.arange(at.start, at.stop)
 
-    def compared_images(self, shard: Shard, positions: Positions) -> pa.Table:
+    def compared_images(self, shard: Shard, positions: RowNumbers) -> pa.Table:
         images = shard.images(["id", "partition", "sha256", "picture"], checked=False)
         columns = {"id": images["id"], "partition": images["partition"], "sha256": self._digests(images)}
         return pa.table({"key_hash": _key_hashes(shard), "position": positions, **columns})
 
-    def compared_captions(self, shard: Shard, positions: Positions) -> pa.Table:
+    def compared_captions(self, shard: Shard, positions: RowNumbers) -> pa.Table:
         counts = np.asarray(shard.images(["caption_count"], checked=False)["caption_count"])
         owners = {"key_hash": _key_hashes(shard), "position": positions, "caption_count": counts}
         columns = {name: np.repeat(values, counts) for name, values in owners.items()}

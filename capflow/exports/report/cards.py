@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from capflow.execution.threads import map_threaded
 from capflow.images.store import PictureStore
+from capflow.records.arrays import RowNumbers
 from capflow.records.caption_table import MATCH
 from capflow.records.sharded_records import Records
 
 THUMBNAIL_SIDE = 128
 
 Item = TypeVar("Item")
-Positions = NDArray[np.int64]
 
 
 class Caption(msgspec.Struct, array_like=True, gc=False):
@@ -53,7 +51,7 @@ class CardSource:
     def has_pixels(self) -> bool:
         return self._store is not None
 
-    def cards(self, positions: Positions) -> list[Card]:
+    def cards(self, positions: RowNumbers) -> list[Card]:
         """Without thumbnails."""
         names = ["key", "id", "split", "partition", "width", "height", "caption_count"]
         images = self.records.images_at(positions, names).to_pylist()
@@ -70,12 +68,12 @@ class CardSource:
             for image in images
         ]
 
-    def illustrated(self, positions: Positions) -> list[Card]:
+    def illustrated(self, positions: RowNumbers) -> list[Card]:
         cards = self.cards(positions)
         self.add_thumbnails(cards, positions)
         return cards
 
-    def add_thumbnails(self, cards: list[Card], positions: Positions) -> None:
+    def add_thumbnails(self, cards: list[Card], positions: RowNumbers) -> None:
         if self._store is not None and cards:
             rows = self.records.images_at(positions, ["picture"])["picture"].to_pylist()
             for card, thumbnail in zip(cards, map_threaded(self._thumbnail, rows, self._workers), strict=True):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from capflow.exports.report.cards import Card, CardSource, Positions, fitting
+from capflow.exports.report.cards import Card, CardSource, fitting
+from capflow.records.arrays import RowNumbers
 from capflow.records.tokens import offsets_of, run_positions
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.vocabulary import Vocabulary
@@ -38,7 +39,7 @@ def gallery(
     }
 
 
-def _sample(images: int, captions: int) -> Positions:
+def _sample(images: int, captions: int) -> RowNumbers:
     if captions <= MOST_CAPTIONS:
         return np.arange(images)
     wanted = max(1, images * SAMPLED_CAPTIONS // captions)
@@ -47,7 +48,7 @@ def _sample(images: int, captions: int) -> Positions:
     return run_positions(starts, np.full(len(starts), run))
 
 
-def _add_labels(cards: list[Card], rows: Positions, labels: LabelFile, lengths: pa.Table) -> list[int]:
+def _add_labels(cards: list[Card], rows: RowNumbers, labels: LabelFile, lengths: pa.Table) -> list[int]:
     """Returns the ids that occur."""
     kept = labels.lengths[rows].astype(np.int64)
     ids = labels.rows.reshape(-1)[run_positions(rows * labels.rows.shape[1], kept)]
