@@ -13,6 +13,10 @@ class UsageError(CapflowError, ValueError):
     """A wrong argument or setting."""
 
 
+class UnavailableError(UsageError):
+    """A cluster, an extra or enough memory is lacking. The same build may succeed later."""
+
+
 class DataError(CapflowError, ValueError):
     """Faults in the data, given as one sentence or as findings."""
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from capflow.errors import UsageError
+from capflow.errors import UnavailableError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -42,12 +42,12 @@ class ClusterExecutor:
         try:
             import distributed
         except ImportError:
-            raise UsageError("--dask needs Dask: pip install 'capflow[dask]'") from None
+            raise UnavailableError("--dask needs Dask: pip install 'capflow[dask]'") from None
         try:
             return distributed.Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as fault:
             message = f"no Dask scheduler answers at {self._address} ({fault}); start one, or leave out --dask"
-            raise UsageError(message) from None
+            raise UnavailableError(message) from None
 
     def _results(self, client: Any, function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
         # The scheduler sees only this function and bytes, so it needs no capflow, and finds no tasks in our tuples.
@@ -74,15 +74,16 @@ class ClusterExecutor:
                     raise
                 if client.nthreads():
                     staffed = time.monotonic()
-        raise UsageError(f"the Dask scheduler at {self._address} has no workers; start some, and build again")
+        raise UnavailableError(f"the Dask scheduler at {self._address} has no workers; start some, and build again")
 
     def _explain(self, client: Any, fault: Exception) -> None:
         from distributed import KilledWorker
 
         if isinstance(fault, ModuleNotFoundError):
-            raise UsageError(f"a Dask worker lacks {fault.name}; install the same packages on every worker") from None
+            message = f"a Dask worker lacks {fault.name}; install the same packages on every worker"
+            raise UnavailableError(message) from None
         if client.status != "running" or isinstance(fault, KilledWorker | CancelledError):
-            raise UsageError(
+            raise UnavailableError(
                 f"the Dask cluster at {self._address} gave up ({type(fault).__name__}); see its logs, and build again"
             ) from fault
 
@@ -90,8 +91,8 @@ class ClusterExecutor:
 def _run_checked(function: Callable[[Task], Result], task: Task, release: str, shared: list[Path]) -> Result:
     """Without these checks, a worker that lacks a mount would report good pictures as missing."""
     if release != version("capflow"):
-        raise UsageError("a Dask worker has another version of capflow; install the same one everywhere")
+        raise UnavailableError("a Dask worker has another version of capflow; install the same one everywhere")
     for path in shared:
         if not path.exists():
-            raise UsageError(f"a Dask worker cannot see {path}; mount it at the same path on every worker")
+            raise UnavailableError(f"a Dask worker cannot see {path}; mount it at the same path on every worker")
     return function(task)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from capflow.errors import UsageError
+from capflow.errors import UnavailableError
 from capflow.execution.budget import Budget
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def open_database(budget: Budget | None = None, spill: Path | None = None) -> It
                 raise KeyboardInterrupt from None
             raise
         except duckdb.OutOfMemoryException:
-            raise UsageError(
+            raise UnavailableError(
                 f"a query does not fit in {budget.memory / 1e9:.3g} GB and the free disk space; "
                 "raise --memory, or free some space"
             ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from capflow.config.settings import model_folder
-from capflow.errors import DataError, UsageError
+from capflow.errors import DataError, UnavailableError
 from capflow.execution.blobs import digest_of
 from capflow.findings import error
 
@@ -38,7 +38,7 @@ def file_digests(name: str, dataset: Path, digest: Callable[[Path], str]) -> dic
 def find_model(name: str, dataset: Path, digests: dict[str, str], pinned: Model | None = None) -> Model:
     """A name on the hub keeps the revision that it is `pinned` to, so that a change there changes no dataset."""
     if not all(map(find_spec, ["torch", "transformers"])):
-        raise UsageError(MISSING_EXTRA)
+        raise UnavailableError(MISSING_EXTRA)
     if folder := model_folder(name, dataset):
         if not (folder / "config.json").is_file():
             cause = "it has no config.json" if folder.is_dir() else "there is no such folder"

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from capflow.errors import CapflowError, DataError, UsageError
+from capflow.errors import CapflowError, DataError, UnavailableError, UsageError
 from capflow.execution.blobs import digest_of
 from capflow.pipeline.input_digests import state_of
 from capflow.pipeline.stage import Stage
@@ -12,17 +12,21 @@ from capflow.pipeline.workspace import Workspace
 from capflow.records.file_names import WORK_FOLDER
 
 _REFUSALS = "refusals"
+# Where such a finding names no file, the hub was asked, and it may only have been out of reach.
+_HUB_CODES = ("no-tokenizer", "no-model")
 
 
 def is_refusal(fault: CapflowError) -> bool:
     """Whether the same inputs would fail again. A lost cluster or a file that was still being written may not."""
-    return isinstance(fault, UsageError) or (isinstance(fault, DataError) and bool(fault.findings))
+    if isinstance(fault, DataError):
+        return any(finding.file or finding.code not in _HUB_CODES for finding in fault.findings)
+    return isinstance(fault, UsageError) and not isinstance(fault, UnavailableError)
 
 
 def remember_refusal(workspace: Workspace, stage: Stage[Any]) -> None:
     with suppress(OSError):
         (workspace.work / _REFUSALS).mkdir(exist_ok=True)
-        (workspace.work / _REFUSALS / stage.name).write_text(_offer(workspace, stage))
+        (workspace.work / _REFUSALS / stage.name).write_text(_starting_point(workspace, stage))
 
 
 def forget_refusal(folder: Path, stage: str) -> None:
@@ -34,13 +38,13 @@ def refusing_stages(folder: Path) -> list[str]:
 
 
 def would_refuse(workspace: Workspace, stage: Stage[Any]) -> bool:
-    """The stages before it must be current."""
+    """Whether the stage has refused just what it would get now. The stages before it must be current."""
     path = workspace.work / _REFUSALS / stage.name
-    return path.is_file() and path.read_bytes() == _offer(workspace, stage).encode()
+    return path.is_file() and path.read_bytes() == _starting_point(workspace, stage).encode()
 
 
-def _offer(workspace: Workspace, stage: Stage[Any]) -> str:
-    """A digest of all that the stage would start from. Restoring a file of the latest version is a mend too."""
+def _starting_point(workspace: Workspace, stage: Stage[Any]) -> str:
+    """A digest of all that the stage starts from. That includes the latest version, whose files may be restored."""
     try:
         observed: object = workspace.observe(stage)
     except CapflowError as fault:

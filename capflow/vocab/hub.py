@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from capflow.errors import DataError, UsageError
+from capflow.errors import DataError, UnavailableError
 from capflow.files import read_text
 from capflow.findings import error
 from capflow.vocab.pretrained import MISSING_EXTRA, Pretrained, PretrainedVocabulary, load_tokenizer
@@ -46,6 +46,7 @@ def load_pretrained(source: str | Path, label: str) -> PretrainedVocabulary:
     ids: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
     tokens = [""] * (max(ids.values(), default=-1) + 1)
     for token, number in ids.items():
+        # Two tokens may share an id, and the library lists them in no fixed order.
         tokens[number] = max(token, tokens[number])
     if not tokens:
         raise DataError(error("bad-tokenizer", "it has no tokens", "train it first", file=files[DEFINITION]))
@@ -81,14 +82,15 @@ def _downloaded_files(name: str) -> dict[str, Path]:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError
     except ImportError:
-        raise UsageError(MISSING_EXTRA) from None
+        raise UnavailableError(MISSING_EXTRA) from None
     files = {}
     for file in (DEFINITION, *SETTINGS_FILES):
         try:
             files[file] = Path(hf_hub_download(name, file))
         except Exception as fault:  # The hub's client passes on the errors of whichever HTTP library it uses.
             if file == DEFINITION or not isinstance(fault, EntryNotFoundError):
-                cause = f"{name} is no folder here, and the hub gives no {file} for it ({str(fault).splitlines()[0]})"
+                reason = str(fault).strip().partition("\n")[0] or type(fault).__name__
+                cause = f"{name} is no folder here, and the hub gives no {file} for it ({reason})"
                 remedy = f"check the name, the network and `hf auth login`, or {_SAVE_IT}"
                 raise DataError(error("no-tokenizer", cause, remedy)) from None
     return files

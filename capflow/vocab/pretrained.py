@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.errors import DataError, UsageError
+from capflow.errors import DataError, UnavailableError
 from capflow.execution.threads import map_batches
 from capflow.findings import error
 from capflow.records.arrays import lengths_of
@@ -125,7 +125,7 @@ def load_tokenizer(definition: str) -> "Tokenizer":
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise UsageError(MISSING_EXTRA) from None
+        raise UnavailableError(MISSING_EXTRA) from None
     try:
         tokenizer = Tokenizer.from_str(definition)
     except Exception as fault:  # The library raises nothing more specific.
