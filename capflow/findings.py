@@ -8,7 +8,6 @@ import msgspec
 
 Severity = Literal["error", "warning"]
 
-
 # A build keeps this many findings of one kind, and counts the others.
 MOST_OF_A_KIND = 100_000
 # Not printable for Python, but part of Persian and Indic words and of emoji.
@@ -109,6 +108,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(text: object, length: int = 120) -> str:
+    """Users' text at a length that suits a message."""
+    whole = str(text)
+    return whole if len(whole) <= length else whole[: length - 3] + "..."
+
+
+def and_more(first: str, count: int) -> str:
+    """`this file (and 2 more)` for a count of 3."""
+    return f"{first} (and {count - 1:,} more)" if count > 1 else first
 
 
 def group_by_code(findings: Iterable[Finding]) -> list[list[Finding]]:

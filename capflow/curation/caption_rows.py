@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.curation.junk import SIGNS, captions_with
-from capflow.curation.revision import CORRECTED, owners_of
+from capflow.curation.revision import CORRECTED
 from capflow.records.arrays import common_schema, conformed
-from capflow.records.caption_table import FIELD_PREFIX, MATCH, CaptionTable
+from capflow.records.caption_table import FIELD_PREFIX, MATCH, CaptionTable, owners_of
 from capflow.records.sharded_records import Records
 
 ROW = "row_number"
@@ -23,7 +23,7 @@ def field_schema(records: Records) -> bytes:
     return bytes(pa.schema(field for field in schema if field.name.startswith(FIELD_PREFIX)).serialize())
 
 
-def field_columns(fields: bytes) -> dict[str, pa.Field]:
+def fields_by_name(fields: bytes) -> dict[str, pa.Field]:
     """By the names that users write. A field keeps its prefix only where another column has its name, in any case."""
     named: dict[str, pa.Field] = {}
     taken = set(OWN_COLUMNS)
@@ -48,7 +48,7 @@ def caption_rows(table: CaptionTable, fields: bytes, signs: Collection[str] = tu
         columns[MATCH] = pc.if_else(captions[CORRECTED].fill_null(False), 1.0, captions[MATCH]).cast(pa.float32())
     columns |= {sign: pa.array(captions_with(sign, images, captions["text"])) for sign in signs}
     of_captions = table.caption_fields()
-    for name, field in field_columns(fields).items():
+    for name, field in fields_by_name(fields).items():
         schema = pa.schema([field])
         values = conformed(captions, schema)[0]
         if values.null_count and field.name not in of_captions:

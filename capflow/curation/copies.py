@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.curation.revision import KEPT, Removal, Revision, owners_of, revised, with_column
+from capflow.curation.revision import KEPT, Removal, Revision, revised
 from capflow.execution.blobs import store_table
 from capflow.images.duplicates import components, duplicate_groups
 from capflow.images.index import column
-from capflow.records.arrays import RowNumbers, codes_of, filled, stacked
-from capflow.records.caption_table import CaptionTable, read_table
+from capflow.records.arrays import RowNumbers, codes_of, filled, stacked, with_column
+from capflow.records.caption_table import CaptionTable, owners_of, read_table
 from capflow.records.left_out import left_out_table
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Excerpt, Records

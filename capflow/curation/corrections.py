@@ -11,18 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.curation.review_files import Correction
-from capflow.curation.revision import (
-    CORRECTED,
-    KEPT,
-    Revision,
-    revised,
-    usable_tokens,
-    with_column,
-    with_texts,
-)
+from capflow.curation.revision import CORRECTED, KEPT, Revision, revised, usable_tokens, with_texts
 from capflow.errors import DataError
 from capflow.findings import error
-from capflow.records.arrays import filled, text_array
+from capflow.records.arrays import filled, text_array, with_column
 from capflow.records.caption_table import MATCH, CaptionTable
 from capflow.records.shard import Shard
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH

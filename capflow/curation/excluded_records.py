@@ -11,13 +11,12 @@ from capflow.curation.image_names import ImageNames
 from capflow.curation.quotes import forbid_quoting
 from capflow.curation.review_files import Exclusion, is_remark
 from capflow.curation.takedown import Takedown
-from capflow.findings import Finding, warning
+from capflow.findings import Finding, shortened, warning
 from capflow.records.caption_table import read_table, write_table
 from capflow.records.file_names import LEFT_OUT
 from capflow.records.left_out import left_out_files, without_captions
 from capflow.records.sharded_records import Records
 from capflow.sources.downloads.outcomes import TAKEN_DOWN
-from capflow.sources.draft import shortened
 
 
 class ExcludedRecords:

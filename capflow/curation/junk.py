@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.curation.revision import owners_of
-from capflow.findings import Finding, warning
+from capflow.findings import Finding, shortened, warning
 from capflow.images.index import batch_ranges, column
 from capflow.records.arrays import filled
+from capflow.records.caption_table import owners_of
 from capflow.records.shard import Shard
-from capflow.sources.draft import shortened
 
 # COCO's smallest side is above 50 pixels, and its narrowest picture is about 1 to 6.
 LEAST_SIDE = 32

@@ -9,8 +9,8 @@ from capflow.errors import DataError
 from capflow.files import decode_text, reading
 from capflow.findings import Finding, error
 from capflow.sources.forms.column_roles import is_image_name
-from capflow.sources.forms.delimited import FORMS, grid_of
 from capflow.sources.forms.grid import Grid
+from capflow.sources.forms.text_table import FORMS, grid_of
 
 COLUMNS = ("image", "caption", "new_caption")
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from capflow.execution.blobs import Blob, store_table
 from capflow.findings import counted
-from capflow.records.arrays import in_one_piece, lengths_of
-from capflow.records.caption_table import CaptionTable
+from capflow.records.arrays import in_one_piece, lengths_of, with_column
+from capflow.records.caption_table import CaptionTable, owners_of
 from capflow.records.column_tokenizer import tokenize_column
 from capflow.records.left_out import left_out_table, without_captions
 from capflow.records.shard import Shard
@@ -57,11 +57,6 @@ class Revision(msgspec.Struct):
     applied: list[int] = []
 
 
-def owners_of(images: pa.Table) -> NDArray[np.int64]:
-    """The row of each caption's image."""
-    return np.repeat(np.arange(len(images)), np.asarray(images["caption_count"]))
-
-
 def revised(table: CaptionTable, verdicts: Verdicts, reasons: Sequence[str], folder: Path) -> Revision:
     """An image goes with its last caption, and counts for the latest of its captions' reasons."""
     owners, gone = owners_of(table.images), np.flatnonzero(verdicts != KEPT)
@@ -95,12 +90,6 @@ class DropTask(msgspec.Struct, frozen=True):
 def drop_images(task: DropTask, folder: Path) -> Revision:
     table = task.shard.read()
     return revised(table, np.frombuffer(task.verdicts, np.int8)[owners_of(table.images)], task.reasons, folder)
-
-
-def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    if name in table.column_names:
-        return table.set_column(table.column_names.index(name), name, values)
-    return table.append_column(name, values)
 
 
 def usable_tokens(texts: pa.Array, tokenizer: str) -> tuple[Tokens, NDArray[np.bool_]]:

@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.curation.caption_rows import OWN_COLUMNS, ROW, caption_rows, field_columns
-from capflow.curation.revision import KEPT, Revision, revised, usable_tokens, with_column, with_texts
+from capflow.curation.caption_rows import OWN_COLUMNS, ROW, caption_rows, fields_by_name
+from capflow.curation.revision import KEPT, Revision, revised, usable_tokens, with_texts
 from capflow.errors import DataError
 from capflow.findings import error
-from capflow.records.arrays import filled, in_one_piece, take
+from capflow.records.arrays import filled, in_one_piece, take, with_column
 from capflow.records.caption_table import FIELD_PREFIX, CaptionTable
 from capflow.records.shard import Shard
 
@@ -70,7 +70,7 @@ def apply_rule(task: RuleTask, folder: Path) -> Revision:
         if name == "caption":
             table, edited = _with_captions(table, verdicts, rows, _texts(returned[name], rule), task.tokenizer)
         else:
-            field = field_columns(task.fields).get(name)
+            field = fields_by_name(task.fields).get(name)
             values = _field_values(returned[name], name, rule)
             table = _with_field(table, field.name if field else FIELD_PREFIX + name, rows, values)
     if not changed and len(rows) == len(given):

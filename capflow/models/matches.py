@@ -7,14 +7,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.findings import Finding, warning
+from capflow.findings import Finding, shortened, warning
 from capflow.images.index import batch_ranges
 from capflow.models.store_filler import Wanted
 from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import RowNumbers, filled
 from capflow.records.caption_table import MATCH
 from capflow.records.sharded_records import Records
-from capflow.sources.draft import shortened
 
 # Each model has its own scale. With 0 as a caption's usual match with a random picture, and 1 as that with its own,
 # this is the threshold. benchmarks/model_accuracy.py shows how it was chosen.

@@ -8,11 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.errors import DataError
-from capflow.findings import Finding, error, format_findings, warning
+from capflow.findings import Finding, error, format_findings, shortened, warning
+from capflow.prepro.verbatim_reader import read_verbatim
 from capflow.records.arrays import codes_of
 from capflow.records.caption_table import CaptionTable
-from capflow.sources.caption_reader import read_verbatim
-from capflow.sources.draft import shortened
 
 # The readers' remedies may name flags that these commands lack.
 _ON_FLAGS = "any flag named above belongs to `capflow build`, which reads the same files"

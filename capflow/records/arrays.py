@@ -70,6 +70,13 @@ def first_in_group(groups: NDArray[np.integer], count: int, among: NDArray[np.bo
     return first
 
 
+def with_column(table: pa.Table, name: str, values: Column) -> pa.Table:
+    """`values` take the place of the column `name`, or go last if there is none."""
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
+
+
 def with_small_strings(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(f.with_type(pa.string()) if f.type == pa.large_string() else f for f in table.schema))
 

@@ -84,6 +84,11 @@ class CaptionTable:
         )
 
 
+def owners_of(images: pa.Table) -> NDArray[np.int64]:
+    """The row of each caption's image."""
+    return np.repeat(np.arange(len(images)), np.asarray(images["caption_count"]))
+
+
 def _differ(values: pa.ChunkedArray, firsts: NDArray[np.int64]) -> bool:
     return not values.equals(values.take(firsts))
 

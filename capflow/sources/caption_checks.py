@@ -6,13 +6,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.execution.threads import map_batches
-from capflow.findings import Severity
+from capflow.findings import Severity, shortened
 from capflow.records.arrays import filled, is_given, lengths_of, text_scalar
 from capflow.records.caption_table import CaptionTable
 from capflow.records.column_tokenizer import tokenize_column
 from capflow.records.tokenizers import tokenize
 from capflow.records.tokens import BATCH, Tokens, run_positions
-from capflow.sources.draft import Draft, name_of, shortened
+from capflow.sources.draft import Draft, name_of
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 
 Reasons = NDArray[np.object_]

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from capflow.execution.cache import Cache
 from capflow.execution.database import Database
 from capflow.execution.executor import Executor
-from capflow.findings import Finding, warning
+from capflow.findings import Finding, shortened, warning
 from capflow.records.arrays import in_one_piece
 from capflow.records.derived_ids import derived_ids
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
-from capflow.sources.draft import shortened, with_derived_ids
+from capflow.sources.draft import with_derived_ids
 from capflow.sources.draft_merger import RENUMBER_CAPTIONS, caption_ids_from_content
 from capflow.sources.image_merger import ONE_OF_EACH
 

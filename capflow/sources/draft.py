@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.errors import DataError
-from capflow.findings import Finding, error
+from capflow.findings import Finding, error, shortened
 from capflow.records.arrays import Column, in_one_piece, stacked
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.tokens import Tokens
@@ -40,17 +40,6 @@ class Draft:
 
 def not_captions(path: Path, what: str, remedy: str = "give a file that pairs images with captions") -> DataError:
     return DataError(error("not-captions", f"this is {what}, not a captions file", remedy, file=path))
-
-
-def shortened(text: object, length: int = 120) -> str:
-    """Users' text at a length that suits a message."""
-    whole = str(text)
-    return whole if len(whole) <= length else whole[: length - 3] + "..."
-
-
-def and_more(first: str, count: int) -> str:
-    """`this file (and 2 more)` for a count of 3."""
-    return f"{first} (and {count - 1:,} more)" if count > 1 else first
 
 
 def name_of(entries: pa.Table, entry: int) -> str:

@@ -14,8 +14,8 @@ from capflow.sources.checked_draft import CheckedDraft
 from capflow.sources.draft import Draft
 from capflow.sources.entries import Entries
 from capflow.sources.entry_names import clean_paths, names_of
-from capflow.sources.forms.column_roles import PICTURE_NAME
 from capflow.sources.limits import MAX_NAME_BYTES
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 
 MALFORMED = "has a file name, id or split that is neither text nor a whole number"
 # An extension, an address, or one word of letters and digits such as IMG_0042.
@@ -78,7 +78,7 @@ def _check_stray_rows(entries: Entries) -> None:
     is_stray = ~filled(pc.match_substring_regex(paths, _POSSIBLE_FILE))
     if not 0 < is_stray.sum() <= max(_FOOTER_ROWS, len(paths) // 100):
         return
-    is_picture = filled(pc.match_substring_regex(paths, f"{PICTURE_NAME.pattern}|://", ignore_case=True))
+    is_picture = filled(pc.match_substring_regex(paths, f"{WRITTEN_PICTURE_NAME.pattern}|://", ignore_case=True))
     if 3 * is_picture.sum() >= 2 * len(paths):
         named[named] = is_stray & ~is_picture
         remedy = "delete the row if it is a total or a note, correct the name"

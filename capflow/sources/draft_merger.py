@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.config.values import Source
-from capflow.findings import Finding
+from capflow.findings import Finding, error, errors_in, shortened
 from capflow.records.arrays import codes_of, filled, first_in_group, is_given, stacked, take, with_small_strings
-from capflow.records.caption_table import FIELD_PREFIX, CaptionTable
+from capflow.records.caption_table import FIELD_PREFIX, CaptionTable, owners_of
 from capflow.records.derived_ids import derived_caption_ids
 from capflow.records.left_out import left_out_table
 from capflow.records.tokens import Tokens, offsets_of
 from capflow.sources.caption_checks import repeated_captions
 from capflow.sources.checked_draft import CheckedDraft
-from capflow.sources.draft import shortened, with_derived_ids
+from capflow.sources.draft import with_derived_ids
 from capflow.sources.entries import Entries
 from capflow.sources.image_merger import Images, merge_entries
 from capflow.sources.places import Place
@@ -78,6 +78,13 @@ def merge_drafts(
     image_table = image_table if counts.all() else image_table.filter(counts > 0)
     table, findings = _caption_table(drafts, captions, rows, image_table, entries.sources[owners[rows]])
     return Merged(table, entries.findings + findings, left_out, *dropped)
+
+
+def nothing_left(findings: list[Finding], source: Source) -> list[Finding]:
+    """For sources that gave no image: the findings, plus an error if they are all warnings."""
+    if errors_in(findings):
+        return findings
+    return [*findings, error("nothing-left", "no image has a caption", "see the warnings", file=source.path)]
 
 
 def with_counts(images: pa.Table, counts: NDArray[np.integer]) -> pa.Table:
@@ -155,7 +162,7 @@ def caption_ids_from_content(
     images: pa.Table, texts: pa.Array, wanted: NDArray[np.bool_], attempt: int = 0
 ) -> NDArray[np.int64]:
     rows = np.flatnonzero(wanted)
-    owners = np.repeat(np.arange(len(images)), filled(images["caption_count"]))[rows]
+    owners = owners_of(images)[rows]
     return derived_caption_ids(take(images["key"], owners), take(texts, rows), owners, attempt)
 
 

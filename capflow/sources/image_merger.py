@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from capflow.config.values import Source
 from capflow.errors import UsageError
+from capflow.findings import shortened
 from capflow.records.arrays import codes_of, first_in_group, is_given, take, text_array, text_scalar
 from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX
 from capflow.records.derived_ids import hashes_of, ids_of_hashes
-from capflow.sources.draft import shortened, with_derived_ids
+from capflow.sources.draft import with_derived_ids
 from capflow.sources.entries import Entries
 from capflow.sources.entry_names import names_of
 from capflow.sources.forms.column_roles import plain_name

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.config.values import Source
-from capflow.records.arrays import in_one_piece, text_scalar
+from capflow.records.arrays import Column, in_one_piece, text_scalar, with_column
 from capflow.sources.draft import Draft
 from capflow.sources.entry_names import clean_paths
 from capflow.sources.shard_files import ShardFile, base_of
@@ -36,12 +36,14 @@ def origin_of(file: ShardFile, source: Source, roots: Sequence[Source]) -> Origi
 def with_origin(draft: Draft, origin: Origin) -> Draft:
     entries = draft.entries
     if origin.split:
-        entries = _with(entries, "split", entries["split"].cast(pa.large_string()).fill_null(origin.split))
+        entries = with_column(entries, "split", entries["split"].cast(pa.large_string()).fill_null(origin.split))
     if origin.subfolder is not None and "ref:container" not in entries.column_names:
         names = clean_paths(in_one_piece(entries["file_path"]))
-        entries = _with(entries, "file_path", _below(origin.subfolder, names)).append_column("ref:container", names)
+        entries = with_column(entries, "file_path", _below(origin.subfolder, names)).append_column(
+            "ref:container", names
+        )
     if "ref:container" in entries.column_names:
-        entries = _with(entries, "ref:container", _below(origin.folder, entries["ref:container"]))
+        entries = with_column(entries, "ref:container", _below(origin.folder, entries["ref:container"]))
     draft.entries = entries
     return draft
 
@@ -50,9 +52,5 @@ def _way(start: Path, folder: Path) -> str:
     return "" if start == folder else Path(os.path.relpath(folder, start)).as_posix() + "/"
 
 
-def _below(folder: str, names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def _below(folder: str, names: Column) -> Column:
     return pc.binary_join_element_wise(text_scalar(folder), names, text_scalar(""))
-
-
-def _with(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, column)

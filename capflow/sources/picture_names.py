@@ -11,7 +11,10 @@ from pathlib import Path
 
 from capflow.execution.signatures import Signature, signature_of
 
-PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|webp|bmp|tiff?|avif|heic|p[pgbn]m|jp2)$", re.IGNORECASE)
+_EXTENSION = r"\.(?:jpe?g|jfif|png|gif|webp|bmp|tiff?|avif|heic|p[pgbn]m|jp2)"
+PICTURE_NAME = re.compile(rf"{_EXTENSION}$", re.IGNORECASE)
+# In a caption file, a name may be followed by spaces or by Flickr's caption number: `a.jpg#0`.
+WRITTEN_PICTURE_NAME = re.compile(rf"{_EXTENSION}(?:#\d+)?\s*$", re.IGNORECASE)
 # 391895 is the number of 000000391895.jpg, and of COCO_val2014_000000391895.jpg.
 _NUMBERED = re.compile(r"(.*/)?(?:[^/]*[_-])?0*([0-9]+)")
 

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from capflow.config.values import SPLIT_NAME, STANDARD_SPLITS, Source, canonical_split
 from capflow.errors import UsageError
 from capflow.files import read_text
+from capflow.findings import shortened
 from capflow.records.arrays import codes_of, first_in_group, text_array
-from capflow.sources.draft import shortened
 from capflow.sources.entries import Entries
 from capflow.sources.entry_names import clean_paths
-from capflow.sources.forms.column_roles import PICTURE_NAME, is_image_name
+from capflow.sources.forms.column_roles import is_image_name
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Place
 
 
@@ -141,4 +142,4 @@ class _Finder:
 
 def _shorter_names(path: str) -> set[str]:
     file_name = path.rpartition("/")[2]
-    return {file_name, PICTURE_NAME.sub("", path), PICTURE_NAME.sub("", file_name)}
+    return {file_name, WRITTEN_PICTURE_NAME.sub("", path), WRITTEN_PICTURE_NAME.sub("", file_name)}

@@ -8,7 +8,7 @@ from capflow.coco.caption_index import caption_index
 from capflow.coco.merged_index import merge_annotations, merged_kinds, open_merged
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.sources.caption_reader import read_captions
+from capflow_tests.sources.reading import read_captions
 
 
 def export(paths, names, **extra):

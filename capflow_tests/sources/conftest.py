@@ -3,7 +3,7 @@ import json
 import pytest
 
 from capflow.config.values import Source
-from capflow.sources.caption_reader import read_captions
+from capflow_tests.sources.reading import read_captions
 
 
 @pytest.fixture

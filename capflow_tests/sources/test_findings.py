@@ -7,7 +7,7 @@ from PIL import Image
 
 from capflow.config.values import Source
 from capflow.sources import limits
-from capflow.sources.caption_reader import read_captions
+from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.samples import (
     CAPTIONS,
     FORMS,

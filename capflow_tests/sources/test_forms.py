@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from capflow.config.values import Source
-from capflow.sources.caption_reader import read_captions
+from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.samples import (
     CAPTIONS,
     FORMS,

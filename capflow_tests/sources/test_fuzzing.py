@@ -12,7 +12,8 @@ import pytest
 
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.sources.caption_reader import read_captions, read_verbatim
+from capflow.prepro.verbatim_reader import read_verbatim
+from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.samples import FORMS, TEXT_FORMS, coco, codes, delimited, karpathy, parquet, workbook
 
 ROUNDS = int(os.environ.get("CAPFLOW_FUZZ_ROUNDS", "40"))

@@ -5,8 +5,9 @@ import pytest
 
 from capflow.config.values import Source
 from capflow.errors import DataError
+from capflow.prepro.verbatim_reader import read_verbatim
 from capflow.records.shard import Shard
-from capflow.sources.caption_reader import read_captions, read_verbatim
+from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.samples import FORMS, captions_in, codes, column, karpathy
 
 UCM_ODDITIES = {"tokens-disagree", "repeated-captions"}

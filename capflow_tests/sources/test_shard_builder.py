@@ -1,4 +1,4 @@
-"""Records built in many small shards equal those of one reading in memory."""
+"""Records built in many small shards equal those of one shard."""
 
 import json
 import tempfile
@@ -13,20 +13,13 @@ from hypothesis import strategies as st
 
 import capflow
 from capflow.config.values import Source
-from capflow.execution.budget import Budget
-from capflow.execution.cache import Cache
-from capflow.execution.database import open_database
-from capflow.execution.executor import LocalExecutor
-from capflow.files import sha256_of
 from capflow.pipeline.workspace import Workspace
 from capflow.records import derived_ids
 from capflow.records.left_out import read_left_out
 from capflow.records.sharded_records import Records
-from capflow.sources.caption_reader import read_captions
-from capflow.sources.forms.column_roles import Choice
-from capflow.sources.shard_builder import ReadRules, ShardBuilder, SourceFile
 from capflow_tests.building import build, run_stages
 from capflow_tests.scenes import caption_of, records, write_json
+from capflow_tests.sources.reading import build_shards, read_captions
 
 
 @pytest.fixture(autouse=True)
@@ -34,10 +27,10 @@ def _tiny_shards(monkeypatch):
     monkeypatch.setattr("capflow.records.shard.SHARD_CAPTIONS", 4)
 
 
-def in_shards(sources, folder):
-    builder = ShardBuilder(LocalExecutor(Budget.of(1)), Cache(folder), open_database, lambda *_: None, lambda *_: None)
-    files = [SourceFile(source, sha256_of(source.path)) for source in sources]
-    return builder.build(files, [], [], ReadRules(Choice(), None, "words"))
+def in_one_shard(sources):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("capflow.records.shard.SHARD_CAPTIONS", 10**6)
+        return read_captions(sources)
 
 
 def plain(table):
@@ -66,7 +59,7 @@ ROWS = st.lists(
 
 @settings(max_examples=40)
 @given(st.lists(st.tuples(ROWS, st.sampled_from(["paths", "ids", "both"])), min_size=2, max_size=4))
-def test_any_files_merge_as_they_do_in_memory(files):
+def test_any_files_merge_as_they_do_in_one_shard(files):
     def named(row, naming):
         names = {"file_name": f"{row['image']}.jpg"} if naming != "ids" else {}
         names |= {"image_id": row["image"]} if naming != "paths" else {}
@@ -78,7 +71,7 @@ def test_any_files_merge_as_they_do_in_memory(files):
             write_lines(folder / f"{number}.jsonl", [named(row, naming) for row in rows])
             for number, (rows, naming) in enumerate(files)
         ]
-        whole, built = read_captions(sources), in_shards(sources, folder / "cache")
+        whole, built = in_one_shard(sources), build_shards(sources, folder / "cache")
         assert (built.dropped_images, built.dropped_captions) == (whole.dropped_images, whole.dropped_captions)
         errors = [sorted(str(f) for f in each.findings if f.skippable) for each in (built, whole)]
         assert errors[0] == errors[1]
@@ -88,9 +81,9 @@ def test_any_files_merge_as_they_do_in_memory(files):
 def test_the_first_shard_of_shuffled_files_stays_bounded(tmp_path):
     rows = [[{"image": f"{n}.jpg", "caption": caption_of(n, file)} for n in range(4)] for file in range(4)]
     sources = [write_lines(tmp_path / f"{file}.jsonl", part) for file, part in enumerate(rows)]
-    built = in_shards(sources, tmp_path / "cache").records
+    built = build_shards(sources, tmp_path / "cache").records
     assert max(shard.caption_count for shard in built.shards) <= 8
-    assert plain(built.read()) == plain(read_captions(sources).table)
+    assert plain(built.read()) == plain(in_one_shard(sources).table)
 
 
 @pytest.mark.parametrize("spelled", [int, "x{}".format])
@@ -110,10 +103,10 @@ def test_ids_that_files_share_give_way_in_every_shard(tmp_path, spelled):
         )
         for file in range(3)
     ]
-    built = in_shards(sources, tmp_path / "cache")
+    built = build_shards(sources, tmp_path / "cache")
     assert len(built.records.shards) == 3
     assert {"image-id-clash", "repeated-caption-id"} <= {finding.code for finding in built.findings}
-    assert plain(built.records.read()) == plain(read_captions(sources).table)
+    assert plain(built.records.read()) == plain(in_one_shard(sources).table)
 
 
 def test_derived_ids_that_collide_are_told_apart_and_the_first_stays(tmp_path, monkeypatch):
@@ -121,7 +114,7 @@ def test_derived_ids_that_collide_are_told_apart_and_the_first_stays(tmp_path, m
     sources = [
         Source(write_json(tmp_path / f"{file}.json", records(range(10 * file, 10 * file + 10)))) for file in range(3)
     ]
-    table = in_shards(sources, tmp_path / "cache").records.read()
+    table = build_shards(sources, tmp_path / "cache").records.read()
     unmended = derived_ids.derived_ids(table.images["key"].to_pylist())
     values, firsts, uses = np.unique(unmended, return_index=True, return_counts=True)
     assert uses.max() > 1 and np.asarray(table.images["id"])[firsts[uses.argmax()]] == values[uses.argmax()]
@@ -133,7 +126,7 @@ def test_one_file_that_gives_an_id_to_two_images_in_two_pieces_loses_both(tmp_pa
     ids = [*range(11), 0]
     table = {"image": [f"{n}.jpg" for n in range(12)], "image_id": ids, "caption": list(map(caption_of, range(12)))}
     pq.write_table(pa.table(table), tmp_path / "all.parquet", row_group_size=4)
-    built = in_shards([Source(tmp_path / "all.parquet")], tmp_path / "cache")
+    built = build_shards([Source(tmp_path / "all.parquet")], tmp_path / "cache")
     assert len(built.records.shards) == 3 and built.records.images(["id"])["id"].to_pylist() == ids[1:-1]
     assert [(f.code, f.where) for f in built.findings] == [("duplicate-image-id", f"row {row}") for row in (1, 12)]
 
@@ -202,7 +195,7 @@ def test_long_paths_make_smaller_shards(tmp_path, monkeypatch, captions_per_imag
     rows = [{"file_name": path, "caption": caption_of(n, 0)} for n in range(captions_per_image) for path in paths]
     order = np.random.default_rng(0).permutation(len(rows)).reshape(-1, 10)
     sources = [write_lines(tmp_path / f"{n}.jsonl", [rows[at] for at in part]) for n, part in enumerate(order)]
-    built = in_shards(sources, tmp_path / "cache").records
+    built = build_shards(sources, tmp_path / "cache").records
     assert sorted(built.images(["file_path"])[0].to_pylist()) == sorted(paths)
     assert max(shard.images().nbytes for shard in built.shards) < 2 * most
     scattered = np.argsort(np.arange(60) % 7, kind="stable")

@@ -21,11 +21,11 @@ from capflow.images.store import PictureStore
 from capflow.pipeline.trial import run_trial
 from capflow.pipeline.workspace import Workspace
 from capflow.records.sharded_records import Records
-from capflow.sources.caption_reader import read_captions
 from capflow.sources.picture_files import PictureError
 from capflow.sources.picture_refs import PictureRef, picture_refs
 from capflow.sources.shard_files import files_of
 from capflow_tests.building import build, run_stages
+from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.shards import (
     caption,
     hugging_face_dataset,

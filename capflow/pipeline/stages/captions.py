@@ -13,7 +13,7 @@ from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
 from capflow.pipeline.stages.raw_files import observed_name
 from capflow.records.left_out import write_left_out
 from capflow.records.shard import Shard
-from capflow.sources.caption_reader import nothing_left
+from capflow.sources.draft_merger import nothing_left
 from capflow.sources.forms.column_roles import Choice
 from capflow.sources.forms.rejected_captions import marks_in, without_warnings_of
 from capflow.sources.origins import origin_of

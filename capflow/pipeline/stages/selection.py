@@ -23,7 +23,7 @@ from capflow.curation.rules import Rule
 from capflow.curation.selector import Selector
 from capflow.execution.blobs import Blob, store_table
 from capflow.files import reading
-from capflow.findings import Finding, warning
+from capflow.findings import Finding, shortened, warning
 from capflow.images.duplicates import duplicate_groups
 from capflow.images.index import INDEX_NAME, column, read_index
 from capflow.images.store_builder import link_store
@@ -36,7 +36,6 @@ from capflow.records.caption_table import read_table
 from capflow.records.file_names import PICTURES
 from capflow.records.left_out import write_left_out
 from capflow.records.sharded_records import Records
-from capflow.sources.draft import shortened
 from capflow.splits.lineage import lineage_for
 from capflow.splits.marks import short_digests
 from capflow.splits.names import SplitNames

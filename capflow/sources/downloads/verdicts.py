@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.execution.database import Database
+from capflow.records.arrays import with_column
 from capflow.sources.downloads.addresses import addresses_of, digest_of_file, stated_digests
 from capflow.sources.downloads.outcomes import MISMATCH, NO_ADDRESS, PLACEHOLDER, Outcome, host_of
 from capflow.sources.downloads.store import stored_name
@@ -54,7 +55,7 @@ def without_placeholders(verdicts: pa.Table, repeated: pa.Array) -> pa.Table:
     is_open = pc.and_not(pc.is_null(verdicts["code"]), verdicts["vouched"])
     is_sign = pc.and_(is_open, pc.is_in(signs, value_set=repeated))
     for name, value in [("code", PLACEHOLDER), ("cause", "the host gives this same picture for other addresses")]:
-        verdicts = verdicts.set_column(SCHEMA.get_field_index(name), name, pc.if_else(is_sign, value, verdicts[name]))
+        verdicts = with_column(verdicts, name, pc.if_else(is_sign, value, verdicts[name]))
     return verdicts
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.findings import warning
-from capflow.records.arrays import in_one_piece
+from capflow.records.arrays import in_one_piece, with_column
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.sources.cells import id_array, name_array
 from capflow.sources.draft import Draft
@@ -28,5 +28,5 @@ def use_chosen_fields(draft: Draft, choice: Choice) -> Draft:
                 cause, remedy = f"its images have no field {name!r}, so the standard one is read", "check the name"
                 draft.findings.append(warning("unused-choice", cause, remedy, file=draft.entry_places.file))
             continue
-        draft.entries = entries.set_column(entries.column_names.index(column), column, values)
+        draft.entries = with_column(entries, column, values)
     return draft

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.findings import warning
+from capflow.findings import shortened, warning
 from capflow.records.arrays import codes_of, filled, in_one_piece, is_given, take
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.records.tokens import BATCH
@@ -21,13 +21,12 @@ from capflow.sources.draft import (
     joined_entries,
     joined_fields,
     joined_ids,
-    shortened,
 )
 from capflow.sources.forms.caption_cells import captions_in
 from capflow.sources.forms.chosen_fields import use_chosen_fields
 from capflow.sources.forms.column_roles import Choice, is_caption_name, is_prose, mostly
 from capflow.sources.forms.json_records import fields_of, names_chosen, spread_of
-from capflow.sources.forms.json_text import Records, batches, decode_as, decode_columns
+from capflow.sources.forms.json_text import RawRecords, batches, decode_as, decode_columns
 from capflow.sources.forms.rejected_captions import warn_of_rejected
 from capflow.sources.forms.rows import ColumnLayout, Rows, arranged, layout_of
 from capflow.sources.places import Places
@@ -35,7 +34,7 @@ from capflow.sources.places import Places
 _PATH_FIELDS = ("file_name", "filename", "file_path")
 
 
-def read_coco(path: Path, images: Records, annotations: Records, choice: Choice) -> Draft:
+def read_coco(path: Path, images: RawRecords, annotations: RawRecords, choice: Choice) -> Draft:
     known: set[str] = set()
     entries = joined_entries([_entries(path, batch, known) for batch in batches(images, BATCH // 4)])
     listings = _without_copies(entries, images)
@@ -95,7 +94,7 @@ def read_coco(path: Path, images: Records, annotations: Records, choice: Choice)
     return warn_of_rejected(use_chosen_fields(draft, choice._replace(image_id=None) if is_shared else choice))
 
 
-def _without_copies(entries: pa.Table, images: Records) -> NDArray[np.int64]:
+def _without_copies(entries: pa.Table, images: RawRecords) -> NDArray[np.int64]:
     """The positions of the image records, but for those that repeat the first with their id in every field."""
     codes, distinct = codes_of(entries["id"])
     is_kept = np.ones(len(codes), np.bool_)
@@ -107,14 +106,14 @@ def _without_copies(entries: pa.Table, images: Records) -> NDArray[np.int64]:
     return np.flatnonzero(is_kept)
 
 
-def _annotation_rows(path: Path, batch: Records, known: set[str]) -> Rows:
+def _annotation_rows(path: Path, batch: RawRecords, known: set[str]) -> Rows:
     columns = {"image_id": [None] * len(batch), **decode_columns(path, batch, known)}
     return Rows(
         path, "COCO captions", list(columns), list(columns.values()), Places.of(path, (), np.arange(len(batch)))
     )
 
 
-def _annotation_layout(path: Path, annotations: Records, choice: Choice) -> ColumnLayout:
+def _annotation_layout(path: Path, annotations: RawRecords, choice: Choice) -> ColumnLayout:
     """Which fields hold the captions. One flag serves all sources, so `caption` is read if the chosen one is absent."""
     fields, warnings = fields_of(annotations), []
     chosen = [name for name in choice.captions if names_chosen(fields, name)]
@@ -128,7 +127,7 @@ def _annotation_layout(path: Path, annotations: Records, choice: Choice) -> Colu
     return layout
 
 
-def _entries(path: Path, batch: Records, known: set[str]) -> pa.Table:
+def _entries(path: Path, batch: RawRecords, known: set[str]) -> pa.Table:
     columns = decode_columns(path, batch, known)
     absent = [None] * len(batch)
     paths = next((columns.pop(name) for name in _PATH_FIELDS if name in columns), absent)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from capflow.errors import DataError
-from capflow.findings import Finding, error, warning
+from capflow.findings import Finding, error, shortened, warning
 from capflow.sources.cells import Cells, sample_of
-from capflow.sources.draft import shortened
 from capflow.sources.forms.column_roles import (
     NO_ID,
     Choice,

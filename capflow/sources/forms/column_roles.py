@@ -10,8 +10,8 @@ from capflow.records.tokenizers import HAN_OR_KANA
 from capflow.sources.cells import Cells, is_filled, sample_of
 from capflow.sources.draft import not_captions
 from capflow.sources.forms.structures import captions_of, is_conversation, structure_in
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 
-PICTURE_NAME = re.compile(r"\.(?:jpe?g|jfif|png|gif|bmp|webp|tiff?|p[pgb]m|avif|heic|jp2)(?:#\d+)?\s*$", re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
 NO_ID = "none"
 
@@ -95,7 +95,7 @@ def gives_text(cell: Any) -> bool:
 
 
 def is_picture(cell: Any) -> bool:
-    return type(cell) is str and bool(PICTURE_NAME.search(cell[-40:]) or _ADDRESS.match(cell))
+    return type(cell) is str and bool(WRITTEN_PICTURE_NAME.search(cell[-40:]) or _ADDRESS.match(cell))
 
 
 def is_prose(cell: Any) -> bool:

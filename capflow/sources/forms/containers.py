@@ -5,7 +5,7 @@ from pathlib import Path
 
 from capflow.sources.draft import Draft
 from capflow.sources.forms.column_roles import Choice
-from capflow.sources.forms.embedded import (
+from capflow.sources.forms.embedded_pictures import (
     has_arrow_pictures,
     is_arrow,
     parquet_picture_column,

@@ -7,12 +7,12 @@ from capflow.files import reading
 from capflow.sources import limits
 from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import Choice
-from capflow.sources.forms.delimited import read_text_table
 from capflow.sources.forms.folder import read_folder
 from capflow.sources.forms.json_file import read_json
 from capflow.sources.forms.parquet import RowRun, parquet_rows, row_runs
 from capflow.sources.forms.rows import read_rows
 from capflow.sources.forms.text_spans import GZIP_START, as_utf8, blocks_of, first_bytes, with_line_feeds
+from capflow.sources.forms.text_table import read_text_table
 from capflow.sources.forms.workbook import read_workbook
 
 _ZIP_START = b"PK\3\4"

@@ -26,7 +26,7 @@ from capflow.sources.forms.json_records import (
     spread_of,
     table_of_columns,
 )
-from capflow.sources.forms.json_text import Records, as_standard, decode_each, decode_members, syntax_finding
+from capflow.sources.forms.json_text import RawRecords, as_standard, decode_each, decode_members, syntax_finding
 from capflow.sources.forms.karpathy import NAMING_FIELDS, read_karpathy, read_usual_karpathy
 from capflow.sources.forms.rows import Rows, read_rows
 from capflow.sources.places import Places
@@ -101,7 +101,7 @@ def _read_listed_images(path: Path, parts: dict[str, Any], choice: Choice) -> Dr
     return None
 
 
-def _records_in(value: Any) -> Records:
+def _records_in(value: Any) -> RawRecords:
     """Some writers number the records in an object where COCO has a list."""
     return list(value.values()) if type(value) is dict else value if type(value) is list else []
 
@@ -111,7 +111,7 @@ def _is_karpathy(fields: set[str], choice: Choice) -> bool:
     return "sentences" in fields and is_named_so and not choice.captions
 
 
-def _refuse_bare_images(path: Path, members: dict[str, Any], images: Records) -> None:
+def _refuse_bare_images(path: Path, members: dict[str, Any], images: RawRecords) -> None:
     if "ix_to_word" in members:
         raise not_captions(path, "a trainer's info file", "give the captions that it was made from")
     values = [value for image in decode_each(spread_of(images), dict[str, Any], {}) for value in image.values()]
@@ -142,7 +142,7 @@ def _read_other_document(path: Path, data: bytes, choice: Choice) -> Draft:
     return read_rows(rows, choice)
 
 
-def _records_on_lines(path: Path, data: bytes, first_line: int) -> tuple[Records, Places, list[Finding]]:
+def _records_on_lines(path: Path, data: bytes, first_line: int) -> tuple[RawRecords, Places, list[Finding]]:
     records, numbers = [], []
     findings: list[Finding] = []
     validate = msgspec.json.Decoder(msgspec.Raw).decode

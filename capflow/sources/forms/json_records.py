@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from capflow.errors import DataError
-from capflow.findings import Finding, error, warning
+from capflow.findings import Finding, error, shortened, warning
 from capflow.records.tokens import BATCH
 from capflow.sources.cells import Cells
-from capflow.sources.draft import not_captions, shortened
+from capflow.sources.draft import not_captions
 from capflow.sources.forms.column_roles import (
-    PICTURE_NAME,
     Choice,
     gives_text,
     is_caption_name,
@@ -25,7 +24,7 @@ from capflow.sources.forms.column_roles import (
 )
 from capflow.sources.forms.expressions import fields_in
 from capflow.sources.forms.json_text import (
-    Records,
+    RawRecords,
     batches,
     decode_as,
     decode_columns,
@@ -36,6 +35,7 @@ from capflow.sources.forms.json_text import (
 from capflow.sources.forms.rows import Rows
 from capflow.sources.forms.structures import captions_of
 from capflow.sources.limits import MAX_COLUMNS
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Places
 
 _PEEK = 200
@@ -55,15 +55,15 @@ class Collection(NamedTuple):
     """Records in a list, or the values of an object with their `keys`."""
 
     label: str  # where it is in the document, such as `data.train`
-    records: Records
+    records: RawRecords
     keys: Sequence[str] | None = None
 
 
-def spread_of(records: Records) -> Records:
+def spread_of(records: RawRecords) -> RawRecords:
     return records[:: len(records) // _PEEK + 1]
 
 
-def fields_of(records: Records) -> set[str]:
+def fields_of(records: RawRecords) -> set[str]:
     """The field names in a spread of the records."""
     return {name for record in decode_each(spread_of(records), dict[str, msgspec.Raw], {}) for name in record}
 
@@ -84,7 +84,7 @@ def refuse_repeats(path: Path, members: Iterable[tuple[str, Any]]) -> None:
         raise DataError(error("unparsable", cause, "join or rename them", file=path))
 
 
-def rows_of_records(path: Path, form: str, records: Records, places: Places, choice: Choice) -> Rows:
+def rows_of_records(path: Path, form: str, records: RawRecords, places: Places, choice: Choice) -> Rows:
     columns: dict[str, list[Any]] = {}
     known: set[str] = set()
     done = 0
@@ -101,7 +101,7 @@ def rows_of_records(path: Path, form: str, records: Records, places: Places, cho
     return rows
 
 
-def _hidden_captions(rows: Rows, records: Records, choice: Choice) -> Iterator[Finding]:
+def _hidden_captions(rows: Rows, records: RawRecords, choice: Choice) -> Iterator[Finding]:
     """Name each of the `records` behind `rows` in which one caption field hid another."""
     for name in (name for name in rows.names if names_captions([name], choice)):
         uses = re.compile(re.escape(msgspec.json.encode(name))).findall
@@ -184,7 +184,7 @@ def _singular(name: str) -> str:
 
 
 def is_keyed_by_pictures(keys: Sequence[str]) -> bool:
-    return 2 * sum(bool(PICTURE_NAME.search(key)) for key in keys) > len(keys)
+    return 2 * sum(bool(WRITTEN_PICTURE_NAME.search(key)) for key in keys) > len(keys)
 
 
 def collections_in(path: Path, data: bytes, choice: Choice) -> tuple[list[Collection], list[Finding]]:

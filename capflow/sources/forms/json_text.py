@@ -16,7 +16,8 @@ from capflow.sources.draft import not_captions
 from capflow.sources.limits import MAX_COLUMNS
 
 Record = TypeVar("Record")
-Records = Sequence[msgspec.Raw]
+# Each is the JSON text of one record, not yet decoded.
+RawRecords = Sequence[msgspec.Raw]
 
 _UP_TO_NAN = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(?:NaN|-?Infinity)')
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -51,7 +52,7 @@ def repeated_keys(members: Iterable[tuple[str, Any]]) -> list[str]:
     return [name for name, count in Counter(name for name, _ in members).items() if count > 1]
 
 
-def decode_all(records: Records, kind: Any) -> Any:
+def decode_all(records: RawRecords, kind: Any) -> Any:
     """A list of every record, or None if one has another shape."""
     pieces: list[Any] = list(records) or [b""]
     # Bracketing the ends before joining saves a copy of the whole.
@@ -60,7 +61,7 @@ def decode_all(records: Records, kind: Any) -> Any:
     return decode_as(b",".join(pieces), list[kind])
 
 
-def decode_each(records: Records, kind: Any, otherwise: Any) -> list[Any]:
+def decode_each(records: RawRecords, kind: Any, otherwise: Any) -> list[Any]:
     """Every record, with `otherwise` in place of those that have another shape."""
     decoded: list[Any] | None = decode_all(records, kind)
     if decoded is None:
@@ -79,7 +80,7 @@ def columns_of(path: Path, records: Sequence[Mapping[str, Any]], known: set[str]
     return {name: [record.get(name) for record in records] for name in names}
 
 
-def decode_columns(path: Path, records: Records, known: set[str]) -> dict[str, Sequence[Any]]:
+def decode_columns(path: Path, records: RawRecords, known: set[str]) -> dict[str, Sequence[Any]]:
     """`columns_of` the records, without a dict for each where all have the fields of the first."""
     names = tuple(decode_as(records[0], dict[str, msgspec.Raw]) or ())
     if 0 < len(names) <= MAX_COLUMNS and all(map(str.isidentifier, names)):

@@ -20,7 +20,7 @@ from capflow.sources.draft import Draft, entry_table, field_columns, joined_entr
 from capflow.sources.forms.chosen_fields import use_chosen_fields
 from capflow.sources.forms.column_roles import Choice, is_picture
 from capflow.sources.forms.json_text import (
-    Records,
+    RawRecords,
     batches,
     columns_of,
     decode_all,
@@ -98,7 +98,7 @@ def read_usual_karpathy(path: Path, data: bytes, choice: Choice, *, tokens_only:
     return _draft(path, parts, choice) if all(part.has_tokens.all() for part in parts) else None
 
 
-def read_karpathy(path: Path, images: Records, choice: Choice) -> Draft:
+def read_karpathy(path: Path, images: RawRecords, choice: Choice) -> Draft:
     known: set[str] = set()
     parts = map_batches(lambda batch: _decoded_batch(path, batch, known, choice), batches(images, _IMAGES_PER_BATCH))
     return _draft(path, parts, choice)
@@ -130,7 +130,7 @@ def _bare_batch(images: Sequence[_BareImage]) -> _Batch:
     return _Batch(_entries(images, {}), _counts(images), texts, ids, tokens, has_tokens, {})
 
 
-def _decoded_batch(path: Path, records: Records, known: set[str], choice: Choice) -> _Batch:
+def _decoded_batch(path: Path, records: RawRecords, known: set[str], choice: Choice) -> _Batch:
     if (images := decode_all(records, _UsualImage)) is not None:
         return _batch(images, {}, {}, choice)
     fields = decode_each(records, dict[str, msgspec.Raw], {})

@@ -16,10 +16,10 @@ from capflow.findings import Finding
 from capflow.records.arrays import filled, in_one_piece, text_array
 from capflow.sources.cells import is_filled
 from capflow.sources.forms.column_roles import Choice
-from capflow.sources.forms.delimited import FORMS, cut_captions, grid_of, is_flickr, records_in, separator_of
 from capflow.sources.forms.grid import Shape, shape_of, trimmed
 from capflow.sources.forms.rows import Rows
 from capflow.sources.forms.text_spans import lines_of
+from capflow.sources.forms.text_table import FORMS, cut_captions, grid_of, is_flickr, records_in, separator_of
 from capflow.sources.places import Place, Places
 
 

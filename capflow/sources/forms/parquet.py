@@ -1,4 +1,4 @@
-"""Parquet tables, a run of rows at a time. Columns of bytes are not read here; `embedded` finds the pictures."""
+"""Parquet tables, a run of rows at a time. Columns of bytes are left to `embedded_pictures`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from capflow.errors import DataError
-from capflow.findings import error
+from capflow.findings import error, shortened
 from capflow.records.arrays import in_one_piece
 from capflow.sources import limits
 from capflow.sources.cells import is_text
-from capflow.sources.draft import not_captions, shortened
-from capflow.sources.forms.parked import park, unpark
+from capflow.sources.draft import not_captions
+from capflow.sources.forms.parked_readers import park, unpark
 from capflow.sources.forms.rows import Rows
 from capflow.sources.places import Places
 

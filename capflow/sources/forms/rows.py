@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.findings import Finding
+from capflow.findings import Finding, and_more
 from capflow.records.arrays import filled, in_one_piece, lengths_of, take, text_array, text_scalar
 from capflow.records.caption_table import FIELD_PREFIX
 from capflow.sources.cells import (
@@ -24,11 +24,10 @@ from capflow.sources.cells import (
     written_ids,
     written_values,
 )
-from capflow.sources.draft import Draft, and_more, entry_table
+from capflow.sources.draft import Draft, entry_table
 from capflow.sources.forms.caption_cells import captions_in
 from capflow.sources.forms.column_advice import Adviser
 from capflow.sources.forms.column_roles import (
-    PICTURE_NAME,
     Choice,
     Roles,
     UnclearColumnsError,
@@ -41,6 +40,7 @@ from capflow.sources.forms.column_roles import (
 from capflow.sources.forms.expressions import evaluated, fields_in, paired
 from capflow.sources.forms.rejected_captions import warn_of_rejected
 from capflow.sources.forms.structures import with_structures
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Places
 
 _CAPTION_NUMBER = r"#[0-9]+$"
@@ -215,7 +215,7 @@ def _has_caption_numbers(names: Cells) -> bool:
     """Flickr's `#n` follows an extension, or starts at 0. `Photo #1` and `Photo #2` are two images."""
     if not mostly(lambda name: type(name) is str and "#" in name and name.rpartition("#")[2].isdecimal(), names):
         return False
-    marks = pc.match_substring_regex(name_array(names), f"{PICTURE_NAME.pattern}|[^ ]#0$", ignore_case=True)
+    marks = pc.match_substring_regex(name_array(names), f"{WRITTEN_PICTURE_NAME.pattern}|[^ ]#0$", ignore_case=True)
     return bool(pc.any(marks).as_py())
 
 

@@ -16,7 +16,7 @@ from capflow.files import decode_text, reading
 from capflow.findings import error
 from capflow.records.arrays import sliced_text
 from capflow.sources import limits
-from capflow.sources.forms.parked import park, unpark
+from capflow.sources.forms.parked_readers import park, unpark
 
 GZIP_START = b"\x1f\x8b"
 # More than the longest cell that Python's csv module reads, so a cell that crosses a block's edge starts in view.

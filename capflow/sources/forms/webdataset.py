@@ -17,9 +17,9 @@ import msgspec
 
 from capflow.errors import DataError
 from capflow.files import decode_text
-from capflow.findings import Finding, error, warning
+from capflow.findings import Finding, error, shortened, warning
 from capflow.sources.archives import TarMembers, is_gzipped, is_hidden, member_path
-from capflow.sources.draft import Draft, not_captions, shortened
+from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import Choice, is_caption_name
 from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
 from capflow.sources.forms.rows import Rows

@@ -18,9 +18,10 @@ from capflow.findings import Finding, error
 from capflow.records.arrays import filled, text_array
 from capflow.sources.cells import Cells, is_filled
 from capflow.sources.draft import Draft, not_captions
-from capflow.sources.forms.column_roles import PICTURE_NAME, Choice, is_caption_name, is_picture, is_prose, mostly
+from capflow.sources.forms.column_roles import Choice, is_caption_name, is_picture, is_prose, mostly
 from capflow.sources.forms.grid import Grid, header_among, rows_of_grid, trimmed
 from capflow.sources.forms.rows import Rows, read_rows
+from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Place, Places
 
 FORMS = {"\t": "TSV", "|": "pipe-separated table", ";": "semicolon-separated table", ",": "CSV"}
@@ -128,7 +129,7 @@ def _flickr_rows(path: Path, lines: list[str]) -> Rows:
             names.append(match[1])
             captions.append(_unquoted(match[2] or ""))
             numbers.append(number)
-        elif line and (names or PICTURE_NAME.search(line.split()[0])):
+        elif line and (names or WRITTEN_PICTURE_NAME.search(line.split()[0])):
             cause = "this line is not `name.jpg#0`, a tab and a caption"
             unread.append(Place(path, number, "column 1").error("unparsable", cause, "correct it"))
     if not names:

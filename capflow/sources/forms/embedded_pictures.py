@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from capflow.errors import DataError
-from capflow.findings import error, warning
+from capflow.findings import error, shortened, warning
 from capflow.records.arrays import in_one_piece
 from capflow.sources.cells import at_rows, values_of
-from capflow.sources.draft import Draft, not_captions, shortened
+from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import Choice, plain_name
 from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
 from capflow.sources.forms.parquet import RowRun, parquet_rows
