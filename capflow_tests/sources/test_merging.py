@@ -1,7 +1,7 @@
 import pytest
 
 from capflow.config.values import Source
-from capflow.errors import UsageError
+from capflow.errors import DataError, UsageError
 from capflow.records.derived_ids import derived_ids
 from capflow_tests.sources.samples import PAIRS, captions_in, coco, codes, column, delimited
 
@@ -103,4 +103,6 @@ def test_a_list_may_store_accents_another_way(read, save):
 
 def test_split_lists_that_fit_nothing_or_cannot_be_read(read, save, tmp_path):
     assert codes(read(DOG, split_lists=[Source(save("z.jpg", "list"), "train")]), "error") == ["nothing-left"]
-    assert codes(read(DOG, split_lists=[Source(tmp_path / "absent", "train")])) == ["unreadable-file"]
+    with pytest.raises(DataError) as raised:
+        read(DOG, split_lists=[Source(tmp_path / "absent", "train")])
+    assert codes(raised.value) == ["unreadable-file"]
