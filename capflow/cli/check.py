@@ -11,7 +11,7 @@ from capflow.cli import options
 from capflow.cli.flag_settings import changed_settings, with_own_pictures
 from capflow.cli.terminal import findings_text, progress_line, say, say_json
 from capflow.config.file import CONFIG_NAME, settings_with
-from capflow.config.settings import parse_settings
+from capflow.config.values import WORK_FOLDER
 from capflow.findings import Finding, counted, errors_in, group_by_code, total
 
 
@@ -40,23 +40,24 @@ def check(
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
-    """List every fault in captions and pictures. Writes nothing."""
+    """List every fault in captions and pictures, without building a version."""
     flags = dict(locals())
     from capflow.pipeline.trial import run_trial, without_model
 
-    is_dataset = len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file()
-    with tempfile.TemporaryDirectory(prefix="capflow-check-") as work:
-        if is_dataset:
+    with tempfile.TemporaryDirectory(prefix="capflow-check-") as name:
+        temporary = Path(name).resolve()
+        if len(captions) == 1 and (Path(captions[0]) / CONFIG_NAME).is_file():
             folder = Path(captions[0]).resolve()
-            settings = settings_with(folder, changed_settings(flags | {"captions": None}, folder))
+            changes = changed_settings(flags | {"captions": None}, folder)
         else:
-            folder = Path()
-            changes = with_own_pictures(changed_settings(flags, folder), folder, work=Path(work))
-            settings = parse_settings({key: value for key, value in changes.items() if value is not None})
+            # Files are checked as a new dataset would get them.
+            folder = temporary
+            changes = with_own_pictures(changed_settings(flags, folder), folder)
+        settings = settings_with(folder, changes)
         if not embed:
             settings = without_model(settings)
         with progress_line() as show:
-            found = run_trial(folder, settings, carries_over=is_dataset, progress=show, work=Path(work))
+            found = run_trial(folder, settings, temporary / WORK_FOLDER, show)
     if as_json:
         say_json(found._asdict())
     else:

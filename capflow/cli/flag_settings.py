@@ -64,18 +64,15 @@ def _spelled_out(text: str) -> list[str]:
     return [f"{before}{number:0{width}}{after}" for number in range(first, last + 1)]
 
 
-def with_own_pictures(
-    changes: dict[str, Any], folder: Path, saved: Settings | None = None, work: Path | None = None
-) -> dict[str, Any]:
-    """Make new caption sources the `images` too if they hold their pictures, unless those come from elsewhere."""
+def with_own_pictures(changes: dict[str, Any], folder: Path, saved: Settings | None = None) -> dict[str, Any]:
+    """Shards, and folders with sidecars, hold their own pictures. They become `images` unless others are named."""
     has_other_pictures = saved and saved.images not in ([], saved.captions)
     is_unchanged = saved and changes.get("captions") == saved.captions
     downloads = changes.get("download", saved and saved.download)
     if "images" in changes or has_other_pictures or is_unchanged or downloads:
         return changes
-    work = work or folder.resolve() / WORK_FOLDER
-    given = sources(changes.get("captions") or [], folder.resolve(), work)
-    _copy_addressed(given, work)
+    given = sources(changes.get("captions") or [], folder.resolve())
+    _fetch_remote(given, folder.resolve() / WORK_FOLDER)
     return {"images": changes["captions"]} | changes if given and _hold_their_pictures(given) else changes
 
 
@@ -90,7 +87,7 @@ def _hold_their_pictures(given: list[Source]) -> bool:
     return all(map(holds_pictures, found))
 
 
-def _copy_addressed(given: list[Source], work: Path) -> None:
+def _fetch_remote(given: list[Source], work: Path) -> None:
     """Fetch sources from their addresses, to see whether they hold pictures. The build reuses the copies."""
     from capflow.sources.mirror import list_source, update_mirror
 

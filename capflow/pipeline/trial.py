@@ -1,8 +1,8 @@
 """A trial, as `capflow check` makes it: the stages that find faults, run in a temporary folder."""
 
 import re
-import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from capflow.config.settings import Settings
 from capflow.errors import DataError
 from capflow.execution.blobs import decode_json
 from capflow.findings import Finding
+from capflow.pipeline.locks import locked
 from capflow.pipeline.runner import RunOptions, update_stage
 from capflow.pipeline.stages.captions import CaptionsResult
 from capflow.pipeline.workspace import Workspace
@@ -31,26 +32,18 @@ def without_model(settings: Settings) -> Settings:
     return msgspec.structs.replace(settings, embed=None, where=where)
 
 
-def run_trial(
-    folder: Path,
-    settings: Settings,
-    *,
-    carries_over: bool,
-    progress: Callable[[str, int, int | None], None],
-    work: Path | None = None,
-) -> Trial:
-    """Go as far as a build would, on past every fault that leaves something to look at, and keep nothing.
+def run_trial(folder: Path, settings: Settings, work: Path, progress: Callable[[str, int, int | None], None]) -> Trial:
+    """Go as far as a build of `folder` would, past every fault that leaves something to look at.
 
-    `work` is a temporary folder of the caller's, which may already hold copies of the sources.
+    The working files go to `work`. Only downloaded pictures go to `folder`, as a link may not answer twice.
     """
     settings = msgspec.structs.replace(settings, image_size=0, skip_bad=False, dask=None)
     if settings.rule:
         # The user's code runs in builds alone, and a filter may read the columns that it makes.
         settings = msgspec.structs.replace(settings, rule=[], where=[])
     options, findings = RunOptions(goes_past_faults=True), []
-    with tempfile.TemporaryDirectory(prefix="capflow-check-") as own:
-        work = work or Path(own)
-        workspace = Workspace(folder, settings, fresh=None if carries_over else "check", work=work)
+    with locked(folder) if settings.download else nullcontext():
+        workspace = Workspace(folder, settings, work=work)
         try:
             for name in [name for name, stage in workspace.stages.items() if stage.finds_faults]:
                 progress(name, 0, None)
@@ -59,7 +52,7 @@ def run_trial(
             if not fault.findings:
                 raise
             findings += fault.findings
-        if not (stamp := workspace.stamp("captions")):
-            return Trial(0, 0, findings)
-        read = decode_json(stamp.result, CaptionsResult, work)
+    if not (stamp := workspace.stamp("captions")):
+        return Trial(0, 0, findings)
+    read = decode_json(stamp.result, CaptionsResult, work)
     return Trial(read.images, read.row_count, findings)

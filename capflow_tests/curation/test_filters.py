@@ -25,7 +25,7 @@ def test_a_warning_of_rejected_captions_goes_once_its_advice_is_followed(tmp_pat
 
     def advice(where):
         settings = parse_settings({"captions": ["part1.csv", "part2.csv"], "where": where})
-        findings = run_trial(tmp_path, settings, carries_over=False, progress=lambda *_: None).findings
+        findings = run_trial(tmp_path, settings, tmp_path / "trial", lambda *_: None).findings
         return sorted({found.remedy.split("'")[1] for found in findings if found.code == "rejected-captions"})
 
     assert advice([]) == ["Rejected is not true", "is_spam is not true"]

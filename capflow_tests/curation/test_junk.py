@@ -1,4 +1,6 @@
 import re
+import tempfile
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -25,7 +27,8 @@ CAPTIONS = {
 
 
 def findings_of(folder, **settings):
-    return run_trial(folder, parse_settings(settings), carries_over=False, progress=lambda *_: None).findings
+    with tempfile.TemporaryDirectory() as work:
+        return run_trial(folder, parse_settings(settings), Path(work), lambda *_: None).findings
 
 
 @pytest.mark.parametrize("expected", CAPTIONS)

@@ -67,7 +67,7 @@ def test_a_faulty_rule_is_explained(folder, line, message):
 def test_check_never_runs_a_rule(folder):
     (folder / "rules.py").write_text("raise RuntimeError")
     save_settings(folder, {"captions": ["part1.csv"], "rule": ["rules.py:keep"], "where": ["made_by_it"]})
-    trial = run_trial(folder, load_settings(folder), carries_over=True, progress=lambda *_: None)
+    trial = run_trial(folder, load_settings(folder), folder / "trial", lambda *_: None)
     assert trial.images == 2 and not [found for found in trial.findings if found.severity == "error"]
 
 

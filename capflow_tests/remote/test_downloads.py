@@ -5,11 +5,16 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import capflow
+from capflow.cli.main import app
+from capflow.config.file import load_settings
 from capflow.errors import DataError
 from capflow.pipeline.cleaner import clean_dataset
+from capflow.pipeline.locks import is_locked
 from capflow.pipeline.sweeper import sweep_excluded
+from capflow.pipeline.trial import run_trial
 from capflow.pipeline.workspace import Workspace
 from capflow.records.left_out import read_left_out
 from capflow.sources.downloads import downloader, outcomes
@@ -226,6 +231,25 @@ def test_a_picture_that_was_taken_down_is_gone_and_not_fetched_while_it_is_exclu
     assert dataset.left_out["caption"].isna().all()
     assert not (folder / "downloads" / stored_name(sha256(picture(3)))).exists()
     assert len(capflow.open(build(folder, exclude=None)).images) == 8
+
+
+def test_a_check_of_other_files_leaves_the_dataset_that_it_is_run_in_alone(site, tmp_path, monkeypatch):
+    addresses = gallery(site, 6)
+    build_list(tmp_path, addresses[:4])
+    others = write_list(tmp_path / "others.tsv", addresses[4:])
+    monkeypatch.chdir(tmp_path / "data")
+    checked = CliRunner().invoke(app, ["check", str(others), "--download", "--allow-host", "127.0.0.1"])
+    assert checked.exit_code == 0 and "2 images, 2 captions" in checked.output
+    assert len(list(tmp_path.glob("data/downloads/??/*"))) == 4
+
+
+def test_a_check_of_a_dataset_downloads_under_its_lock_and_spares_the_build_that_work(site, tmp_path):
+    addresses, folder, was_locked = gallery(site, 6), tmp_path / "data", []
+    build_list(tmp_path, addresses[:4])
+    write_list(tmp_path / "urls.tsv", addresses)
+    run_trial(folder, load_settings(folder), tmp_path / "trial", lambda *_: was_locked.append(is_locked(folder)))
+    assert was_locked and all(was_locked) and len(site.asked()) == 6
+    assert len(capflow.open(build(folder)).images) == 6 and not site.asked()
 
 
 def test_a_download_is_taken_down_though_its_row_was_deleted_before(site, tmp_path):
