@@ -1,4 +1,4 @@
-"""A rollback of a whole dataset: the version, its report, and a word on what stays as it was."""
+"""A rollback: an earlier version published again with its report, and notes on what is not rolled back."""
 
 from pathlib import Path
 
@@ -29,10 +29,10 @@ def roll_back_dataset(folder: Path, earlier: Path) -> Rollback:
     folder = folder.resolve()
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "rollback") as scratch:
         before, manifest = linked_number(folder / LATEST), read_manifest(earlier)
-        notes = _what_stays(folder, manifest)
+        notes, takedown = _what_stays(folder, manifest), takedown_of(folder)
         version, findings = publish_again(folder, earlier, scratch)
         write_report(version, folder / REPORT)
-        if (takedown := takedown_of(folder)) and takedown.is_in(version):
+        if takedown and takedown.is_in(version):
             cause, remedy = f"{version.name} has images that are now excluded", "run `capflow build` to take them out"
             findings.append(warning("excluded-restored", cause, remedy))
     number = read_manifest(version).version
@@ -40,7 +40,7 @@ def roll_back_dataset(folder: Path, earlier: Path) -> Rollback:
 
 
 def _what_stays(folder: Path, manifest: Manifest) -> list[str]:
-    notes = ["The inputs are as they were, and the next build publishes what they hold: mend them first."]
+    notes = ["The inputs are not rolled back. Mend them before the next build, which publishes what they hold."]
     if (folder / CONFIG_NAME).is_file():
         now = load_settings(folder).for_data()
         if changed := [f"{key} was {old!r}" for key, old in manifest.settings.items() if now.get(key, old) != old]:

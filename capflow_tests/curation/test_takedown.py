@@ -99,6 +99,15 @@ def test_a_picture_deleted_as_it_is_excluded_is_still_known_and_rollback_warns(i
     assert [found.code for found in roll_back_dataset(folder, folder / "v1").findings] == ["excluded-restored"]
 
 
+def test_a_rollback_that_cannot_read_the_exclusions_publishes_nothing(inputs):
+    folder = build(inputs / "data", captions=["../all.csv"], images=["../photos"], **SETTINGS)
+    build(folder, exclude=["../exclude.txt"])
+    (inputs / "exclude.txt").unlink()
+    with pytest.raises(capflow.DataError, match=r"exclude\.txt"):
+        roll_back_dataset(folder, folder / "v1")
+    assert not (folder / "v3").exists()
+
+
 def test_lines_name_images_as_people_write_them(tmp_path):
     photos = write_pictures(tmp_path / "photos", range(8))
     (photos / "5.png").rename(photos / "café.png")
