@@ -108,7 +108,7 @@ def build(
       capflow build captions.csv --images photos -o scenes
       capflow build scenes --max-length 24
 
-    Flags are saved to DIR/capflow.toml. The value `none` restores a default.
+    Flags are saved to DIR/capflow.toml. For a flag that takes text, `none` restores the default.
     """
     flags = dict(locals())
     from capflow.cli.build_request import carry_out

@@ -23,7 +23,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 
 
 def _with_local_paths(command: Callable[..., None]) -> Callable[..., None]:
-    """An option that also takes an address is text, and not a Path."""
+    """Refuse an address for every argument of the type Path. Those that take addresses have the type str."""
 
     @wraps(command)
     def checked(**arguments: object) -> None:

@@ -122,7 +122,7 @@ def _left_out_lines(version: Path, counts: Counts, selected: list[Removal]) -> l
 
 
 def _removals(version: Path, stage: str) -> list[Removal]:
-    """From a stage's list. `captions` leaves out single captions, and the other stages whole images."""
+    """What a stage left out, by reason. `captions` counts no images, as it leaves out single captions."""
     removals: dict[str, Removal] = {}
     for path in left_out_files(version, stage):
         groups = read_table(path).group_by("reason", use_threads=False)
@@ -130,6 +130,6 @@ def _removals(version: Path, stage: str) -> list[Removal]:
             removal = removals.setdefault(row["reason"], Removal(row["reason"]))
             removal.captions += row["count_all"]
             removal.images += 0 if stage == "captions" else row["id_count_distinct"]
-    # Such a row stands for an image that had no caption to list.
+    # These rows are not captions. Their images are counted under "no usable caption".
     removals.pop("no-captions", None)
     return list(removals.values())

@@ -12,14 +12,17 @@ WEB_SCHEMES = ("https", "http")
 # Among a dataset's working files: the local copies of its sources that have an address.
 MIRROR = "mirror"
 
-# A Path keeps only one of the slashes, so with a scheme that is well known, one is enough.
+# Path turns s3://bucket into s3:/bucket, so a well-known scheme is recognised with one slash too.
 _ADDRESS = re.compile(r"(s3|gs|https?|s3a|gcs|az|abfss?|hf|r2|ftp):/+(.*)|([a-z][a-z0-9+]+)://(.*)", re.I | re.S)
 # Any other parameter may be a signature or a token.
 _HARMLESS_PARAMETERS = {"download", "dl", "raw"}
 
 
 def address_in(text: str | os.PathLike[str]) -> str | None:
-    """The address that `text` is, or None for a local path. One that could hold a credential is refused unquoted."""
+    """The address that `text` is, or None for a local path.
+
+    An address that could hold a credential is refused, and the message does not repeat it.
+    """
     match = _ADDRESS.fullmatch(os.fspath(text))
     if not match:
         return None
@@ -29,7 +32,7 @@ def address_in(text: str | os.PathLike[str]) -> str | None:
     path, _, query = rest.partition("?") if scheme in WEB_SCHEMES else (rest, "", "")
     host = path.partition("/")[0]
     parameters = {name for name, _ in parse_qsl(query, keep_blank_values=True)}
-    # A secret key may have slashes, so what follows a colon must be a port.
+    # In KEY:SECRET@host, a slash in the secret hides the @. So a colon is allowed only before a port.
     if "@" in host or re.search(r":(?![0-9]*$)", host.rpartition("]")[2]) or parameters - _HARMLESS_PARAMETERS:
         raise UsageError(
             f"the {scheme}:// address has a password or parameters, and capflow saves no credentials; name the object "
@@ -57,6 +60,6 @@ def address_of_copy(file: str, work: Path) -> str:
 
 
 def require_local(path: str | os.PathLike[str], remedy: str) -> None:
-    """An address that is taken for a path would make a folder named `s3:`."""
+    """Refuse an address. Taken for a path, it would make a folder named `s3:`."""
     if address := address_in(path):
         raise UsageError(f"{address} is an address, and this takes a local path; {remedy}")

@@ -24,9 +24,10 @@ def load_settings(folder: Path) -> Settings:
 def settings_with(folder: Path, changes: Mapping[str, Any]) -> Settings:
     """The saved settings, if any, with `changes` on top. A change to None restores the default."""
     path = folder / CONFIG_NAME
-    values = {"name": asset_name(folder.resolve().name)} | (_read(path) if path.is_file() else {}) | dict(changes)
+    values = (_read(path) if path.is_file() else {}) | dict(changes)
+    given = {key: value for key, value in values.items() if value is not None}
     try:
-        return parse_settings({key: value for key, value in values.items() if value is not None})
+        return parse_settings({"name": asset_name(folder.resolve().name)} | given)
     except UsageError as fault:
         place = f"{path}: " if path.is_file() and not changes else ""
         raise UsageError("\n".join(place + line for line in str(fault).splitlines())) from None

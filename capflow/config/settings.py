@@ -162,7 +162,7 @@ def sources(texts: Sequence[str], folder: Path, work: Path | None = None) -> lis
 
 
 def model_folder(name: str, dataset: Path) -> Path | None:
-    """None for a name on the hub."""
+    """The folder that a model's name means, or None for a name on the hub."""
     path = resolve(name, dataset)
     return path if name.startswith((".", "~")) or Path(name).is_absolute() or path.is_dir() else None
 
@@ -243,18 +243,19 @@ def _check_addresses(settings: Settings) -> None:
         raise UsageError("allow_hosts takes a host's name or IP address alone, such as 10.0.0.5, without a port")
 
 
-def _check_curation(settings: Settings) -> None:
-    for text in settings.rule:
-        rule_parts(text)
-    for flag, is_set in [
-        ("decontaminate", settings.decontaminate),
-        ("duplicates merge", settings.duplicates == "merge"),
-    ]:
-        if is_set and not settings.picture_roots:
-            raise UsageError(f"--{flag} compares pictures, and this dataset has none; add --images or --download")
+def _check_need_for_pictures(settings: Settings) -> None:
+    if settings.picture_roots:
+        return
+    if settings.decontaminate or settings.duplicates == "merge":
+        flag = "--decontaminate" if settings.decontaminate else "--duplicates merge"
+        raise UsageError(f"{flag} compares pictures, and this dataset has none; add --images or --download")
+    if settings.embed or settings.features:
+        flag = "--embed" if settings.embed else "--features"
+        raise UsageError(f"{flag} needs the pictures; say where they are with --images, or pass {flag} none")
 
 
 def _check_meaning(settings: Settings) -> None:
+    """Beyond each value's type. Text is checked by parsing it, which raises UsageError."""
     if not pretrained_source(settings.vocab):
         VocabSpec.parse(settings.vocab)
     Shares.parse(settings.split or DEFAULT_SHARES)
@@ -269,10 +270,9 @@ def _check_meaning(settings: Settings) -> None:
     if not SPLIT_NAME.fullmatch(settings.restval):
         raise UsageError(f"restval is {settings.restval!r}; it must name a split, such as train or restval")
     _check_addresses(settings)
-    _check_curation(settings)
-    for flag, model in settings.pick("embed", "features").items():
-        if model and not settings.picture_roots:
-            raise UsageError(f"--{flag} needs the pictures; say where they are with --images, or pass --{flag} none")
+    _check_need_for_pictures(settings)
+    for text in settings.rule:
+        rule_parts(text)
     for text in settings.split_lists:
         if not Source.parse(text).split:
             raise UsageError(f"the split list {text!r} names no split; write it as train={text}")

@@ -56,6 +56,7 @@ class Shares(NamedTuple):
                     f"split has {part.strip()!r}; a size is a fraction (0.05, 5%, 1/3), a count (5000), "
                     f"or for one split `rest`, as in {DEFAULT_SHARES}"
                 )
+        # `train=1,test=0` means all and nothing, not one image.
         if rest is None and not fractions and sum(counts.values()) == 1:
             return cls({name: Fraction(count) for name, count in counts.items()}, {}, None)
         return cls(fractions, counts, rest)

@@ -10,7 +10,7 @@ from capflow.errors import UsageError
 
 Tokenizer = Literal["words", "neuraltalk2", "whitespace", "chars"]
 
-# The folders of a dataset that hold fetched inputs, so that a setting may lead into them.
+# Two folders of a dataset. They are named here because a setting may stand for a path inside them.
 WORK_FOLDER = ".capflow"
 DOWNLOADS = "downloads"
 
@@ -41,7 +41,7 @@ def parse_bytes(text: str) -> int:
 class Source(NamedTuple):
     """An input file or folder, and the split that it is given for, if any.
 
-    One that has an `address` is read from its local copy at `path`, which the stage that observes it keeps current.
+    If it has an `address`, `path` is its local copy, which each build brings up to date.
     """
 
     path: Path

@@ -12,7 +12,7 @@ from capflow.records.file_names import ASSIGNMENTS, VOCAB, WORK_FOLDER
 from capflow.versions.folder import require_dataset, unserved_number
 from capflow.versions.history import HISTORY
 from capflow.versions.manifest import read_manifest
-from capflow.versions.past import Past, published_versions, read_past
+from capflow.versions.past import published_versions, read_past
 from capflow.versions.verifier import is_as_published
 
 
@@ -22,22 +22,28 @@ def clean_dataset(folder: Path, keep: int) -> tuple[list[int], int]:
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
         past, versions = read_past(folder), published_versions(folder)
         old = {number: path for number, path in list(versions.items())[:-keep] if path != past.latest}
-        _require_whole_without(past, list(old.values()))
-        unserved = [path for path in [folder / f"v{unserved_number(folder)}"] if path.exists()]
+        if old and past.latest:
+            for version in {past.latest, past.versions[-1]}:
+                _require_carried_files(version)
         # Renaming first means that a kill leaves no half-removed version.
-        for number, path in enumerate([*old.values(), *unserved, *_unused_work(folder)]):
+        for number, path in enumerate([*old.values(), *_unserved(folder), *_unused_work(folder)]):
             path.rename(scratch / str(number))
         return list(old), bytes_only_in(scratch)
 
 
-def _require_whole_without(past: Past, old: list[Path]) -> None:
-    """An old version may hold the last intact copy of a file that the next build needs."""
-    for version in {past.latest, past.versions[-1]} if past.latest else ():
-        for name, record in read_manifest(version).files.items():
-            is_carried = name.startswith(f"{HISTORY}/") or name in (VOCAB, ASSIGNMENTS)
-            if old and is_carried and not is_as_published(version / name, record):
-                cause, remedy = "it is missing or damaged, so nothing is removed", "run `capflow build` first"
-                raise DataError(error("damaged-file", cause, remedy, file=version / name))
+def _require_carried_files(version: Path) -> None:
+    """The next build starts from these. If one is damaged, an old version may hold its last intact copy."""
+    for name, record in read_manifest(version).files.items():
+        is_carried = name.startswith(f"{HISTORY}/") or name in (VOCAB, ASSIGNMENTS)
+        if is_carried and not is_as_published(version / name, record):
+            cause, remedy = "it is missing or damaged, so nothing is removed", "run `capflow build` first"
+            raise DataError(error("damaged-file", cause, remedy, file=version / name))
+
+
+def _unserved(folder: Path) -> list[Path]:
+    """The version that a killed build left without making it `latest`, if there is one."""
+    number = unserved_number(folder)
+    return [] if number is None else list(folder.glob(f"v{number}"))
 
 
 def _unused_work(folder: Path) -> list[Path]:
@@ -50,6 +56,7 @@ def _unused_work(folder: Path) -> list[Path]:
 
 
 def bytes_only_in(folder: Path) -> int:
+    """What removing the folder frees: its files that have no hard link elsewhere."""
     stats = [path.lstat() for path in folder.rglob("*") if path.is_file()]
     links = Counter(stat.st_ino for stat in stats)
     return sum({stat.st_ino: stat.st_size for stat in stats if links[stat.st_ino] == stat.st_nlink}.values())

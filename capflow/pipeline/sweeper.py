@@ -46,7 +46,10 @@ def takedown_of(folder: Path) -> Takedown | None:
 
 
 def sweep_excluded(folder: Path) -> Sweep | None:
-    """Whatever cannot be shown to be free of them goes, as the next build can make it again. Versions stay."""
+    """Remove every working file and export that may hold an excluded image. The next build makes them again.
+
+    Versions stay. Returns None where the dataset excludes nothing.
+    """
     if not (takedown := takedown_of(folder)):
         return None
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
@@ -56,7 +59,7 @@ def sweep_excluded(folder: Path) -> Sweep | None:
         before = marker.read_bytes() if marker.is_file() else b""
         trusted = set() if workspace.latest in holders else _current_stages(workspace)
         if before.startswith(state):
-            # That sweep removed their stamps, and left only what was free of these images.
+            # A stage without a stamp has not run since the last sweep, which was for the same exclusions.
             trusted |= {name for name in workspace.stages if not workspace.stamp(name)}
 
         exports = [place for place in _export_folders(workspace, trusted) if before != state and remove_exports(place)]
@@ -69,17 +72,17 @@ def sweep_excluded(folder: Path) -> Sweep | None:
         freed = bytes_only_in(scratch)
         if (folder / DOWNLOADS / LEDGER).is_file():
             with DownloadStore(folder / DOWNLOADS) as store:
-                freed += store.take_down(_downloads_named(takedown, store))
+                freed += store.take_down(_excluded_downloads(takedown, store))
         marker.write_bytes(state + (b" in part" if holders else b""))
     return Sweep(holders, exports, freed)
 
 
 def _current_stages(workspace: Workspace) -> set[str]:
-    """Those that follow from today's exclusions. The sources are not looked at, as they may be far away."""
+    """The stages that were built with today's exclusions. The sources are not looked at, as they may be far away."""
     current: set[str] = set()
     for name, stage in workspace.stages.items():
-        is_reader = name in ("images", "selection")
-        if current.issuperset(stage.needs) and not workspace.why_stale(stage, look_at_inputs=is_reader):
+        reads_exclusions = name in ("images", "selection")
+        if current.issuperset(stage.needs) and not workspace.why_stale(stage, look_at_inputs=reads_exclusions):
             current.add(name)
     return current
 
@@ -95,8 +98,8 @@ def _export_folders(workspace: Workspace, trusted: set[str]) -> Iterator[Path]:
         yield Path(parent)
 
 
-def _downloads_named(takedown: Takedown, store: DownloadStore) -> set[str]:
-    """Their digests. The store also has pictures that no version knows, as those whose rows were deleted earlier."""
+def _excluded_downloads(takedown: Takedown, store: DownloadStore) -> set[str]:
+    """The digests of the excluded downloads. Addresses are looked up too, as no kept version may know the picture."""
     by_address = {outcome.sha256 for outcome in store.outcomes(takedown.names.as_written).values() if outcome.sha256}
     return by_address | {digest.hex() for digest in [*takedown.digests, *takedown.names.digests]}
 

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capflow.config.values import MAX_LABEL_LENGTH
-from capflow.records.caption_table import CaptionTable
 from capflow.records.tokens import Tokens, offsets_of, run_positions
 from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.pretrained import PretrainedVocabulary
@@ -77,14 +76,6 @@ class Labels:
         return self.full_lengths > self.rows.width
 
 
-def encode_uncut(vocab: Vocabulary, table: CaptionTable) -> Tokens:
-    """The captions under a vocabulary of any kind. `ids` are its own, and `words[id]` is the token."""
-    if isinstance(vocab, PretrainedVocabulary):
-        return vocab.encode_column(table.captions["text"])
-    assert isinstance(vocab, LearnedVocabulary)
-    return encode_whole(vocab, table.tokens)
-
-
 def encode_whole(vocab: LearnedVocabulary, tokens: Tokens) -> Tokens:
     """`ids` are the vocabulary's own, so `words` has a filler at place 0."""
     entries = vocab.speller.entries(tokens)
@@ -92,7 +83,7 @@ def encode_whole(vocab: LearnedVocabulary, tokens: Tokens) -> Tokens:
 
 
 def cut_labels(vocab: Vocabulary, whole: Tokens, max_length: int) -> Labels:
-    """`whole` has the captions as `encode_uncut` gives them."""
+    """`whole` has the captions uncut, as ids of `vocab`."""
     full_lengths = whole.lengths
     cut = np.flatnonzero(full_lengths > max_length)
     kept_before = vocab.kept_before_cut(max_length) if isinstance(vocab, PretrainedVocabulary) else max_length

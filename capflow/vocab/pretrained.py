@@ -93,7 +93,7 @@ class PretrainedVocabulary:
         return Tokens(self.tokens, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
 
     def encode_truncated(self, text: str, max_length: int) -> list[int]:
-        """By the tokeniser's own truncation, which does not say how long the caption was."""
+        """One row as the tokeniser itself would cut it. The labels are checked against this."""
         caption = self._backend.encode(text, add_special_tokens=False)
         caption.truncate(max_length - sum(self._added), direction=self.pretrained.truncation_side)
         return list(self._backend.post_process(caption).ids)

@@ -27,7 +27,10 @@ def characters_of(words: Sequence[str], version: str = "0.2") -> Tokens:
 
 
 def without_overlaps(places: NDArray[np.integer], step: int) -> NDArray[np.integer]:
-    """In `a a a a` the pair is merged first and third: of rising places that are `step` apart, keep every other one."""
+    """Of rising places that are `step` apart, keep every other one.
+
+    In `a a a a` the pair `a a` stands at 0, 1 and 2, and is merged at 0 and 2.
+    """
     order = np.arange(len(places))
     run_starts = np.maximum.accumulate(np.where(np.diff(places, prepend=places[:1]) == step, 0, order))
     kept: NDArray[np.integer] = places[(order - run_starts) % 2 == 0]

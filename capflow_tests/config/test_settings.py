@@ -64,6 +64,12 @@ def test_saving_keeps_comments_and_restores_defaults(tmp_path):
     assert (settings.max_length, settings.seed, settings.vocab, settings.maps[0].path) == (24, 0, "word:2", "m")
 
 
+def test_the_default_name_is_the_folders_also_when_it_is_restored(tmp_path):
+    (folder := tmp_path / "my scenes").mkdir()
+    assert save_settings(folder, {"captions": ["a.json"], "name": "other"}).name == "other"
+    assert save_settings(folder, {"name": None}).name == load_settings(folder).name == "my_scenes"
+
+
 def test_paths_start_at_the_dataset_and_split_names_are_made_canonical(tmp_path):
     (found,) = sources(["Validation=../a.json"], tmp_path / "dataset")
     assert found == (tmp_path / "a.json", "val", None)
