@@ -1,20 +1,19 @@
-"""The images that a build is given, and their marks as tables in the database."""
+"""The images that a build is given, with their marks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.execution.database import Database
 from capflow.images.index import IndexReader
 from capflow.records.arrays import filled
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
 from capflow.splits.lineage import Part
 from capflow.splits.looks import Looks, looks_of, nearest, read_looks
-from capflow.splits.marks import MARKS, Marks, short_digests
+from capflow.splits.marks import Marks, short_digests
 
 
 @dataclass(frozen=True)
@@ -46,29 +45,3 @@ class Arrivals:
         known = read_looks([part.looks for part in parts if part.looks], np.sort(digests))
         found = nearest(self.looks(rows), known)
         return pa.table({"row": rows[found >= 0], "digest": known["digest"][found[found >= 0]]})
-
-
-def with_rows(table: pa.Table, at: slice) -> pa.Table:
-    return table.append_column("row", pa.array(np.arange(at.start, at.stop, dtype=np.int32)))
-
-
-def load(database: Database, name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
-    """A shard at a time, so that what does not fit in memory is the database's to spill. Lacking columns are null."""
-    database.run(f"CREATE OR REPLACE TABLE {name} AS FROM part", part=schema.empty_table())
-    for part in parts:
-        database.run(f"INSERT INTO {name} BY NAME FROM part", part=part)
-
-
-def load_marks(
-    database: Database, name: str, marks: Sequence[Marks], tables: Iterable[pa.Table], **more: pa.DataType
-) -> set[str]:
-    """Make a view with every column of `MARKS`, and return those that have values. Only they take up space."""
-    present = {column for some in marks for column in some.columns}
-    load(database, f"{name}_marks", pa.schema([*(f for f in MARKS if f.name in present), *more.items()]), tables)
-    absent = "".join(f", NULL::UBIGINT AS {column}" for column in MARKS.names if column not in present)
-    database.run(f"CREATE OR REPLACE VIEW {name} AS SELECT *{absent} FROM {name}_marks")
-    return present
-
-
-def number_batches(database: Database, query: str, **tables: pa.Table) -> Iterator[list[NDArray[np.int64]]]:
-    return ([np.asarray(column) for column in batch.columns] for batch in database.batches(query, **tables))

@@ -14,20 +14,22 @@ from capflow.findings import MOST_OF_A_KIND, Finding, warning
 from capflow.images.index import IndexReader
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
-from capflow.splits.arrivals import Arrivals, load_marks, with_rows
+from capflow.splits.arrivals import Arrivals
+from capflow.splits.fields import field_column
 from capflow.splits.groups import Groups, linked
 from capflow.splits.leaks import counting_unlisted, find_leaks, separated_groups
 from capflow.splits.lineage import ABSENT, Layout, Lineage, Part, PlacedShard, Positions
 from capflow.splits.looks import store_looks
-from capflow.splits.marks import Marking, Marks, field_column, mark_shard
-from capflow.splits.names import UNPLACED, Codes, SplitNames, StoredSplits
+from capflow.splits.marks import Marking, Marks, mark_shard
+from capflow.splits.names import UNPLACED, SplitCodes, SplitNames, StoredSplits
 from capflow.splits.newcomers import place_newcomers
 from capflow.splits.order import Succession, follow_layout
 from capflow.splits.recall import Recalled, recall
 from capflow.splits.rules import Means, SplitRules
+from capflow.splits.tables import load_marks, with_rows
 
-# Where this share of the held-out images cannot be found again, the build says so.
-_MUCH = 0.25
+# If more than this share of a held-out split cannot be found again, the build says so.
+_MOST_LOST = 0.25
 
 
 class Origins(msgspec.Struct):
@@ -76,7 +78,10 @@ def assign_splits(
     latest_parts: list[Part],
     means: Means,
 ) -> Assignment:
-    """Continue `lineage`, and keep the order of `latest`, whose own lineage has `latest_parts`."""
+    """Continue `lineage`, and keep the order of `latest`, whose own lineage has `latest_parts`.
+
+    An image's `remembered` split differs from its split only where the source puts a held-out picture in train.
+    """
     names = _split_names(arrivals, rules, lineage, latest)
     recalled, succession = _look_back(arrivals, rules, lineage, latest, latest_parts, names, means)
     supplied = _supplied(arrivals, names, is_replaced=lineage.replaces_supplied)
@@ -92,7 +97,7 @@ def assign_splits(
         place_newcomers(splits, arrivals.records, groups, names, rules, means, is_first=not lineage.parts)
         np.copyto(remembered, splits, where=remembered == UNPLACED)
 
-    partitions = names.partitions(splits)
+    partitions, is_changed = names.partitions(splits), recalled.unchanged != splits
     leaks, keep = find_leaks(arrivals, ties.copies, partitions, remembered, names, rules.leaks)
     findings = [*_moves(arrivals, recalled, supplied, partitions, names), *leaks]
     if rules.group_by and (column := field_column(arrivals.records, rules.group_by, "--group-by")):
@@ -103,12 +108,10 @@ def assign_splits(
     if given < len(splits):
         findings += _empty_splits(partitions, names, rules)
     if latest and latest.lineage == lineage.number:
-        findings += _lost_held_out(
-            latest, succession, (partitions == names.train) & (recalled.unchanged != splits), names
-        )
+        findings += _lost_held_out(latest, succession, is_changed & (partitions == names.train), names)
 
     order = succession.order(keep)
-    parts = [*lineage.parts, *_new_parts(arrivals, splits, recalled.unchanged != splits, names, means.scratch)]
+    parts = [*lineage.parts, *_new_parts(arrivals, splits, is_changed, names, means.scratch)]
     placed = _placed_shards(arrivals, remembered, order, names, means.scratch)
     counts = enumerate(names.counts(splits[keep]).tolist())
     return Assignment(
@@ -130,7 +133,7 @@ def _split_names(arrivals: Arrivals, rules: SplitRules, lineage: Lineage, latest
     return SplitNames([*rules.shares.names, *(name for splits in stored for name in splits.names)], rules.restval)
 
 
-def _supplied(arrivals: Arrivals, names: SplitNames, *, is_replaced: bool) -> Codes:
+def _supplied(arrivals: Arrivals, names: SplitNames, *, is_replaced: bool) -> SplitCodes:
     supplied = np.full(len(arrivals), UNPLACED, np.int16)
     for _, marks, at in arrivals:
         if marks.supplied and not is_replaced:
@@ -147,7 +150,7 @@ def _look_back(
     names: SplitNames,
     means: Means,
 ) -> tuple[Recalled, Succession]:
-    """A shard that the latest version had just so keeps its answers. Only the others are looked up."""
+    """Each image's earlier splits and position. A shard that is unchanged since `latest` needs no look-up."""
     earlier = {placed.marks: placed for placed in latest.shards} if latest else {}
     state = lineage.number, len(lineage.parts), rules.restval
     settled = earlier if latest and (latest.lineage, latest.part_count, latest.restval) == state else {}
@@ -172,12 +175,15 @@ def _look_back(
             recalled.last[at] = recalled.unchanged[at]
     if not latest:
         return recalled, Succession(np.zeros(0, np.int32), np.zeros(0, np.bool_))
+    # Positions are known for every unchanged shard, even where its splits had to be looked up.
     columns = columns if settled else load_all_but(earlier)
     return recalled, follow_layout(means.database, arrivals, columns, latest, latest_parts)
 
 
 @dataclass(frozen=True)
 class _Ties:
+    """`copies` show the same picture. `kin` have the same value of --group-by."""
+
     copies: Groups
     kin: Groups
 
@@ -192,7 +198,7 @@ class _Ties:
             kin = Groups.labelled(means.database, labels)
         return cls(copies, kin)
 
-    def follow(self, splits: Codes, of_kin: Codes, names: SplitNames) -> Groups:
+    def follow(self, splits: SplitCodes, of_kin: SplitCodes, names: SplitNames) -> Groups:
         """Place each image that has a placed copy or kin, or had kin once. Returns what must be placed together."""
         groups = linked([self.copies, self.kin], len(splits))
         self.copies.follow(splits, names)
@@ -203,14 +209,14 @@ class _Ties:
         return groups
 
 
-def _hold_out_copies(splits: Codes, copies: Groups, names: SplitNames) -> None:
+def _hold_out_copies(splits: SplitCodes, copies: Groups, names: SplitNames) -> None:
     own, leading = splits[copies.rows], copies.leading_splits(splits, names)
     follows = names.is_held_out(leading) & ~names.is_held_out(own)
     splits[copies.rows[follows]] = names.partitions(leading[follows])
 
 
 def _moves(
-    arrivals: Arrivals, recalled: Recalled, supplied: Codes, partitions: Codes, names: SplitNames
+    arrivals: Arrivals, recalled: Recalled, supplied: SplitCodes, partitions: SplitCodes, names: SplitNames
 ) -> list[Finding]:
     before = names.partitions(np.where(recalled.last == UNPLACED, recalled.own, recalled.last))
     rows = np.flatnonzero((before != UNPLACED) & (before != partitions))
@@ -227,7 +233,7 @@ def _moves(
     return counting_unlisted(findings, len(rows))
 
 
-def _empty_splits(partitions: Codes, names: SplitNames, rules: SplitRules) -> list[Finding]:
+def _empty_splits(partitions: SplitCodes, names: SplitNames, rules: SplitRules) -> list[Finding]:
     shares, counts = rules.shares, dict(zip(names.names, names.counts(partitions), strict=True))
     asked = [n for n in shares.names if n == shares.rest or shares.fractions.get(n) or shares.counts.get(n)]
     cause = f"gets no image, as there are too few {'groups' if rules.group_by else 'images'}"
@@ -258,15 +264,15 @@ def _lost_held_out(
             remedy,
         )
         for code, name in enumerate(names.names)
-        if code != names.train and lost[code] > _MUCH * sizes[code]
+        if code != names.train and lost[code] > _MOST_LOST * sizes[code]
     ]
 
 
 def _new_parts(
-    arrivals: Arrivals, splits: Codes, is_news: NDArray[np.bool_], names: SplitNames, folder: Path
+    arrivals: Arrivals, splits: SplitCodes, is_changed: NDArray[np.bool_], names: SplitNames, folder: Path
 ) -> Iterator[Part]:
     for _, marks, at in arrivals:
-        if len(rows := np.flatnonzero(is_news[at])):
+        if len(rows := np.flatnonzero(is_changed[at])):
             some = marks if len(rows) == marks.count else Marks.stored(marks.read().take(rows), folder)
             looks = store_looks(arrivals.looks(rows + at.start), folder) if arrivals.pictures else None
             stored = StoredSplits.stored(splits[at][rows], names.names, folder)
@@ -274,7 +280,7 @@ def _new_parts(
 
 
 def _placed_shards(
-    arrivals: Arrivals, remembered: Codes, order: Positions, names: SplitNames, folder: Path
+    arrivals: Arrivals, remembered: SplitCodes, order: Positions, names: SplitNames, folder: Path
 ) -> list[PlacedShard]:
     positions = np.full(len(arrivals), ABSENT, np.int32)
     positions[order] = np.arange(len(order), dtype=np.int32)
@@ -290,7 +296,7 @@ class _SplitColumns(msgspec.Struct, frozen=True):
     restval: str
 
 
-def _with_splits(arrivals: Arrivals, splits: Codes, names: SplitNames, rules: SplitRules, means: Means) -> Records:
+def _with_splits(arrivals: Arrivals, splits: SplitCodes, names: SplitNames, rules: SplitRules, means: Means) -> Records:
     tasks = [
         _SplitColumns(shard, StoredSplits.stored(splits[at], names.names, means.cache.folder), rules.restval)
         for shard, _, at in arrivals

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.execution.database import Database
-from capflow.splits.arrivals import load, with_rows
-from capflow.splits.names import UNPLACED, Codes, SplitNames
+from capflow.splits.names import UNPLACED, SplitCodes, SplitNames
+from capflow.splits.tables import load_table, with_rows
 
 Members = NDArray[np.int32]
 
@@ -37,7 +37,7 @@ class Groups(NamedTuple):
     def labelled(cls, database: Database, labels: Iterable[tuple[pa.ChunkedArray, slice]]) -> "Groups":
         """Given the labels of each shard and its rows. Null ties nothing."""
         parts = (with_rows(pa.table({"label": column}), at) for column, at in labels)
-        load(database, "labelled", pa.schema({"label": pa.uint64(), "row": pa.int32()}), parts)
+        load_table(database, "labelled", pa.schema({"label": pa.uint64(), "row": pa.int32()}), parts)
         members = database.table(_MEMBERS)
         return cls.of_leaders(np.asarray(members["row"]), np.asarray(members["leader"]))
 
@@ -52,12 +52,12 @@ class Groups(NamedTuple):
         """For each member, the highest of its group's values. Both are in the order of `rows`."""
         return np.repeat(np.maximum.reduceat(values, self.starts), self.sizes)
 
-    def leading_splits(self, splits: Codes, names: SplitNames) -> Codes:
+    def leading_splits(self, splits: SplitCodes, names: SplitNames) -> SplitCodes:
         """For each member, a split that its group has, held out if any is; or `UNPLACED`."""
         own = splits[self.rows]
         return self.highest(own + (names.is_held_out(own).astype(np.int32) << 16)).astype(np.int16)
 
-    def follow(self, splits: Codes, names: SplitNames) -> None:
+    def follow(self, splits: SplitCodes, names: SplitNames) -> None:
         """Give each unplaced member the partition of its group's placed ones, if there are any."""
         own = splits[self.rows]
         splits[self.rows] = np.where(own == UNPLACED, names.partitions(self.leading_splits(splits, names)), own)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from capflow.findings import MOST_OF_A_KIND, Finding, error, warning
 from capflow.splits.arrivals import Arrivals
+from capflow.splits.fields import field_text
 from capflow.splits.groups import Groups, Members
-from capflow.splits.marks import field_text
-from capflow.splits.names import Codes, SplitNames
+from capflow.splits.names import SplitCodes, SplitNames
 from capflow.splits.rules import LeakPolicy
 
 _NAMED = 4
@@ -27,9 +27,14 @@ class Leaks(NamedTuple):
 
 
 def find_leaks(
-    arrivals: Arrivals, copies: Groups, partitions: Codes, remembered: Codes, names: SplitNames, policy: LeakPolicy
+    arrivals: Arrivals,
+    copies: Groups,
+    partitions: SplitCodes,
+    remembered: SplitCodes,
+    names: SplitNames,
+    policy: LeakPolicy,
 ) -> Leaks:
-    """`remembered` is held out for every image that is or was held out, or is a copy of one that is."""
+    """`remembered` has a held-out split for each image that is or was held out, and for each copy of one."""
     is_leaking = (partitions == names.train) & names.is_held_out(remembered)
     keep = ~is_leaking if policy == "drop" else np.ones(len(partitions), np.bool_)
     # A copy that is left out takes its group's split here, so that it makes no leak.
@@ -62,7 +67,7 @@ def find_leaks(
 
 
 def separated_groups(
-    arrivals: Arrivals, kin: Groups, partitions: Codes, names: SplitNames, field: str, column: str
+    arrivals: Arrivals, kin: Groups, partitions: SplitCodes, names: SplitNames, field: str, column: str
 ) -> list[Finding]:
     spanning = kin.spanning(partitions[kin.rows])
     if not len(listed := spanning[:MOST_OF_A_KIND]):
@@ -84,7 +89,7 @@ def counting_unlisted(findings: list[Finding], total: int) -> list[Finding]:
 
 
 def _dropped_copies(
-    arrivals: Arrivals, copies: Groups, dropped: NDArray[np.int64], partitions: Codes, names: SplitNames
+    arrivals: Arrivals, copies: Groups, dropped: NDArray[np.int64], partitions: SplitCodes, names: SplitNames
 ) -> list[Finding]:
     """`dropped` are places in `copies.rows`."""
     listed = dropped[:MOST_OF_A_KIND]
@@ -98,7 +103,7 @@ def _dropped_copies(
     return counting_unlisted(findings, len(dropped))
 
 
-def _some_of(rows: Members, partitions: Codes) -> tuple[list[int], int]:
+def _some_of(rows: Members, partitions: SplitCodes) -> tuple[list[int], int]:
     """A few of the copies, one from each split first, and how many others there are."""
     one_of_each = np.sort(np.unique(partitions[rows], return_index=True)[1])
     shown = list(dict.fromkeys([*rows[one_of_each].tolist(), *rows[:_NAMED].tolist()]))[:_NAMED]
@@ -106,7 +111,7 @@ def _some_of(rows: Members, partitions: Codes) -> tuple[list[int], int]:
 
 
 def _described(
-    groups: list[tuple[list[int], int]], arrivals: Arrivals, partitions: Codes, names: SplitNames
+    groups: list[tuple[list[int], int]], arrivals: Arrivals, partitions: SplitCodes, names: SplitNames
 ) -> Iterable[tuple[str, str]]:
     """Each group's first key, and its copies in words."""
     rows = [row for shown, _ in groups for row in shown]

@@ -63,7 +63,7 @@ class PlacedShard(msgspec.Struct, frozen=True):
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """The images of one version. While the lineage has just `part_count` parts, their splits need no second look."""
+    """The images of one version. Their splits still hold for as long as the lineage has just `part_count` parts."""
 
     lineage: int
     part_count: int
@@ -75,9 +75,9 @@ class Layout(msgspec.Struct, frozen=True):
 def lineage_for(
     lineages: Sequence[Lineage], pins: dict[str, Any], *, has_split_setting: bool, is_all_supplied: bool
 ) -> Lineage | None:
-    """The last used one that these settings continue. `lineages` end with the last used."""
+    """The lineage that these settings continue, if any. `lineages` are in order of use, and the latest is preferred."""
     alike = [lineage for lineage in reversed(lineages) if lineage.pins == pins]
-    # Decided when the setting was made: splits that a source begins to supply later are news, and win.
+    # Whether --split replaces supplied splits was decided when it was set. Splits that are supplied only later win.
     if alike and has_split_setting and alike[0].has_split_setting:
         return alike[0]
     replaces = has_split_setting and is_all_supplied

@@ -1,7 +1,7 @@
 """Knowing a picture again after it was re-encoded or resized, when the earlier file is gone.
 
-A picture that is taken down must leave no likeness in the history, so that holds no thumbnail. It holds the perceptual
-hash and a few sums over the thumbnail, which tell how far apart two thumbnails are but not what either shows.
+The history holds no thumbnail, as a picture that is taken down must leave no likeness there. It holds a "look": the
+perceptual hash and a few sums over the thumbnail. They tell how far apart two thumbnails are, but not what they show.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ LOOK = np.dtype([("digest", "<u8"), ("hash", "<u8"), ("brightness", "u1"), ("con
 # Each sum adds or subtracts every byte. Two pictures' sums then differ by about the distance of their thumbnails.
 _BITS = np.unpackbits(np.frombuffer(hashlib.shake_128(b"capflow").digest(THUMBNAIL_BYTES * _SUMS // 8), np.uint8))
 _SIGNS = _BITS.reshape(THUMBNAIL_BYTES, _SUMS).astype(np.float32) * 2 - 1
-# Plain pictures crowd into few hashes. There each meets only this many on either side in brightness.
+# Many plain pictures share a hash. Each is compared only with this many darker and this many brighter ones.
 _NEIGHBOURS = 12
 _ROWS_AT_ONCE = 1 << 14
 
@@ -51,7 +51,7 @@ def store_looks(looks: Looks, folder: Path) -> Blob:
 
 
 def read_looks(blobs: Sequence[Blob], digests: NDArray[np.uint64]) -> Looks:
-    """Those of the given files, whose digests are sorted."""
+    """The looks in `blobs` that have one of `digests`, which must be sorted."""
     found = [np.zeros(0, LOOK)]
     for blob in blobs:
         column = read_table(blob.checked())["look"].chunk(0)
@@ -81,6 +81,6 @@ def nearest(wanted: Looks, known: Looks) -> NDArray[np.int64]:
 
 
 def _search_keys(looks: Looks, mask: np.uint64) -> NDArray[np.uint64]:
-    """In their order, hashes that agree under the mask stand together, by brightness. The low byte is made free."""
+    """Sorted by these, hashes that agree under the mask stand together. The low byte orders them by brightness."""
     mixed = (looks["hash"] & mask) * np.uint64(0x9E3779B97F4A7C15)
     return np.asarray(mixed >> np.uint64(8) << np.uint64(8) | looks["brightness"], np.uint64)

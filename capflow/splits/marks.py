@@ -11,15 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.errors import DataError
 from capflow.execution.blobs import Blob, store_table
-from capflow.findings import error
 from capflow.records.arrays import Column, codes_of, filled, in_one_piece, is_given
-from capflow.records.caption_table import FIELD_PREFIX, read_table
+from capflow.records.caption_table import read_table
 from capflow.records.derived_ids import hashes_of, ids_of_hashes
 from capflow.records.shard import Shard
-from capflow.records.sharded_records import Records
 from capflow.records.tokens import offsets_of
+from capflow.splits.fields import field_values
 from capflow.splits.names import StoredSplits
 
 # These are stored in every version's history, so the way to compute them must never change.
@@ -35,12 +33,10 @@ MARKS = pa.schema(
         "kin": pa.uint64(),  # of the value that --group-by names
     }
 )
-# Stands for a field where the images are grouped or stratified by their folders.
-_FOLDER = "file_path"
 
 
 class Marks(msgspec.Struct, frozen=True):
-    """Those of some images. `supplied` are the splits that the source gives them, if any."""
+    """The marks of some images, stored. `supplied` are the splits that the source gives them, if any."""
 
     blob: Blob
     columns: tuple[str, ...]
@@ -84,34 +80,6 @@ def mark_shard(task: Marking, folder: Path) -> Marks:
         marks["kin"] = text_hashes(field_values(shard, task.group_column))
     supplied = StoredSplits.of_column(images["split"], folder) if _has_values(images, "split") else None
     return Marks.stored(pa.table(marks), folder, supplied)
-
-
-def field_column(records: Records, name: str | None, flag: str) -> str | None:
-    """The column that a setting means."""
-    if name is None:
-        return None
-    columns = (column for shard in records.shards for group in shard.image_groups for column in group.names)
-    fields = {c.removeprefix(FIELD_PREFIX).strip().lower(): c for c in columns if c.startswith(FIELD_PREFIX)}
-    fields.setdefault("folder", _FOLDER)
-    if (wanted := name.strip().lower()) not in fields:
-        cause = f"{flag} names {name!r}, which the images do not have"
-        raise DataError(error("unknown-field", cause, f"choose from {', '.join(fields)}"))
-    return fields[wanted]
-
-
-def field_values(shard: Shard, column: str) -> pa.Array:
-    """As text, with null for a blank."""
-    images = shard.images([column])
-    return field_text(images, column) if images.num_columns else pa.nulls(shard.image_count, pa.large_string())
-
-
-def field_text(images: pa.Table, column: str) -> pa.Array:
-    values = in_one_piece(images[column]).cast(pa.large_string())
-    if column == _FOLDER:
-        values = pc.replace_substring_regex(values, r"/?[^/]*$", "", max_replacements=1)
-    else:
-        values = pc.utf8_trim_whitespace(values)
-    return pc.if_else(pc.equal(values, ""), None, values)
 
 
 def text_hashes(texts: Column) -> pa.Array:

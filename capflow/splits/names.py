@@ -12,7 +12,7 @@ from capflow.execution.blobs import Blob, store_table
 from capflow.records.arrays import Column, codes_of
 from capflow.records.caption_table import read_table
 
-Codes = NDArray[np.int16]
+SplitCodes = NDArray[np.int16]
 UNPLACED = -1
 
 
@@ -39,7 +39,10 @@ class StoredSplits(msgspec.Struct, frozen=True):
 
 
 class SplitNames:
-    """A split's code is its place in `names`. Its partition is where it is served: itself, except for `restval`."""
+    """A split's code is its place in `names`.
+
+    Its partition is the split that a loader serves it in: itself, except that `restval` goes where the setting says.
+    """
 
     def __init__(self, names: Iterable[str], restval: str) -> None:
         self.names = sorted({*names, "train", restval})
@@ -52,22 +55,22 @@ class SplitNames:
     def __getitem__(self, code: int) -> str:
         return self.names[code]
 
-    def codes(self, names: Iterable[str]) -> Codes:
-        """And then `UNPLACED`."""
+    def codes(self, names: Iterable[str]) -> SplitCodes:
+        """Their codes, followed by `UNPLACED`, so that the index -1 gives that too."""
         return np.array([*map(self.names.index, names), UNPLACED], np.int16)
 
-    def read(self, stored: StoredSplits) -> Codes:
+    def read(self, stored: StoredSplits) -> SplitCodes:
         return np.asarray(self.codes(stored.names)[stored.places()])
 
-    def partitions(self, splits: Codes) -> Codes:
+    def partitions(self, splits: SplitCodes) -> SplitCodes:
         return self._partitions[splits]
 
     def partition_of(self, code: int) -> str:
         return self.names[int(self._partitions[code])]
 
-    def is_held_out(self, splits: Codes) -> NDArray[np.bool_]:
+    def is_held_out(self, splits: SplitCodes) -> NDArray[np.bool_]:
         return self._is_held_out[splits]
 
-    def counts(self, splits: Codes) -> NDArray[np.int64]:
+    def counts(self, splits: SplitCodes) -> NDArray[np.int64]:
         """How many images each split has."""
         return np.array([np.count_nonzero(splits == code) for code in range(len(self.names))], np.int64)

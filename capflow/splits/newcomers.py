@@ -15,12 +15,13 @@ from capflow.records.arrays import codes_of, filled
 from capflow.records.caption_table import read_table
 from capflow.records.shard import Shard
 from capflow.records.sharded_records import Records
-from capflow.splits.arrivals import load, number_batches, with_rows
+from capflow.splits.fields import field_column, field_values
 from capflow.splits.groups import Groups
-from capflow.splits.marks import as_bytes, field_column, field_values
-from capflow.splits.names import UNPLACED, Codes, SplitNames
+from capflow.splits.marks import as_bytes
+from capflow.splits.names import UNPLACED, SplitCodes, SplitNames
 from capflow.splits.placement import Ints, Quotas, shuffled_turns
 from capflow.splits.rules import Means, SplitRules
+from capflow.splits.tables import load_table, number_batches, with_rows
 
 _QUEUE = pa.schema({"turn": pa.uint64(), "row": pa.int32(), "stratum": pa.int32(), "is_grouped": pa.bool_()})
 
@@ -31,7 +32,7 @@ class _Shuffling(msgspec.Struct, frozen=True):
 
 
 def place_newcomers(
-    splits: Codes,
+    splits: SplitCodes,
     records: Records,
     groups: Groups,
     names: SplitNames,
@@ -45,7 +46,7 @@ def place_newcomers(
     quotas, codes = _quotas(splits, strata, names, rules.shares, is_first=is_first)
     is_grouped = np.zeros(len(splits), np.bool_)
     is_grouped[groups.rows] = True
-    load(means.database, "queue", _QUEUE, _queued(splits, records, strata, is_grouped, rules, means))
+    load_table(means.database, "queue", _QUEUE, _queued(splits, records, strata, is_grouped, rules, means))
 
     if len(groups.rows):
         rows = np.asarray(means.database.table("SELECT row FROM queue WHERE is_grouped ORDER BY turn, row")["row"])
@@ -82,9 +83,9 @@ def _strata(records: Records, column: str | None) -> NDArray[np.int32]:
 
 
 def _quotas(
-    splits: Codes, strata: NDArray[np.int32], names: SplitNames, shares: Shares, *, is_first: bool
-) -> tuple[Quotas, Codes]:
-    """And the code of each of their splits: those that have a share or an image."""
+    splits: SplitCodes, strata: NDArray[np.int32], names: SplitNames, shares: Shares, *, is_first: bool
+) -> tuple[Quotas, SplitCodes]:
+    """Quotas for the splits that have a share or an image, and the code of each of those splits."""
     partitions, count = names.partitions(splits), int(strata.max()) + 1
 
     def by_stratum(code: int) -> Ints:
@@ -100,7 +101,7 @@ def _quotas(
 
 
 def _queued(
-    splits: Codes,
+    splits: SplitCodes,
     records: Records,
     strata: NDArray[np.int32],
     is_grouped: NDArray[np.bool_],

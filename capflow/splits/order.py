@@ -8,10 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.execution.database import Database
-from capflow.splits.arrivals import Arrivals, load_marks, number_batches
+from capflow.splits.arrivals import Arrivals
 from capflow.splits.lineage import ABSENT, Layout, Part, PlacedShard, Positions
+from capflow.splits.tables import load_marks, number_batches
 
-# The marks by which an image claims an earlier position, strongest first. A likeness comes after the first two.
+# The marks by which an image claims an earlier position, strongest first.
+# Between the claims by file and by caption comes that of a picture which only looks the same.
 _FILE_CLAIMS = (("name", "digest"), ("digest",))
 _CAPTION_CLAIMS = (("name", "captions"), ("id", "captions"), ("any_path", "captions"))
 _UNSURE_CLAIMS = (("name",), ("id", "file_name"), ("any_path",))

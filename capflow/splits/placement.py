@@ -40,7 +40,7 @@ class Quotas:
         ordered = np.argsort(groups, kind="stable")
         starts = np.flatnonzero(np.diff(groups[ordered], prepend=-1))
         sizes = np.diff(starts, append=len(groups))
-        # Small groups come last, to even out the sizes. Within a power of two their turns decide.
+        # Small groups come last, to even out the sizes. Groups of about the same size go by their turns.
         for group in np.lexsort((ordered[starts], -np.frexp(sizes)[1])):
             members = ordered[starts[group] : starts[group] + sizes[group]]
             split = _best_split(len(members), self._wanted[strata[members]].mean(axis=0), self._room, self._targets)

@@ -8,16 +8,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.execution.database import Database
-from capflow.splits.arrivals import Arrivals, load_marks, number_batches
+from capflow.splits.arrivals import Arrivals
 from capflow.splits.lineage import Part
 from capflow.splits.marks import MARKS
-from capflow.splits.names import UNPLACED, Codes, SplitNames
+from capflow.splits.names import UNPLACED, SplitCodes, SplitNames
+from capflow.splits.tables import load_marks, number_batches
 
 # Of all that an image matches in the history, the highest score gives its split. From the highest bits down, a score
 # has: the strength of the evidence, whether the split is held out, whether the name is the same, age, and the split.
-# The split counts from 1, so that 0 is no match.
+# The split counts from 1, so that 0 is no match. The table `now` has this build's images, and `past` the history.
 _PICTURE, _TWO_MARKS, _ONE_MARK = 3 << 48, 2 << 48, 1 << 48
 _HELD_OUT, _SAME_NAME = 1 << 47, 1 << 46
+# `_BY_NAME` also gives a second score, which has only age, split and this bit: all marks are the same.
 _UNCHANGED = 1 << 48
 _AGE_SHIFT = 16
 _AGE_AND_SPLIT, _SPLIT = _SAME_NAME - 1, (1 << _AGE_SHIFT) - 1
@@ -50,7 +52,8 @@ _TO_LOOK_AT = f"""
     SELECT row FROM now ANTI JOIN past USING (digest) UNION
     SELECT row FROM now JOIN past USING (name) WHERE now.digest != past.digest AND (score & {_HELD_OUT}) != 0
     ORDER BY row"""
-# A split that was held out without pictures belongs to the file that the image had at another time.
+# An image that was held out in a build without pictures has no digest. It passes its split on to the file that it
+# had in another build.
 _UNSEEN = f"(SELECT * FROM past WHERE digest IS NULL AND (score & {_HELD_OUT}) != 0) AS unseen"
 _PAIRS = "SELECT seen.*, unseen.name AS its_name, unseen.captions AS its_captions, unseen.score AS its_score"
 _FILES_OF_UNSEEN = f"""
@@ -69,16 +72,13 @@ _FILES_OF_UNSEEN = f"""
 
 
 class Recalled(NamedTuple):
-    """A split for each row, or `UNPLACED`. `own` is by the strongest evidence, and `of_kin` is that of its group.
+    """Four earlier splits for each row, any of which may be `UNPLACED`."""
 
-    `last` is the last one that it got under its name, and `unchanged` the last with just the marks that it has now.
-    """
-
-    own: Codes
-    last: Codes
-    unchanged: Codes
-    of_kin: Codes
-    renamed: int
+    own: SplitCodes  # by the strongest evidence
+    last: SplitCodes  # the last one under its name
+    unchanged: SplitCodes  # the last one with just the marks that it has now
+    of_kin: SplitCodes  # that of its --group-by value
+    renamed: int  # how many rows were known under another name
 
 
 def recall(
@@ -118,12 +118,12 @@ def _raise_scores(best: NDArray[np.int64], database: Database, query: str, **tab
         np.maximum.at(best, rows, scores)
 
 
-def _splits_in(scores: NDArray[np.int64]) -> Codes:
+def _splits_in(scores: NDArray[np.int64]) -> SplitCodes:
     return scores.astype(np.int16) - np.int16(1)
 
 
 def _likenesses(database: Database, arrivals: Arrivals, parts: Sequence[Part]) -> pa.Table:
-    """Tie files to the departed ones that show the same picture. Copies that are present have their group."""
+    """Match files with earlier ones that are gone and showed the same picture. Present copies are grouped elsewhere."""
     rows = np.asarray(database.table(_TO_LOOK_AT)["row"])
     present = pa.concat_tables(marks.read().select(["digest"]) for marks in arrivals.marks if marks.count)
     query = "SELECT DISTINCT digest FROM past ANTI JOIN present USING (digest) WHERE digest IS NOT NULL"

@@ -34,7 +34,7 @@ class SplitRules(msgspec.Struct, frozen=True):
 
 
 class Means(NamedTuple):
-    """Where the work is done. New blobs go into `scratch`."""
+    """What assigning splits works with. New blobs go into `scratch`."""
 
     executor: Executor
     cache: Cache

@@ -12,9 +12,10 @@ from capflow.records.derived_ids import hashes_of
 from capflow.records.file_names import ASSIGNMENTS, PICTURES
 from capflow.records.sharded_records import Records
 from capflow.splits.arrivals import Arrivals
+from capflow.splits.fields import field_column
 from capflow.splits.lineage import Layout, Lineage, Part, PlacedShard
 from capflow.splits.looks import store_looks
-from capflow.splits.marks import Marking, Marks, field_column, mark_shard, short_digests, text_hashes
+from capflow.splits.marks import Marking, Marks, mark_shard, short_digests, text_hashes
 from capflow.splits.names import StoredSplits
 from capflow.splits.rules import Means
 from capflow.versions.history import History

@@ -9,10 +9,10 @@ from capflow.execution.cache import Cache
 from capflow.execution.database import open_database
 from capflow.execution.executor import LocalExecutor
 from capflow.findings import Finding, warning
-from capflow.splits.arrivals import load_marks
 from capflow.splits.lineage import ABSENT, Layout, Lineage
 from capflow.splits.names import SplitNames
 from capflow.splits.rules import Means
+from capflow.splits.tables import load_marks
 from capflow.versions.format_1 import whole_history
 from capflow.versions.history import HISTORY, History, write_history
 from capflow.versions.manifest import read_manifest

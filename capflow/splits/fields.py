@@ -1,0 +1,42 @@
+"""The field of an image that --group-by or --stratify-by names."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capflow.errors import DataError
+from capflow.findings import error
+from capflow.records.arrays import in_one_piece
+from capflow.records.caption_table import FIELD_PREFIX
+from capflow.records.shard import Shard
+from capflow.records.sharded_records import Records
+
+# The field `folder` is taken from this column, unless the source has a field of that name.
+_FOLDER = "file_path"
+
+
+def field_column(records: Records, name: str | None, flag: str) -> str | None:
+    """The column that a setting means."""
+    if name is None:
+        return None
+    columns = (column for shard in records.shards for group in shard.image_groups for column in group.names)
+    fields = {c.removeprefix(FIELD_PREFIX).strip().lower(): c for c in columns if c.startswith(FIELD_PREFIX)}
+    fields.setdefault("folder", _FOLDER)
+    if (wanted := name.strip().lower()) not in fields:
+        cause = f"{flag} names {name!r}, which the images do not have"
+        raise DataError(error("unknown-field", cause, f"choose from {', '.join(fields)}"))
+    return fields[wanted]
+
+
+def field_values(shard: Shard, column: str) -> pa.Array:
+    """As text, with null for a blank."""
+    images = shard.images([column])
+    return field_text(images, column) if images.num_columns else pa.nulls(shard.image_count, pa.large_string())
+
+
+def field_text(images: pa.Table, column: str) -> pa.Array:
+    values = in_one_piece(images[column]).cast(pa.large_string())
+    if column == _FOLDER:
+        values = pc.replace_substring_regex(values, r"/?[^/]*$", "", max_replacements=1)
+    else:
+        values = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.equal(values, ""), None, values)
