@@ -32,8 +32,10 @@ def main() -> None:
         # A command's peak memory starts from that of the process that launched it, so each part gets a new one.
         with ProcessPoolExecutor(1) as process:
             found = process.submit(_run_part, name, arguments.data.resolve()).result()
-        print(table(found), end="\n\n", flush=True)
-        write_results(name, found)
+        # A part that was skipped has no rows, and its old table stays.
+        if found:
+            print(table(found), end="\n\n", flush=True)
+            write_results(name, found)
 
 
 def _run_part(name: str, data: Path) -> list[Row]:

@@ -1,8 +1,10 @@
 """`capflow build` on COCO with default settings, as a whole process, against the plain subword-nmt pipeline.
 
-A shared machine's speed drifts, so the peer runs amid three builds, and the median of those counts. Each
-build starts from an empty folder, so it also creates its Dagster instance. With `--learn-from all` the files must equal
-the peer's.
+A shared machine's speed drifts, so the peer runs once amid three builds, and the median of those counts. Each build
+starts from an empty folder, so it also creates its Dagster instance.
+
+The timed builds learn the vocabulary from the training captions, and the peer from all. So one more build, which is not
+timed, has `--learn-from all`, and its files must equal the peer's.
 """
 
 import shutil

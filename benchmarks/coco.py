@@ -2,8 +2,11 @@
 
 Each library runs in its own process, with the JSON in the page cache. Times start after the imports and end with the
 first image's annotations in hand. capflow's first open writes its index and flushes it to disk; a later open is a new
-process. Memory is the peak resident size of the opening process. Queries are the best of three passes, over all images
-in one shuffled order, as an epoch asks for them, or of the same filter, and the answers of all libraries must agree.
+process. capflow's first open is the median of three, and each peer opens once. Memory is the peak resident size of the
+opening process, which for a peer also runs the queries.
+
+Each query is the best of three passes. One asks for every image in a shuffled order, as an epoch does, and the other
+filters all annotations. The answers of all libraries must agree.
 Worker memory is the growth of the unique set size of each of four forked processes that decode every record.
 """
 
@@ -20,7 +23,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import Row, measure
+from benchmarks.measure import Row, fill_page_cache, measure
 
 FILE = "instances_train.json"
 PEERS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
@@ -58,9 +61,7 @@ def _first_open(file: Path, cache: Path) -> dict[str, Any]:
     runs = []
     for _ in range(3):
         shutil.rmtree(cache, ignore_errors=True)
-        with file.open("rb") as warming:
-            while warming.read(1 << 20):
-                pass
+        fill_page_cache(file)
         runs.append(_in_process("open", "capflow", file, cache))
     return sorted(runs, key=lambda figures: figures["open"])[1]
 

@@ -2,8 +2,10 @@
 
 img2dataset is timed by its own count, which leaves out its start, with a process for each core. So capflow is timed
 from the first request until the last picture is stored, which includes its digests and perceptual hashes.
-A second row compares the whole commands, where capflow also makes splits, a vocabulary, labels and a report.
-The best of two alternating rounds counts. img2dataset's pins conflict with capflow's, so give it its own environment.
+img2dataset stores JPEGs, and capflow the original files and raw pixels. The best of two alternating rounds counts.
+
+A second row compares the whole commands. There capflow runs once, and also makes splits, a vocabulary of whole words,
+labels and a report. img2dataset's pins conflict with capflow's, so give it its own environment.
 """
 
 import json

@@ -2,8 +2,9 @@
 
 capflow's figure is the time of a first build with `--images`, less that of the same build without. So it includes
 the digests, the search for duplicates, the report's thumbnails and the wait for the disk. The plain loop opens,
-converts and resizes each file with Pillow and writes it to one HDF5 dataset, as neuraltalk2 does; it is timed after
-its imports and does not wait for the disk. The stored pictures must agree with the loop's to a median of 38 dB.
+converts and resizes each file with Pillow and writes it to one HDF5 dataset, as neuraltalk2 does. It uses one core,
+where capflow uses all; it is timed after its imports and does not wait for the disk. The stored pictures must agree
+with the loop's to a median of 38 dB.
 
 The same pictures and captions are then built from a zip, from WebDataset tars and from Parquet, and each whole build
 is compared with the one from the folder. Files are in the page cache, and the better of two rounds counts.
@@ -59,7 +60,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
     for name in ("zip", "tar shards", "Parquet"):
         job, peer = f"Build {len(samples):,} JPEGs from {name}", "capflow, from a folder"
         rows.append(Row(job, peer, "s", best[name].seconds, folder.seconds))
-        rows.append(Row(job, peer, "MB", best[name].megabytes, folder.megabytes))
+        rows.append(Row(f"{job}, peak memory", peer, "MB", best[name].megabytes, folder.megabytes))
     return rows
 
 

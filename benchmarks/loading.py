@@ -2,8 +2,9 @@
 
 The photos are built into a dataset, and exported as one HDF5 file for the h5py loader. Every loader then reads the same
 epoch once untimed, which warms the page cache, starts the torch workers and shows that the batches agree: exactly for
-h5py, and to a median of 35 dB for Pillow's own decoding. The figure is the median of the timed epochs that follow.
-capflow's time includes shuffling and choosing captions; the peers are handed those choices.
+h5py, and to a median of 35 dB for Pillow's own decoding. The figure is the median of nine timed epochs, or just
+one for the slow loaders that decode JPEGs. Those decode in every epoch, where capflow and the HDF5 file were decoded
+once, beforehand. capflow's time includes shuffling and choosing captions; the peers are handed those choices.
 
 `ds.dataloader` also gives masks and the captions' text. Its peer is a Hugging Face dataset that holds the same JPEGs
 and their label rows, and decodes and resizes in two persistent workers.

@@ -39,6 +39,7 @@ def measure(command: Sequence[object]) -> Cost:
     """Wall time, peak resident memory and standard output of a command, which must succeed.
 
     The peak is the command's own or, if higher, that of it and its children together, sampled ten times a second.
+    A megabyte is 2**20 bytes here.
     """
     os.sync()  # What an earlier command wrote is not this one's to wait for.
     start, together, ended = time.perf_counter(), [0], threading.Event()
@@ -60,6 +61,14 @@ def measure(command: Sequence[object]) -> Cost:
         raise SystemExit(f"{command} failed:\n{output}")
     own = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(seconds, max(own, *together) / 2**20, output)
+
+
+def fill_page_cache(*paths: Path) -> None:
+    """Otherwise whichever program runs first would wait for the disk."""
+    for path in paths:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def median_of(run: Callable[[], Cost], times: int = 3) -> Cost:

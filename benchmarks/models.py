@@ -1,6 +1,7 @@
 """Embedding pictures, from their files to a finished store, against the bare model on tensors that are ready.
 
-The bare model has all cores and batches of 32. Both have the model loaded and warmed up before the clock starts.
+The bare model spreads each batch of 32 over all cores. capflow runs several batches at once, each on one thread, which
+is why it can be the faster. Both have the model loaded and warmed up before the clock starts, and each runs once.
 """
 
 import hashlib

@@ -14,7 +14,7 @@ from statistics import median_low
 import h5py
 import numpy as np
 
-from benchmarks.measure import CAPFLOW, Cost, Row, measure, run_peer
+from benchmarks.measure import CAPFLOW, Cost, Row, fill_page_cache, measure, run_peer
 from capflow.vocab.learned import LearnedVocabulary
 
 PEERS = ("plain_bpe", "tokenizers_bpe", "plain_words")
@@ -22,6 +22,7 @@ PEERS = ("plain_bpe", "tokenizers_bpe", "plain_words")
 
 def run(data: Path, scratch: Path) -> list[Row]:
     source = data / "dataset_coco.json"
+    fill_page_cache(source)
 
     def outputs(name: str) -> tuple[Path, Path]:
         return scratch / f"{name}.json", scratch / name

@@ -2,10 +2,12 @@
 
 Both run in this process, on the library's threads, and take turns for three rounds; the medians count. capflow's figure
 is all the work for a shard: reading it, encoding, cutting, checking and storing. The peer's is its calls alone, on
-lists of strings, with truncation. The rows must be equal. The tokenisers come from the Hugging Face hub.
+lists of strings, with truncation. Those also work out each token's place in the text, which capflow does not ask for.
+The rows must be equal. The tokenisers come from the Hugging Face hub.
 """
 
 import json
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -48,7 +50,11 @@ def _compare(label: str, name: str, texts: list[str], scratch: Path) -> Row:
         for start in range(0, len(texts), BATCH):
             tokenizer.encode_batch(texts[start : start + BATCH])
 
-    rounds = [(_seconds(lambda: label_shard(task, scratch)), _seconds(encode_batches)) for _ in range(3)]
+    def label_anew() -> None:
+        # In a folder that has them already, the labels would not be stored again.
+        label_shard(task, Path(tempfile.mkdtemp(dir=scratch)))
+
+    rounds = [(_seconds(label_anew), _seconds(encode_batches)) for _ in range(3)]
     ours, theirs = map(median, zip(*rounds, strict=True))
     return Row(f"Labels by the tokeniser of {label}", "its encode_batch", "s", ours, theirs)
 

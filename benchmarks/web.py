@@ -2,6 +2,8 @@
 
 `DATA/web` holds Parquet files of 500,000 pairs with the columns URL and TEXT. The first six are the 3 million pairs,
 which Hugging Face datasets and tokenizers get too. The rows for 12 and 30 million are made if there are that many.
+
+At 3 million, capflow's figures are the medians of three rounds, and the peer runs once. The larger builds run once.
 """
 
 import shutil
@@ -11,7 +13,7 @@ from statistics import median_low
 
 import pyarrow.parquet as pq
 
-from benchmarks.measure import CAPFLOW, Cost, Row, measure, run_peer
+from benchmarks.measure import CAPFLOW, Cost, Row, fill_page_cache, measure, run_peer
 
 PAIRS_PER_FILE = 500_000
 PEER = "datasets with tokenizers"
@@ -34,6 +36,7 @@ print(max(peak) / 1024)
 
 def run(data: Path, scratch: Path) -> list[Row]:
     files, folder = sorted((data / "web").glob("*.parquet")), scratch / "web"
+    fill_page_cache(*files[:6])
     peer = run_peer("datasets_bpe", scratch / "peer", 32, *files[:6])
     shutil.rmtree(scratch / "peer")
     more = scratch / "more.parquet"
@@ -71,4 +74,5 @@ def _larger(millions: int, cost: Cost, first: Cost, folder: Path) -> list[Row]:
 
 def _first_build(files: list[Path], folder: Path) -> Cost:
     shutil.rmtree(folder, ignore_errors=True)
+    fill_page_cache(*files)
     return measure([CAPFLOW, "build", *files, "--max-length", 32, "-o", folder])

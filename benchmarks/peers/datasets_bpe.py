@@ -1,7 +1,7 @@
 """Web pairs by Hugging Face datasets and tokenizers: python -m benchmarks.peers.datasets_bpe CACHE LENGTH FILE...
 
 It loads the Parquet files, splits them, trains BPE on the training captions and encodes all of them. tokenizers uses
-every core by itself.
+every core by itself. The split is the library's usual one, which shuffles, so the later steps read rows out of order.
 """
 
 import sys
