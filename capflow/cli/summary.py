@@ -114,7 +114,7 @@ def _left_out_lines(version: Path, counts: Counts, selected: list[Removal]) -> l
     removals = _removals(version, "captions") + _removals(version, "downloads")
     removals += selected + _removals(version, "assignment")
     if emptied := counts.dropped_images - sum(removal.images for removal in removals):
-        removals.append(Removal("no usable caption", images=emptied))
+        removals.append(Removal("no caption left", images=emptied))
     if not counts.dropped_images and not counts.dropped_captions:
         return ["nothing"] if removals else []
     in_all = Removal("", counts.dropped_images, counts.dropped_captions).amount
@@ -130,6 +130,6 @@ def _removals(version: Path, stage: str) -> list[Removal]:
             removal = removals.setdefault(row["reason"], Removal(row["reason"]))
             removal.captions += row["count_all"]
             removal.images += 0 if stage == "captions" else row["id_count_distinct"]
-    # These rows are not captions. Their images are counted under "no usable caption".
+    # These rows are not captions. Their images are counted under "no caption left".
     removals.pop("no-captions", None)
     return list(removals.values())

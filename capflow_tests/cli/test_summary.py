@@ -37,7 +37,7 @@ def test_the_reasons_add_up_to_what_is_left_out(tmp_path, capsys):
         "empty-caption: 2 captions",
         "where words > 1: 1 image and 2 captions",
         "where words < 9: nothing",
-        "no usable caption: 2 images",
+        "no caption left: 2 images",
     ]
 
 
@@ -49,3 +49,9 @@ def test_a_file_below_the_current_folder_is_named_from_there(tmp_path, monkeypat
         f"{tmp_path}2/c.csv: error unparsable: bad",
         "error unparsable: bad",
     ]
+
+
+def test_an_image_in_no_split_list_is_not_said_to_have_faulty_captions(tmp_path, capsys):
+    (tmp_path / "train.txt").write_text("0.png\n")
+    lines = summary_of(tmp_path, capsys, [["a cat"], ["a dog"]], split_lists=["train=../train.txt"])
+    assert lines[5:7] == ["not-in-split-list: 1 caption", "no caption left: 1 image"]
