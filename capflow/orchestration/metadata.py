@@ -16,6 +16,7 @@ from capflow.errors import CapflowError, DataError
 from capflow.findings import Finding, group_by_code, total
 from capflow.pipeline.figures import LengthBar
 from capflow.pipeline.runner import StageRun
+from capflow.pipeline.stages.splits import SplitCounts
 from capflow.pipeline.stamps import Stamp
 
 Metadata = dict[str, dg.MetadataValue[Any]]
@@ -38,6 +39,10 @@ def stage_metadata(result: StageRun) -> Metadata:
 
 def result_metadata(stamp: Stamp) -> Metadata:
     return figures_metadata(msgspec.json.decode(stamp.result))
+
+
+def split_metadata(split: SplitCounts) -> Metadata:
+    return facts_metadata({"dagster/partition_row_count": split.images, "captions": split.captions})
 
 
 def figures_metadata(figures: Mapping[str, object]) -> Metadata:

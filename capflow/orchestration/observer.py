@@ -1,15 +1,17 @@
 """The sensor that keeps the graph true to the dataset's folder and its inputs. It starts no run."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 from capflow.errors import CapflowError
-from capflow.orchestration.assets import DATA_VERSION_TAG, SPLITS, DatasetGraph, recorded_version
+from capflow.orchestration.assets import DatasetGraph
+from capflow.orchestration.lineage import DATA_VERSION_TAG, SPLITS, Lineage, recorded_version
 from capflow.orchestration.metadata import facts_metadata, result_metadata, without_credentials
 from capflow.orchestration.run_history import import_runs
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
 from capflow.pipeline.runner import visitors
-from capflow.pipeline.stamps import Stamp
 from capflow.pipeline.workspace import Workspace
 
 _INTERVAL_SECONDS = 15
@@ -21,9 +23,10 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
             return dg.SkipReason("A build is running.")
         cursor, runs = import_runs(graph.folder, context.instance, context.cursor), visitors(graph.folder)
         try:
-            events = _corrections(graph, context.instance, lookout.look() or lookout.earlier_look())
+            events = list(_news(graph, context.instance, lookout.look() or lookout.earlier_look()))
         except CapflowError as fault:
             return dg.SensorResult(cursor=cursor, skip_reason=without_credentials(str(fault)))
+        # A run that began meanwhile reports newer facts than these.
         if events and visitors(graph.folder) == runs and not is_locked(graph.folder):
             return dg.SensorResult(cursor=cursor, asset_events=list(events))
         return dg.SensorResult(cursor=cursor, skip_reason="Nothing to report.")
@@ -37,35 +40,44 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
     )
 
 
-def _corrections(graph: DatasetGraph, instance: dg.DagsterInstance, look: Look | None) -> list[dg.AssetMaterialization]:
-    """An event for each asset whose data version in Dagster is not the one on the disk."""
-    workspace, events = Workspace(graph.folder), []
-    for name, stage in graph.stages.items():
-        stamp = workspace.stamp(name)
-        was_seen = look is not None and (name in look.changed or name in look.unchanged)
-        if stamp is None or (stage.is_observation and not was_seen and recorded_version(instance, graph.key(name))):
+def _news(graph: DatasetGraph, instance: dg.DagsterInstance, look: Look | None) -> Iterator[dg.AssetMaterialization]:
+    """An event for each asset of which Dagster's record is not what the disk says."""
+    workspace = Workspace(graph.folder)
+    lineage = Lineage(workspace, graph.name, graph.upstream)
+    for name, version in look.user_files.items() if look else ():
+        if name in graph.user_files and recorded_version(instance, lineage.key(name)) != version:
+            yield lineage.file_event(name, version)
+    for name in filter(workspace.stages.__contains__, graph.stages):
+        if (stamp := workspace.stamp(name)) is None:
             continue
-        changed = look.changed.get(name) if look else None
-        events += [e for e in _events_of(graph, instance, name, stamp, changed) if not _is_recorded(instance, e)]
-    return events
+        if look and name in look.changed:
+            if recorded_version(instance, lineage.key(name)) != look.changed[name]:
+                metadata = facts_metadata({"observed": "The files have changed since the last build."})
+                tags = lineage.tags_without_step(instance, name, stamp) | {DATA_VERSION_TAG: look.changed[name]}
+                yield dg.AssetMaterialization(lineage.key(name), metadata=metadata, tags=tags)
+        elif _is_stamp_the_last_word(workspace, lineage, instance, name, look):
+            events = lineage.stage_events(instance, name, stamp, result_metadata(stamp))
+            yield from (event for event in events if not _is_recorded(instance, event, lineage.tags(name, stamp)))
 
 
-def _events_of(
-    graph: DatasetGraph, instance: dg.DagsterInstance, name: str, stamp: Stamp, changed: str | None
-) -> list[dg.AssetMaterialization]:
-    if not changed:
-        return graph.materializations(instance, name, stamp, {} if name == SPLITS else result_metadata(stamp))
-    (event,) = graph.materializations(instance, name, stamp, {})
-    metadata = facts_metadata({"observed": "The files have changed since the last build."})
-    tags = {**(event.tags or {}), DATA_VERSION_TAG: changed}
-    return [dg.AssetMaterialization(event.asset_key, metadata=metadata, tags=tags)]
+def _is_stamp_the_last_word(
+    workspace: Workspace, lineage: Lineage, instance: dg.DagsterInstance, name: str, look: Look | None
+) -> bool:
+    if name == SPLITS:
+        # A partition that was materialised alone is newer than the stamp.
+        return lineage.follows_from_stored(name)
+    if workspace.stages[name].is_observation and not (look and name in look.unchanged):
+        # A change that an earlier tick reported stands until the files are looked at again.
+        return recorded_version(instance, lineage.key(name)) is None
+    return True
 
 
-def _is_recorded(instance: dg.DagsterInstance, event: dg.AssetMaterialization) -> bool:
+def _is_recorded(instance: dg.DagsterInstance, event: dg.AssetMaterialization, made_from: dict[str, str]) -> bool:
     partitions = [event.partition] if event.partition else None
     records = instance.fetch_materializations(dg.AssetRecordsFilter(event.asset_key, partitions), limit=1).records
     recorded = records[0].asset_materialization if records else None
-    if recorded and event.partition and recorded.metadata.items() >= event.metadata.items():
-        # Partitions that one run made together share a data version.
-        return True
-    return bool(recorded and (recorded.tags or {}).get(DATA_VERSION_TAG) == (event.tags or {})[DATA_VERSION_TAG])
+    if not recorded or not (tags := recorded.tags or {}).items() >= made_from.items():
+        return False
+    # Partitions that one run made together share a data version, so their figures are compared.
+    has_same_figures = bool(event.partition) and recorded.metadata.items() >= event.metadata.items()
+    return has_same_figures or tags.get(DATA_VERSION_TAG) == (event.tags or {})[DATA_VERSION_TAG]

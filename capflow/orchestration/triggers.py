@@ -118,7 +118,7 @@ def _answer(graph: DatasetGraph, instance: dg.DagsterInstance, lookout: Lookout,
 
 def _answer_to(look: Look, graph: DatasetGraph, instance: dg.DagsterInstance) -> Answer:
     if look.due:
-        tags = {_WORK_TAG: digest_of([look.version, look.due, look.changed, look.settings])[:16]}
+        tags = {_WORK_TAG: digest_of([look.version, look.due, look.changed, look.user_files, look.settings])[:16]}
         failed = dg.RunsFilter(job_name=graph.build_job.name, statuses=[_Status.FAILURE], tags=tags)
         tries = instance.get_run_records(failed, limit=MOST_TRIES)
         if len(tries) == MOST_TRIES and tries[-1].update_timestamp > _ago(3600):

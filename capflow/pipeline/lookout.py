@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Lock, Thread
@@ -12,7 +13,7 @@ from capflow.errors import CapflowError
 from capflow.execution.blobs import digest_of
 from capflow.pipeline.refusals import forget_refusal, refusing_stages, would_refuse
 from capflow.pipeline.runner import visitors
-from capflow.pipeline.stage import Stage
+from capflow.pipeline.stage import Inputs, Stage
 from capflow.pipeline.workspace import Workspace
 
 PATIENCE_SECONDS = 5.0
@@ -22,18 +23,20 @@ _REST = 10
 
 @dataclass
 class Look:
-    """The first stale stages: those `due` to run, and those that have `refused` the same inputs.
-
-    `changed` has a digest of the present files of each observation that has not seen them yet.
-    """
+    """How a dataset stands. A stage after a stale one is in none of the lists, as it may turn out to be reusable."""
 
     settings: Settings
     version: str | None
     is_turned_back: bool
-    due: list[str] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
+    # Stale, and worth a run.
+    due: list[str] = field(default_factory=list)
+    # Stale, but a run has failed at the very same inputs.
+    refused: list[str] = field(default_factory=list)
+    # For each observation whose files have changed since it ran, a digest of them as they are now.
     changed: dict[str, str] = field(default_factory=dict)
+    # For each name in the stages' `user_files`, a digest of those files as they are now.
+    user_files: dict[str, str] = field(default_factory=dict)
 
 
 def look_at(folder: Path) -> Look:
@@ -46,7 +49,12 @@ def look_at(folder: Path) -> Look:
             (look.refused if would_refuse(workspace, stage) else look.due).append(name)
         else:
             look.unchanged.append(name)
-    # Bad input that was taken back needs no run, which would otherwise be the one to forget it.
+    for name, stage in workspace.stages.items():
+        if stage.user_files:
+            stamp = workspace.stamp(name) if name in look.unchanged else None
+            observed = stamp.observed if stamp else _observed_now(workspace, stage)
+            look.user_files |= {files.name: files.digest_in(observed) for files in stage.user_files}
+    # A refusal is forgotten by the run that succeeds. Where the bad edit was undone, no run is due to do that.
     for name in refusing_stages(folder):
         if name in look.unchanged or name not in workspace.stages:
             forget_refusal(folder, name)
@@ -54,11 +62,11 @@ def look_at(folder: Path) -> Look:
 
 
 def _is_stale(workspace: Workspace, stage: Stage[Any], look: Look) -> bool:
+    if stage.is_observation and (stamp := workspace.stamp(stage.name)):
+        if (observed := _observed_now(workspace, stage)) != stamp.observed:
+            look.changed[stage.name] = digest_of(observed)
+        return stage.name in look.changed or bool(workspace.why_stale(stage, look_at_inputs=False))
     try:
-        if stage.is_observation and (stamp := workspace.stamp(stage.name)):
-            if (observed := workspace.observe(stage)) != stamp.observed:
-                look.changed[stage.name] = digest_of(observed)
-            return stage.name in look.changed or bool(workspace.why_stale(stage, look_at_inputs=False))
         if look.is_turned_back:
             # A build would undo the rollback, so only a change of inputs or settings calls for one.
             watches_latest = "release" in (stage.name, *workspace.ancestors(stage.name))
@@ -67,6 +75,23 @@ def _is_stale(workspace: Workspace, stage: Stage[Any], look: Look) -> bool:
     except CapflowError:
         # A run will say what is wrong.
         return True
+
+
+def _observed_now(workspace: Workspace, stage: Stage[Any]) -> dict[str, str]:
+    """Differs from what the stamp has if a file that the stage observes or watches has changed, or cannot be read."""
+    assert stage.observe
+    # Only an observation needs the stages before it to tell which files it reads. The others may not be built yet.
+    bare = Inputs(workspace.folder, workspace.work, workspace.digests, {}, {})
+    try:
+        observed = stage.observe(stage.parameters, workspace.inputs_of(stage) if stage.is_observation else bare)
+    except CapflowError as fault:
+        return {"fault": str(fault)}
+    workspace.digests.save()
+    stamp = workspace.stamp(stage.name)
+    with suppress(FileNotFoundError):
+        if stamp and stamp.watched and (watched := workspace.watched_now(stage.name)) != stamp.watched:
+            return observed | {"watched": watched}
+    return observed
 
 
 def _is_turned_back(workspace: Workspace) -> bool:

@@ -2,14 +2,20 @@
 
 import pyarrow as pa
 
+from capflow.config.settings import model_folder
 from capflow.files import sha256_of
 from capflow.images.index import INDEX_NAME, read_index
 from capflow.models import vector_store
 from capflow.models.revisions import Model, find_model
 from capflow.models.store_filler import EarlierStore, StoreFiller, Wanted
-from capflow.pipeline.stage import Context
+from capflow.pipeline.stage import Context, Plan, UserFiles
 from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
+
+
+def model_files(plan: Plan, name: str, model: str) -> list[UserFiles]:
+    """A model on the hub has none."""
+    return [UserFiles(name, "The folder of the model.")] if model_folder(model, plan.folder) else []
 
 
 def picture_index(context: Context) -> pa.Table:

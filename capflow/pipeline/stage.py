@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from capflow.config.settings import Settings, sources
 from capflow.config.values import Source
-from capflow.execution.blobs import DamagedBlobError, decode_json
+from capflow.execution.blobs import DamagedBlobError, decode_json, digest_of
 from capflow.execution.budget import Budget
 from capflow.execution.cache import Cache
 from capflow.execution.database import Database, open_database
@@ -50,6 +50,20 @@ class Check(NamedTuple):
             for finding in findings
             if (not self.codes or finding.code in self.codes) and self.severity in (None, finding.severity)
         ]
+
+
+class UserFiles(NamedTuple):
+    """A name for some of the files that a stage observes. Dagster shows them as an asset that has no step.
+
+    `only` picks them from what `observe` returns. Stages that read the same files give them the same name.
+    """
+
+    name: str
+    description: str
+    only: Sequence[str] | None = None
+
+    def digest_in(self, observed: Mapping[str, str]) -> str:
+        return digest_of(observed if self.only is None else {name: observed.get(name) for name in self.only})
 
 
 class Published(NamedTuple):
@@ -153,6 +167,8 @@ class Stage(Generic[Parameters]):
     needs_steady_inputs: bool = False
     # A digest for each of the user's files that it reads, by a name to show.
     observe: Callable[[Parameters, Inputs], dict[str, str]] | None = None
+    # Those files as the graph shows them. An observation names none, as it is their asset itself.
+    user_files: Sequence[UserFiles] = ()
     # Whether it only looks at the user's files. Then it runs once in every build, and before any stage that needs it.
     is_observation: bool = False
     # Whether `observe` is too slow to repeat after each stage that needs it. The release still does.

@@ -118,9 +118,13 @@ class Workspace:
 
     def changed_inputs(self, stage: Stage[Any], stamp: Stamp) -> list[str]:
         reasons = changes_between(stamp.observed, self.observe(stage))
-        if stamp.watched and stamp.watched != self._watched_now(stage.name):
+        if stamp.watched and stamp.watched != self.watched_now(stage.name):
             reasons.append("some of its files were changed, added or removed")
         return reasons
+
+    def watched_now(self, name: str) -> str:
+        listing = os.fsdecode((self.stage_folder(name) / WATCHED).read_bytes())
+        return state_of(listing.split("\0") if listing else [], self.folder)[0]
 
     def _stale_stages(self) -> Iterator[tuple[str, list[str]]]:
         stale: set[str] = set()
@@ -129,10 +133,6 @@ class Workspace:
             if reasons := self.why_stale(stage, look_at_inputs=not waiting) or waiting:
                 stale.add(name)
                 yield name, reasons
-
-    def _watched_now(self, name: str) -> str:
-        listing = os.fsdecode((self.stage_folder(name) / WATCHED).read_bytes())
-        return state_of(listing.split("\0") if listing else [], self.folder)[0]
 
     def _carries_rightly(self, stage: Stage[Any], stamp: Stamp) -> bool:
         """An output must follow from the latest version, or be that version's own.

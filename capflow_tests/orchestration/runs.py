@@ -1,6 +1,8 @@
 """Runs and ticks in this process."""
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 
 from capflow.orchestration import definitions
 
@@ -49,3 +51,10 @@ def ticker(loaded, name, instance):
         return answer
 
     return tick
+
+
+def unsynced(loaded, instance):
+    """The assets that the UI would mark as stale or missing, by the code that it runs for that."""
+    graph = loaded.resolve_asset_graph()
+    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+    return {key.path[-1] for key in graph.get_all_asset_keys() if resolver.get_status(key).value != "FRESH"}

@@ -10,8 +10,8 @@ import capflow
 from capflow.config.file import save_settings
 from capflow.config.settings import Settings
 from capflow.orchestration import definitions, triggers
-from capflow.orchestration.assets import recorded_version
 from capflow.orchestration.cron import check_schedule
+from capflow.orchestration.lineage import recorded_version
 from capflow.pipeline import lookout
 from capflow.pipeline.cleaner import clean_dataset
 from capflow.pipeline.stages import captions, raw_images
@@ -145,7 +145,7 @@ def test_the_observer_reports_each_change_once_and_builds_made_elsewhere(folder,
         return {event.asset_key.path[-1] for event in tick().asset_events}
 
     tick = ticker(definitions([build(folder)]), "data_observer", instance)
-    assert reported() == set(Workspace(folder).stages) and reported() == set()
+    assert reported() == {*Workspace(folder).stages, "raw_settings"} and reported() == set()
     seen = recorded_version(instance, dg.AssetKey(["data", "raw_captions"]))
     write_json(source, records(range(41)))
     assert reported() == {"raw_captions"} and reported() == set()

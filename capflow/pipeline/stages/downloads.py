@@ -17,6 +17,7 @@ from capflow.errors import DataError
 from capflow.execution.blobs import store_table
 from capflow.findings import Finding, error, format_findings, warning
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.records.arrays import is_given
 from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.file_names import DOWNLOADS
@@ -69,6 +70,7 @@ def stages(plan: Plan) -> Iterator[Stage[DownloadsParameters]]:
             run,
             needs=("captions",),
             observe=observe,
+            user_files=exclusion_files(plan),
             checks=CHECKS,
             finds_faults=True,
         )

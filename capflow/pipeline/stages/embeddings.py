@@ -15,7 +15,7 @@ from capflow.models.revisions import file_digests
 from capflow.models.shard_tasks import reads_text
 from capflow.models.store_filler import FillCounts, StoreFiller, Wanted
 from capflow.models.vector_store import VectorStore
-from capflow.pipeline.model_stages import earlier_store, picture_index, store_filler, wanted_pictures
+from capflow.pipeline.model_stages import earlier_store, model_files, picture_index, store_filler, wanted_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
 from capflow.pipeline.stages import reference_images
 from capflow.records.caption_table import MATCH, read_table
@@ -57,6 +57,7 @@ def stages(plan: Plan) -> Iterator[Stage[EmbeddingsParameters]]:
             run,
             needs=("captions", "raw_images", "images", reference_images.NAME),
             observe=observe,
+            user_files=model_files(plan, "raw_embed_model", plan.settings.embed),
             publishes=(EMBEDDINGS,),
             finds_faults=True,
         )

@@ -6,7 +6,7 @@ import msgspec
 
 from capflow.models.revisions import file_digests
 from capflow.models.vector_store import VectorStore
-from capflow.pipeline.model_stages import earlier_store, store_filler, wanted_pictures
+from capflow.pipeline.model_stages import earlier_store, model_files, store_filler, wanted_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
 from capflow.records.file_names import FEATURES
 
@@ -36,6 +36,7 @@ def stages(plan: Plan) -> Iterator[Stage[FeaturesParameters]]:
             run,
             needs=("raw_images", "images"),
             observe=observe,
+            user_files=model_files(plan, "raw_features_model", plan.settings.features),
             publishes=(FEATURES,),
         )
 

@@ -27,6 +27,7 @@ from capflow.images.store_builder import Filled, StoreBuilder, link_store
 from capflow.images.withheld import store_withheld
 from capflow.pipeline.figures import spread_over
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
 from capflow.records.sharded_records import Records
@@ -83,6 +84,7 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
             run,
             needs=("captions", "raw_images"),
             observe=observe,
+            user_files=exclusion_files(plan),
             checks=CHECKS,
             publishes=(PICTURES, TAKEDOWN_FILE),
             version=2,

@@ -7,7 +7,7 @@ import msgspec
 
 from capflow.config.settings import MapFile, asset_name, resolve
 from capflow.images.maps import check_map
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
 
 CHECKS = (Check("map_valid", "Every line names a picture that decodes, and a class in range."),)
 _MOST_CLASSES_SHOWN = 1000
@@ -30,17 +30,27 @@ class MapResult(msgspec.Struct):
 
 
 def stages(plan: Plan) -> Iterator[Stage[MapParameters]]:
-    stems = [asset_name(Path(entry.path).stem) for entry in plan.settings.maps]
-    names = [stem if "map" in stem.lower() else f"map_{stem}" for stem in stems]
-    for number, (name, entry) in enumerate(zip(names, plan.settings.maps, strict=True), 1):
+    names = _stage_names(plan.settings.maps)
+    for name, entry in zip(names, plan.settings.maps, strict=True):
+        file_name = f"raw_{name}"
+        while file_name in names:
+            file_name += "_file"
         yield Stage(
-            name if names.count(name) == 1 else f"{name}_{number}",
+            name,
             "A map file of pictures and class ids, with every line checked.",
             plan.parameters(MapParameters, map=entry),
             run,
             observe=observe,
+            user_files=[UserFiles(file_name, "A map file, and the pictures that it names.")],
             checks=CHECKS,
         )
+
+
+def _stage_names(maps: list[MapFile]) -> list[str]:
+    """`train_map.txt` gives `train_map`, and `val.txt` gives `map_val`. Equal names are numbered."""
+    stems = [asset_name(Path(entry.path).stem) for entry in maps]
+    names = [stem if "map" in stem.lower() else f"map_{stem}" for stem in stems]
+    return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names, 1)]
 
 
 def observe(parameters: MapParameters, inputs: Inputs) -> dict[str, str]:

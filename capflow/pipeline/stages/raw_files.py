@@ -10,7 +10,7 @@ from capflow.errors import DataError
 from capflow.execution.threads import map_threaded
 from capflow.findings import error
 from capflow.pipeline.input_digests import MISSING
-from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.sources.mirror import Listing, list_source, update_mirror
 from capflow.sources.shard_files import base_of, files_of
 
@@ -46,6 +46,12 @@ def stages(plan: Plan) -> Iterator[Stage[RawFilesParameters]]:
                 is_observation=True,
                 finds_faults=name == "raw_captions",
             )
+
+
+def exclusion_files(plan: Plan) -> list[UserFiles]:
+    """Several stages read them."""
+    files = plan.settings.exclude
+    return [UserFiles("raw_exclusions", "The lists of images to leave out.", files)] if files else []
 
 
 def observe(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, str]:

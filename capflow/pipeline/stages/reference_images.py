@@ -15,7 +15,7 @@ from capflow.findings import error, warning
 from capflow.images.index import INDEX_NAME, RESIZER, Recipe, Resizer, read_index
 from capflow.images.picture_list import PictureList, list_pictures
 from capflow.images.store_builder import StoreBuilder
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.sources.archives import is_gzipped, is_hidden, open_archive
 from capflow.sources.picture_files import PictureError, patiently
 from capflow.sources.picture_names import PICTURE_NAME
@@ -43,6 +43,7 @@ def stages(plan: Plan) -> Iterator[Stage[ReferenceParameters]]:
             plan.parameters(ReferenceParameters, resizer=RESIZER),
             run,
             observe=observe,
+            user_files=[UserFiles("raw_references", "The pictures that `decontaminate` names.")],
             checks=CHECKS,
             finds_faults=True,
         )

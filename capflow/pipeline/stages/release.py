@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from capflow.config.file import CONFIG_NAME
 from capflow.curation.quotes import without_forbidden_quotes
-from capflow.execution.blobs import store_bytes
+from capflow.execution.blobs import digest_of, store_bytes
 from capflow.findings import capped
-from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.pipeline.stages.assignment import AssignmentResult
 from capflow.pipeline.stages.labels import LabelsResult
 from capflow.pipeline.stages.splits import SplitsResult
@@ -62,7 +63,13 @@ def stages(plan: Plan) -> Iterator[Stage[ReleaseParameters]]:
         needs=("splits", "features"),
         collects=tuple(collected),
         needs_steady_inputs=True,
+        observe=observe,
+        user_files=[UserFiles("raw_settings", f"The settings in `{CONFIG_NAME}` that shape a version.", [CONFIG_NAME])],
     )
+
+
+def observe(parameters: ReleaseParameters, inputs: Inputs) -> dict[str, str]:
+    return {CONFIG_NAME: digest_of(parameters.settings)}
 
 
 def run(parameters: ReleaseParameters, context: Context) -> StageOutput[ReleaseResult]:

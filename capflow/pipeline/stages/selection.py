@@ -28,9 +28,10 @@ from capflow.images.duplicates import duplicate_groups
 from capflow.images.index import INDEX_NAME, column, read_index
 from capflow.images.store_builder import link_store
 from capflow.models.matches import match_findings
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.pipeline.stages import embeddings, reference_images
 from capflow.pipeline.stages.images import fault_codes, store_builder
+from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.records.arrays import filled
 from capflow.records.caption_table import read_table
 from capflow.records.file_names import PICTURES
@@ -82,6 +83,10 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
     settings = plan.settings
     is_reviewed = bool(settings.exclude or settings.corrections)
     if "images" in plan.earlier or is_reviewed or settings.where or settings.rule:
+        edits = [
+            UserFiles("raw_corrections", "The tables of corrected captions.", settings.corrections),
+            UserFiles("raw_rules", "The Python files of the rules.", [rule_parts(rule)[0] for rule in settings.rule]),
+        ]
         minds_splits = bool(settings.decontaminate) or settings.duplicates == "merge"
         yield Stage(
             "selection",
@@ -95,6 +100,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             run,
             needs=("captions", "images", reference_images.NAME, "embeddings"),
             observe=observe,
+            user_files=[*exclusion_files(plan), *(files for files in edits if files.only)],
             checks=(NO_JUNK, *[REVIEW_APPLIED] * is_reviewed, *[CAPTIONS_MATCH] * ("embeddings" in plan.earlier)),
             publishes=(PICTURES,),
             carries=settings.duplicates == "merge",

@@ -12,7 +12,7 @@ from capflow.config.values import Tokenizer, VocabSpec, pretrained_source
 from capflow.errors import DataError
 from capflow.execution.blobs import store_bytes
 from capflow.findings import Finding, error, warning
-from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
+from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.pipeline.stages.assignment import AssignmentResult
 from capflow.records.file_names import CODES, VOCAB
 from capflow.versions.folder import latest_version
@@ -84,6 +84,7 @@ class _ChosenVocabulary:
 
 def stages(plan: Plan) -> Iterator[Stage[VocabParameters]]:
     settings = plan.settings
+    is_from_files = settings.vocab_from or isinstance(pretrained_source(settings.vocab, plan.folder), Path)
     yield Stage(
         "vocab",
         "Tokens and their ids: as in the last version, else learned from the captions, imported or pretrained.",
@@ -91,6 +92,7 @@ def stages(plan: Plan) -> Iterator[Stage[VocabParameters]]:
         run,
         needs=("assignment",),
         observe=observe,
+        user_files=[UserFiles("raw_vocab", "The vocabulary or tokeniser to import.")] if is_from_files else [],
         checks=CHECKS,
         publishes=(VOCAB, CODES, *PRETRAINED_FILES),
         carries=True,

@@ -1,0 +1,133 @@
+"""Which assets the graph shows as stale."""
+
+import re
+import shutil
+
+import pytest
+
+from capflow.config.file import save_settings
+from capflow.orchestration import definitions
+from capflow.pipeline import lookout
+from capflow.pipeline.runner import RunOptions, run_stage
+from capflow.pipeline.workspace import Workspace
+from capflow_tests.building import build
+from capflow_tests.orchestration.runs import materialise, materialised, run_job, ticker, unsynced
+from capflow_tests.pipeline.test_settings_reuse import BASE, CHANGES, inputs  # noqa: F401
+from capflow_tests.scenes import records, write_json
+from capflow_tests.vocab.tiny_tokenizer import save_tokenizer
+
+pytestmark = pytest.mark.slow
+
+PATH = re.compile(r"\.\./([\w./]+)")
+# `CHANGES` must have a case for every setting, so a new setting that names a file comes here by itself.
+NAMING_FILES = {
+    key: change for key, changes in CHANGES.items() for change in changes[::-1] if PATH.search(str(change.value))
+}
+STALE_AFTER_AN_EDIT = {
+    "captions": {"captions", "release"},
+    "split_lists": {"captions", "release"},
+    "images": {"images", "release"},
+    "annotations": {"annotations", "release"},
+    "exclude": {"images", "selection", "release"},
+    "corrections": {"selection", "release"},
+    "rule": {"selection", "release"},
+    "decontaminate": {"reference_images", "release"},
+    "embed": {"embeddings", "release"},
+    "features": {"features", "release"},
+    "vocab": {"vocab", "release"},
+    "vocab_from": {"vocab", "release"},
+    "maps": {"map"},
+}
+
+
+@pytest.fixture(autouse=True)
+def _patient_on_a_busy_machine(monkeypatch):
+    monkeypatch.setattr(lookout, "PATIENCE_SECONDS", 120)
+
+
+def graph_of(folder, instance):
+    """A function that gives the stale assets after a tick of the observer. A second tick must have no more to say."""
+    loaded = definitions([folder])
+    tick = ticker(loaded, "data_observer", instance)
+
+    def stale():
+        tick()
+        assert not tick().asset_events
+        return unsynced(loaded, instance)
+
+    return stale
+
+
+def append_to(path, text="\n"):
+    for file in path.iterdir() if path.is_dir() else [path]:
+        file.write_bytes(file.read_bytes() + text.encode())
+
+
+@pytest.mark.parametrize("key", NAMING_FILES)
+def test_an_edit_of_any_file_that_a_setting_names_shows(inputs, instance, key, request):  # noqa: F811
+    change = NAMING_FILES[key]
+    path = inputs / PATH.search(str(change.value))[1]
+    if path.name == "model":
+        shutil.copytree(request.getfixturevalue("tiny_model"), path)
+    if path.name == "tokenizer":
+        save_tokenizer(path)
+    stale = graph_of(build(inputs / "data", **BASE | change.given | {key: change.value}), instance)
+    assert stale() == set()
+    append_to(path / "config.json" if path.name == "model" else path)
+    assert stale() == STALE_AFTER_AN_EDIT[key]
+    build(inputs / "data")
+    assert stale() == set()
+
+
+def test_runs_leave_the_graph_true_whether_or_not_the_observer_saw_the_edit(folder, source, tmp_path, instance):
+    (exclusions := tmp_path / "exclude.txt").write_text("0.png\n")
+    save_settings(folder, {"exclude": [str(exclusions)]})
+    loaded, stale = definitions([folder]), graph_of(folder, instance)
+    assert run_job(folder, instance).success and unsynced(loaded, instance) == set()
+    append_to(exclusions, "1.png\n")
+    assert materialise(folder, instance, "release").success and unsynced(loaded, instance) == {"report"} == stale()
+
+    append_to(exclusions, "2.png\n")
+    write_json(source, records(range(41)))
+    assert stale() == {"captions", "selection", "release", "report"}
+    assert materialise(folder, instance, "selection").success and stale() == {"assignment", "release", "report"}
+    exclusions.unlink()
+    assert "selection" in stale()
+
+
+def test_changed_settings_show_on_the_release_at_once_and_on_their_stage_after_a_reload(folder, instance):
+    stale = graph_of(build(folder), instance)
+    save_settings(folder, {"workers": 1})
+    assert stale() == set()
+    save_settings(folder, {"max_length": 5})
+    assert stale() == {"release"} and graph_of(folder, instance)() == {"labels", "release"}
+    save_settings(folder, {"max_length": None, "where": ["words > 1"]})
+    assert stale() == {"release"}
+    save_settings(folder, {"where": None})
+    assert stale() == set()
+
+
+def test_a_release_is_stale_after_a_build_elsewhere_broke_off(folder, photos, instance):
+    build(folder)
+    shutil.copy(photos / "69.png", photos / "0.png")
+    run_stage(folder, "raw_images", RunOptions())
+    assert graph_of(folder, instance)() == {"images", "release"}
+
+
+def test_a_map_is_stale_when_one_of_its_pictures_goes(folder, photos, tmp_path, instance):
+    for name, picture in [("map.txt", 68), ("raw_map.txt", 69)]:
+        (tmp_path / name).write_text(f"photos/{picture}.png\t0\n")
+    stale = graph_of(build(folder, maps=["../map.txt", "../raw_map.txt"]), instance)
+    assert stale() == set()
+    (photos / "68.png").unlink()
+    assert stale() == {"map"} and materialise(folder, instance, "map").success and stale() == {"report"}
+
+
+def test_the_observer_keeps_the_figures_of_a_partition_that_ran_alone(folder, source, instance):
+    stale = graph_of(build(folder), instance)
+    stale()
+    write_json(source, records(range(80)))
+    made = materialised(materialise(folder, instance, "splits", partition_key="train"))["splits", "train"]
+    stale()
+    assert instance.get_latest_materialization_event(made.asset_key).asset_materialization.metadata == made.metadata
+    assert "splits" in Workspace(folder).stale()
