@@ -42,15 +42,13 @@ def test_all_the_samples_assets_materialise_without_naming_a_partition(tmp_path,
 @slow
 def test_versions_and_facts_follow_what_really_changed(folder, source, photos, instance):
     def changed(tag):
-        return {key[0] for key in after if after[key].tags[f"dagster/{tag}"] != before[key].tags[f"dagster/{tag}"]}
+        return {key[0] for key in after if after[key].tags.get(tag) != before[key].tags.get(tag)}
 
     before = materialised(run_job(folder, instance))
     save_settings(folder, {"max_length": 4})
     after = materialised(result := run_job(folder, instance))
-    assert (changed("data_version"), changed("code_version")) == (
-        {"labels", "release", "report"},
-        {"labels", "release"},
-    )
+    assert changed("dagster/data_version") == {"raw_settings", "labels", "release", "report"}
+    assert changed("dagster/code_version") == {"labels", "release"}
     assert "max_length: 16 -> 4" in str(after["release", None].metadata["changes"].records)
     assert after["images", None].metadata["stage reused"].value and "decoded" not in after["images", None].metadata
     warning = failed_checks(result)["cut_captions"]

@@ -121,6 +121,7 @@ def test_a_map_is_stale_when_one_of_its_pictures_goes(folder, photos, tmp_path, 
     assert stale() == set()
     (photos / "68.png").unlink()
     assert stale() == {"map"} and materialise(folder, instance, "map").success and stale() == {"report"}
+    assert "photos/68.png is not at" in (build(folder) / "report.html").read_text()
 
 
 def test_the_observer_keeps_the_figures_of_a_partition_that_ran_alone(folder, source, instance):

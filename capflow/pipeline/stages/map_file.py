@@ -6,8 +6,10 @@ from pathlib import Path
 import msgspec
 
 from capflow.config.settings import MapFile, asset_name, resolve
+from capflow.findings import Finding, capped
 from capflow.images.maps import check_map
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
+from capflow.records.file_names import FINDINGS
 
 CHECKS = (Check("map_valid", "Every line names a picture that decodes, and a class in range."),)
 _MOST_CLASSES_SHOWN = 1000
@@ -43,6 +45,7 @@ def stages(plan: Plan) -> Iterator[Stage[MapParameters]]:
             observe=observe,
             user_files=[UserFiles(file_name, "A map file, and the pictures that it names.")],
             checks=CHECKS,
+            version=2,
         )
 
 
@@ -67,9 +70,15 @@ def run(parameters: MapParameters, context: Context) -> StageOutput[MapResult]:
         encoding=parameters.encoding,
         workers=context.budget.workers,
     )
+    # In the output too, so that the report is made again when only they change.
+    (context.out / FINDINGS).write_bytes(msgspec.json.encode(capped(report.findings)))
     sizes = [ClassSize(*pair) for pair in sorted(report.class_counts.items())]
     return StageOutput(
         MapResult(report.samples, len(sizes), sizes[:_MOST_CLASSES_SHOWN]),
         report.findings,
         watched=report.files if entry.check_images else None,
     )
+
+
+def map_findings(out: Path) -> list[Finding]:
+    return msgspec.json.decode((out / FINDINGS).read_bytes(), type=list[Finding])

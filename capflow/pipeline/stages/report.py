@@ -6,8 +6,7 @@ from pathlib import Path
 import msgspec
 
 from capflow.pipeline.stage import Context, Plan, Stage, StageOutput
-from capflow.pipeline.stages.map_file import MapParameters
-from capflow.pipeline.stamps import read_stage_findings
+from capflow.pipeline.stages.map_file import MapParameters, map_findings
 from capflow.records.file_names import PICTURES, REPORT
 from capflow.records.sharded_records import Records
 from capflow.versions.diff import recorded_changes
@@ -39,7 +38,7 @@ def run(parameters: ReportParameters, context: Context) -> StageOutput[ReportRes
     maps = [out for name, out in outputs.items() if name not in ("release", *PICTURE_STAGES)]
     facts = BuildFacts(
         recorded_changes(outputs["release"]),
-        [finding for out in maps for finding in read_stage_findings(out.parent).found],
+        [finding for out in maps for finding in map_findings(out)],
         candidates=candidates_in(outputs["images"], outputs["selection"]) if "images" in outputs else None,
         budget=context.budget,
         spill=context.scratch,
