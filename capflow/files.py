@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,8 +41,8 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as fault:
-        message = f"cannot be read ({fault.strerror or fault}); check the path and its permissions"
-        raise DataError(error("unreadable-file", message, file=path)) from None
+        cause = f"cannot be read ({fault.strerror or fault})"
+        raise DataError(error("unreadable-file", cause, "check the path and its permissions", file=path)) from None
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -50,14 +51,23 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return decode_text(data, path, encoding)
 
 
+def split_lines(text: str) -> list[str]:
+    """At the line ends of any system. `str.splitlines` would also cut at characters that a caption may hold."""
+    return re.split("\r\n?|\n", text)
+
+
 def user_cache(name: str) -> Path:
     """A folder of ours among the user's caches. Unlike `Path.home`, this does not raise for a user without a home."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "capflow", name)  # noqa: PTH111
 
 
-def sha256_of(path: Path) -> str:
+def digest_of_file(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    return digest_of_file(path, "sha256")
 
 
 def flush_to_disk(path: Path) -> None:

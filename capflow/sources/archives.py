@@ -202,9 +202,8 @@ def _listed(location: str, process: int, signature: Signature | None) -> Archive
         file.close()
         if is_system_error(fault):
             raise
-        return damaged_container(
-            "zip" if location.lower().endswith(".zip") else "tar", "it is cut short, damaged or of another kind"
-        )
+        kind = "zip" if location.lower().endswith(".zip") else "tar"
+        return damaged_container(kind, "it is cut short, damaged or of another kind")
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:

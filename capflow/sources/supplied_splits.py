@@ -1,6 +1,5 @@
 """The split that each entry comes with: from its record, its source, or a split list."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from unicodedata import normalize
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from capflow.config.values import SPLIT_NAME, STANDARD_SPLITS, Source, canonical_split
 from capflow.errors import UsageError
-from capflow.files import read_text
+from capflow.files import read_text, split_lines
 from capflow.findings import shortened
 from capflow.records.arrays import codes_of, first_in_group, text_array
 from capflow.sources.entries import Entries
@@ -116,7 +115,7 @@ class _Finder:
 
     def listed_in(self, split_list: Source, encoding: str | None) -> Iterator[tuple[Place, list[int]]]:
         """Each line's place and entries. A line that fits no image, or several, is reported."""
-        lines = [line.strip(' \t",;') for line in re.split("\r\n?|\n", read_text(split_list.path, encoding))]
+        lines = [line.strip(' \t",;') for line in split_lines(read_text(split_list.path, encoding))]
         for number, name in enumerate(clean_paths(text_array(lines)).to_pylist(), 1):
             if name is None:
                 continue
@@ -127,10 +126,8 @@ class _Finder:
                 cause = f"{shortened(name)} fits {len(matches):,} images"
                 self._entries.findings.append(place.error("unclear-list-entry", cause, "write the whole path"))
             elif number > 1 or not is_image_name(name):
-                cause, remedy = (
-                    f"{shortened(name)} is listed but has no captions",
-                    "correct the name, or remove the line",
-                )
+                cause = f"{shortened(name)} is listed but has no captions"
+                remedy = "correct the name, or remove the line"
                 self._entries.findings.append(place.warning("unknown-list-entry", cause, remedy))
 
     def _matches(self, name: str) -> set[str]:

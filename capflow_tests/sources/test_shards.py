@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tarfile
+import tempfile
 import tracemalloc
 import unicodedata
 import zipfile
@@ -50,7 +51,8 @@ def built(folder, *captions, **flags):
 def check(*captions, **flags):
     given = as_given(Path(), *captions, split="train=rest", **flags)
     settings = parse_settings({key: value for key, value in given.items() if value is not None})
-    return run_trial(Path(), settings, carries_over=False, progress=lambda *_: None)
+    with tempfile.TemporaryDirectory() as work:
+        return run_trial(Path(), settings, Path(work, "trial"), lambda *_: None)
 
 
 def codes(found):
@@ -130,6 +132,13 @@ def test_a_webdataset_sample_gives_its_picture_captions_and_typed_fields(tmp_pat
     assert read(tmp_path / "a.tar", image_column="mask.png")[0][2][0] == picture(9, "PNG")
     assert read(tmp_path / "a.tar", sidecar="whole")[0][0][1] == ["one line\nand another"]
     assert read(tmp_path / "a.tar", caption_columns=["text"])[0] == [(picture(2), ["old"])]
+
+
+def test_half_an_emoji_or_a_nan_in_a_samples_json_spoils_nothing(tmp_path):
+    fields = rb'{"caption": "A cat \ud83d sits", "score": NaN}'
+    write_tar(tmp_path / "a.tar", [("0.jpg", picture(0)), ("0.json", fields)])
+    found, reading = read(tmp_path / "a.tar")
+    assert found == [(picture(0), ["A cat \ufffd sits"])] and codes(reading) == ["garbled-text"]
 
 
 def test_a_tar_packed_by_hand_is_read_whatever_its_order_and_names(tmp_path):

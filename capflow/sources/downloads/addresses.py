@@ -1,13 +1,12 @@
 """The address of each image of a table, and the digest that its picture should have."""
 
-import hashlib
 import re
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.records.caption_table import FIELD_PREFIX
+from capflow.sources.forms.column_roles import plain_name
 
 # Where the image's name is not itself an address, the first of these fields that has one gives it.
 _ADDRESS_FIELDS = ("cocourl", "url", "imageurl", "imgurl", "photourl", "flickrurl", "link")
@@ -34,11 +33,6 @@ def stated_digests(images: pa.Table) -> tuple[str, list[str | None]]:
     return algorithm, [text and text.removeprefix(f"{algorithm}:") for text in texts]
 
 
-def digest_of_file(path: Path, algorithm: str) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest()
-
-
 def without_secrets(address: str) -> str:
     """For messages: a password or a signature is left out."""
     return _SECRETS.sub(lambda match: "" if match[0].endswith("@") else "...", address)
@@ -47,7 +41,7 @@ def without_secrets(address: str) -> str:
 def _text_fields(images: pa.Table) -> dict[str, pa.ChunkedArray]:
     """By their names in lower case, without spaces or punctuation."""
     return {
-        re.sub(r"[\W_]", "", name.removeprefix(FIELD_PREFIX).lower()): images[name]
+        plain_name(name.removeprefix(FIELD_PREFIX)): images[name]
         for name in images.column_names
         if name.startswith(FIELD_PREFIX) and images[name].type in (pa.string(), pa.large_string())
     }

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.execution.database import Database
+from capflow.files import digest_of_file
 from capflow.records.arrays import with_column
-from capflow.sources.downloads.addresses import addresses_of, digest_of_file, stated_digests
+from capflow.sources.downloads.addresses import addresses_of, stated_digests
 from capflow.sources.downloads.outcomes import MISMATCH, NO_ADDRESS, PLACEHOLDER, Outcome, host_of
 from capflow.sources.downloads.store import stored_name
 

@@ -2,12 +2,11 @@
 
 import gzip
 import hashlib
-import json
 import posixpath
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,12 +15,13 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from capflow.errors import DataError
-from capflow.files import decode_text
+from capflow.files import decode_text, split_lines
 from capflow.findings import Finding, error, shortened, warning
 from capflow.sources.archives import TarMembers, is_gzipped, is_hidden, member_path
 from capflow.sources.draft import Draft, not_captions
 from capflow.sources.forms.column_roles import Choice, is_caption_name
 from capflow.sources.forms.held_pictures import HeldPicture, mark_of, read_held_rows
+from capflow.sources.forms.json_text import as_standard
 from capflow.sources.forms.rows import Rows
 from capflow.sources.picture_names import PICTURE_NAME
 from capflow.sources.places import Place, Places
@@ -71,11 +71,11 @@ def read_tar(path: Path, choice: Choice, encoding: str | None) -> Draft:
     samples = _samples(members)
     if not (damage := damage or listing.damage):
         return _draft(path, samples, choice, encoding)
-    # The last sample may have lost a file.
-    if not samples or not (last := samples.popitem()) or not samples:
+    if len(samples) < 2:
         raise DataError(error("unparsable", f"{damage}, before its first whole sample", _AGAIN, file=path))
+    last, _ = samples.popitem()  # It may have lost a file.
     draft = _draft(path, samples, choice, encoding)
-    cause = f"{damage}; its first {len(samples):,} samples are whole, and all from {shortened(last[0])} on are lost"
+    cause = f"{damage}; its first {len(samples):,} samples are whole, and all from {shortened(last)} on are lost"
     draft.findings.insert(0, error("damaged-shard", cause, _AGAIN, skippable=True, file=path))
     return draft
 
@@ -208,19 +208,16 @@ def _record(sample: _Sample, choice: Choice, decode: Callable[[bytes], str]) -> 
 
 
 def _parsed(name: str, text: str) -> Any:
-    """Python's own parser takes the NaN that pandas leaves in such files."""
-    try:
+    with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        pass
     try:
-        return json.loads(text, parse_constant=lambda _: None)
+        return msgspec.json.decode(as_standard(text.encode()))
     except (ValueError, RecursionError) as fault:
         raise DataError(error("bad-record", f"{shortened(name)} is not JSON ({fault})", "correct it")) from None
 
 
 def _with_caption(record: dict[str, Any], text: str, choice: Choice) -> dict[str, Any]:
-    """The text file has the captions, unless the JSON lists them, the text among them."""
+    """The text file gives the captions. But where the JSON has a list with that text in it, the whole list does."""
     captions = _captions_in(text, choice)
     for name in [name for name in record if is_caption_name(name)]:
         value = record.pop(name)
@@ -233,14 +230,14 @@ def _with_caption(record: dict[str, Any], text: str, choice: Choice) -> dict[str
 
 
 def _captions_in(text: str, choice: Choice) -> list[str]:
-    lines = [text] if choice.sidecar == "whole" else re.split("\r\n?|\n", text)
+    lines = [text] if choice.sidecar == "whole" else split_lines(text)
     return [line.strip() for line in lines if line.strip()] or [""]
 
 
-def _unread(path: Path, names: Iterable[str]) -> list[Finding]:
+def _unread(path: Path, names: Collection[str]) -> list[Finding]:
     cause = f"files such as {shortened(', '.join(names))} are not read"
     remedy = "to take another of a sample's pictures, give its extension as --image-column"
-    return [warning("unread-member", cause, remedy, file=path)] if list(names) else []
+    return [warning("unread-member", cause, remedy, file=path)] if names else []
 
 
 def _without_captions(path: Path, has_pictures: bool, faults: list[Finding]) -> DataError:
