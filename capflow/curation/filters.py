@@ -60,7 +60,9 @@ def check_expressions(expressions: Sequence[str], shard: Shard, fields: bytes) -
                 for node in _nodes(_parsed(connection, expression, rows)):
                     if node.get("class") in _BEYOND_THE_ROW:
                         raise _refusal(expression, "looks beyond its own row", "use only that row's columns")
-                    called = node.get("function_name", ""), *_CLOCKS.intersection(node.get("column_names", ()))
+                    # DuckDB parses `current_date` and its like as columns.
+                    clocks = [name for name in node.get("column_names", ()) if name.lower() in _CLOCKS]
+                    called = [node.get("function_name", ""), *clocks]
                     if name := next((name for name in called if name.lower() in changing), None):
                         remedy = "write a fixed value; for a sample, use hash(id) % 10 = 0"
                         raise _refusal(expression, f"uses {name}, which changes from build to build", remedy)

@@ -49,6 +49,7 @@ def test_a_field_that_a_shard_lacks_is_missing_there(folder):
         ("words", "not true or false"),
         ("random() < 0.5", "uses random"),
         ("current_date > date '2020-01-01'", "uses current_date"),
+        ("CURRENT_DATE > date '2020-01-01'", "uses CURRENT_DATE"),
         ("words > avg(words)", "bad-where"),
         ("rank() over (order by words) = 1", "beyond its own row"),
         ("caption in (select content from read_text('part1.csv'))", "beyond its own row"),
