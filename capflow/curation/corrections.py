@@ -1,5 +1,6 @@
 """Applying a person's corrections to a shard."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from capflow.findings import error
 from capflow.records.arrays import filled, text_array, with_column
 from capflow.records.caption_table import MATCH, CaptionTable
 from capflow.records.shard import Shard
+from capflow.sources.caption_checks import FORMULA_ERROR
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 
 DROPPED = "correction"
@@ -45,8 +47,11 @@ def require_usable(corrections: Sequence[Correction], tokenizer: str) -> None:
         f"the new caption has no words, over {MAX_CAPTION_LENGTH:,} characters, or a word of over {MAX_WORD_LENGTH:,}"
     )
     remedy = "write it anew, or leave the cell empty to drop the caption"
-    if unusable := [given[at] for at in np.flatnonzero(~is_usable)]:
-        raise DataError(error("bad-correction", cause, remedy, file=each.file, line=each.line) for each in unusable)
+    faults = [(given[at], cause) for at in np.flatnonzero(~is_usable)]
+    failed = [each for each in given if re.match(FORMULA_ERROR, each.new_caption)]
+    faults += [(each, f"the new caption is a spreadsheet's error, {each.new_caption}") for each in failed]
+    if faults:
+        raise DataError(error("bad-correction", why, remedy, file=each.file, line=each.line) for each, why in faults)
 
 
 def correct_shard(task: CorrectionTask, folder: Path) -> Revision:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capflow.errors import DataError
-from capflow.files import decode_text, reading
+from capflow.files import decode_text, reading, split_lines
 from capflow.findings import Finding, error
 from capflow.sources.forms.column_roles import is_image_name
 from capflow.sources.forms.grid import Grid
 from capflow.sources.forms.text_table import FORMS, grid_of
+from capflow.sources.forms.workbook import ZIP_START, formula_finding, visible_sheets
 
 COLUMNS = ("image", "caption", "new_caption")
 
-_ZIP = b"PK\x03\x04"
 # The report puts an apostrophe before a cell that a spreadsheet would take for a formula.
 _GUARD = re.compile(r"^'(?=[=+\-@'\t\r])")
 _TOP_ROWS = 20
@@ -36,6 +36,14 @@ class Correction(NamedTuple):
     line: int
 
 
+class _Table(NamedTuple):
+    """`header` has the column names, which stand in row `top` of the grid."""
+
+    grid: Grid
+    top: int
+    header: list[str]
+
+
 def read_exclusions(paths: Sequence[Path]) -> list[Exclusion]:
     return [exclusion for path in paths for exclusion in _exclusions_in(path)]
 
@@ -50,7 +58,7 @@ def is_remark(exclusion: Exclusion) -> bool:
 
 
 def _exclusions_in(path: Path) -> Iterator[Exclusion]:
-    if (data := _bytes_of(path)).startswith(_ZIP):
+    if (data := _bytes_of(path)).startswith(ZIP_START):
         raise DataError(error("not-a-list", "this is a workbook or a zip", "save the names as text", file=path))
     for number, line in enumerate(_lines(data, path), 1):
         name = line.strip().strip(",;").strip()
@@ -61,43 +69,57 @@ def _exclusions_in(path: Path) -> Iterator[Exclusion]:
 
 
 def _corrections_in(path: Path) -> Iterator[Correction]:
-    for grid, unread in _grids(path):
-        for top, row in enumerate(grid.rows[:_TOP_ROWS]):
-            if set(COLUMNS) <= set(header := _as_header(row)):
-                if faults := unread + _uneven_rows(path, grid, header, top):
-                    raise DataError(faults)
-                for cells, line in zip(grid.rows[top + 1 :], grid.numbers[top + 1 :], strict=True):
-                    # Two downloads from the report, joined, have two headers.
-                    if _as_header(cells) != header:
-                        named = dict(zip(header, cells, strict=False))
-                        image, old, new = (_GUARD.sub("", named.get(name, "")) for name in COLUMNS)
-                        yield Correction(image, old, new, path, line)
-                return
-    cause = f"no row has the column names {', '.join(COLUMNS)}"
-    raise DataError(error("not-corrections", cause, "put them in the first row of a CSV or Excel file", file=path))
+    data = _bytes_of(path)
+    tables = list(_tables_in_workbook(path) if data.startswith(ZIP_START) else _table_in_text(path, data))
+    if not tables:
+        cause = f"no row has the column names {', '.join(COLUMNS)}"
+        raise DataError(error("not-corrections", cause, "put them in the first row of a CSV or Excel file", file=path))
+    for grid, top, header in tables:
+        for cells, line in zip(grid.rows[top + 1 :], grid.numbers[top + 1 :], strict=True):
+            # Two downloads from the report, joined, have two headers.
+            if _as_header(cells) != header:
+                named = dict(zip(header, cells, strict=False))
+                image, old, new = (_GUARD.sub("", named.get(name, "")) for name in COLUMNS)
+                yield Correction(image, old, new, path, line)
+
+
+def _tables_in_workbook(path: Path) -> Iterator[_Table]:
+    for sheet in visible_sheets(path):
+        if table := _with_header(sheet.grid):
+            # A formula without its result reads as an empty cell, which would drop the caption.
+            if spoiled := [at for at in map(table.header.index, COLUMNS) if at in sheet.uncalculated]:
+                raise DataError(formula_finding(path, sheet, at, error) for at in spoiled)
+            yield table
+
+
+def _table_in_text(path: Path, data: bytes) -> Iterator[_Table]:
+    """As the first separator cuts it that shows the column names. Nothing if none does."""
+    lines = _lines(data, path)
+    header = next((line for line in lines[:_TOP_ROWS] if re.search("new.caption", line, re.IGNORECASE)), "")
+    for separator in (separator for separator in FORMS if separator in header):
+        unread: list[Finding] = []
+        if table := _with_header(grid_of(path, lines, separator, unread)):
+            if faults := unread + _uneven_rows(path, table):
+                raise DataError(faults)
+            yield table
+            return
+
+
+def _with_header(grid: Grid) -> _Table | None:
+    for top, row in enumerate(grid.rows[:_TOP_ROWS]):
+        if set(COLUMNS) <= set(header := _as_header(row)):
+            return _Table(grid, top, header)
+    return None
 
 
 def _as_header(row: list[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in row]
 
 
-def _grids(path: Path) -> Iterator[tuple[Grid, list[Finding]]]:
-    """Each sheet, or the text as each separator would cut it, with the lines that could not be cut."""
-    if (data := _bytes_of(path)).startswith(_ZIP):
-        from capflow.sources.forms.workbook import visible_grids
-
-        yield from ((grid, []) for grid in visible_grids(path))
-        return
-    lines = _lines(data, path)
-    header = next((line for line in lines[:_TOP_ROWS] if re.search("new.caption", line, re.IGNORECASE)), "")
-    for separator in (separator for separator in FORMS if separator in header):
-        unread: list[Finding] = []
-        yield grid_of(path, lines, separator, unread), unread
-
-
-def _uneven_rows(path: Path, grid: Grid, header: list[str], top: int) -> list[Finding]:
+def _uneven_rows(path: Path, table: _Table) -> list[Finding]:
     """A stray separator would cut a caption short, and a lost one would drop it."""
-    least = max(map(header.index, COLUMNS)) + 1 if grid.form in FORMS.values() else 0
+    grid, top, header = table
+    least = max(map(header.index, COLUMNS)) + 1
     remedy = "give it an image, a caption and a new caption, each in quotes if it holds the separator"
     return [
         error("not-corrections", f"this row has {width} cells, not {len(header)}", remedy, file=path, line=line)
@@ -112,10 +134,10 @@ def _bytes_of(path: Path) -> bytes:
 
 
 def _lines(data: bytes, path: Path) -> list[str]:
-    """`--encoding` is for the delivery, and does not apply: the report writes UTF-8."""
+    """`--encoding` is for the captions alone, as the report writes these files in UTF-8."""
     try:
         text = decode_text(data, path)
     except DataError as fault:
         (found,) = fault.findings
         raise DataError(error(found.code, found.cause, "save the file as UTF-8", file=path, line=found.line)) from None
-    return re.split("\r\n?|\n", text.replace("\ufeff", ""))
+    return split_lines(text.replace("\ufeff", ""))

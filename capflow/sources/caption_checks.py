@@ -27,7 +27,7 @@ _COMPARED = 1000
 # UTF-8 that was read as Latin-1 or cp1252 shows as a lead byte's letter followed by these.
 _TRAIL = r"[\x{80}-\x{BF}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 _GARBLED = rf"\x{{FFFD}}|[ÂÃÅ]{_TRAIL}|â[€\x{{80}}]|ðŸ|ï»¿|(?:[Ä-Û]{_TRAIL}){{2}}|(?:[à-ï]{_TRAIL}{{2}}){{2}}"
-_FORMULA_ERROR = r"^#(?:N/A|NAME\?|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)$"
+FORMULA_ERROR = r"^#(?:N/A|NAME\?|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)$"
 
 
 def tokens_of(draft: Draft, tokenizer: str) -> Tokens:
@@ -95,7 +95,7 @@ def check_captions(draft: Draft, tokens: Tokens, tokenizer: str) -> Reasons:
         _report(draft, empty & has_text, "error", "empty-caption", "has a caption with no tokens, {text}", remedy)
         reasons[empty], usable[empty] = "empty-caption", False
     if pc.any(pc.starts_with(draft.texts, "#")).as_py():
-        failed = usable & filled(pc.match_substring_regex(draft.texts, _FORMULA_ERROR))
+        failed = usable & filled(pc.match_substring_regex(draft.texts, FORMULA_ERROR))
         fault = "has a spreadsheet's error, {text}, for a caption"
         _report(draft, failed, "error", "non-text-caption", fault, "type the caption in")
         reasons[failed], usable[failed] = "non-text-caption", False

@@ -1,3 +1,4 @@
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -59,6 +60,7 @@ def test_a_correction_that_no_longer_matches_is_a_warning(folder):
         (b"image,caption,new_caption\nb.png,A dog, asleep,A dog\n", ":2: .*4 cells"),
         (b"image,caption,new_caption\na.png,Kite\n", ":2: .*2 cells"),
         (b"image,caption,new_caption\na.png,Kite,...\n", ":2: .*has no words"),
+        (b"image,caption,new_caption\na.png,Kite,#NAME?\n", ":2: .*a spreadsheet's error"),
         (b"image,caption,new_caption\na.png,Kite,Caf\xe9\n", ":2: .*save the file as UTF-8$"),
     ],
 )
@@ -66,3 +68,25 @@ def test_a_faulty_file_names_its_line(folder, data, message):
     (folder / "fixes.csv").write_bytes(data)
     with pytest.raises(DataError, match=message):
         select(folder, corrections="fixes.csv")
+
+
+def save_workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in [["image", "caption", "new_caption"], *rows]:
+            sheet.append(row)
+    book.save(path)
+    return path.name
+
+
+def test_every_sheet_of_a_workbook_is_read_and_a_note_beside_a_row_does_no_harm(folder):
+    sheets = [["a.png", "Kite", "A high kite", "checked by Jo"]], [["b.png", "A dog, asleep", "A dog"]]
+    captions = select(folder, corrections=save_workbook(folder / "fixes.xlsx", *sheets)).captions
+    assert (captions["a.png"], captions["b.png"]) == (["A red kite", "A high kite"], ["A dog"])
+
+
+def test_a_formula_without_its_result_does_not_drop_a_caption(folder):
+    fixes = save_workbook(folder / "fixes.xlsx", [["a.png", "Kite", '="A high "&B2']])
+    with pytest.raises(DataError, match=r":2: error formula-without-result: column C"):
+        select(folder, corrections=fixes)

@@ -13,9 +13,8 @@ from capflow.sources.forms.parquet import RowRun, parquet_rows, row_runs
 from capflow.sources.forms.rows import read_rows
 from capflow.sources.forms.text_spans import GZIP_START, as_utf8, blocks_of, first_bytes, with_line_feeds
 from capflow.sources.forms.text_table import read_text_table
-from capflow.sources.forms.workbook import read_workbook
+from capflow.sources.forms.workbook import ZIP_START, read_workbook
 
-_ZIP_START = b"PK\3\4"
 _HEAD = 4096
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:[^\0]*+\0){8}")
 # A comment or code fence may come first, so that it is reported as a fault in the JSON.
@@ -45,7 +44,7 @@ def read_source(path: Path, choice: Choice, encoding: str | None, *, tokens_only
         with path.open("rb") as file:
             head = file.peek(_HEAD)
             _refuse_other_files(path, head)
-            if head.startswith(_ZIP_START):
+            if head.startswith(ZIP_START):
                 return read_workbook(path, choice)
         data = path.read_bytes()
     if data.startswith(GZIP_START):
@@ -81,7 +80,7 @@ def large_text_head(path: Path, encoding: str | None) -> bytes | None:
     """The first whole lines, as UTF-8 with line feeds. None unless this is large text whose lines end in that byte."""
     head = first_bytes(path, limits.SMALL_TEXT_BYTES + 1)
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if len(head) <= limits.SMALL_TEXT_BYTES or head.startswith(_ZIP_START) or is_utf16 or _BINARY.match(head[:_HEAD]):
+    if len(head) <= limits.SMALL_TEXT_BYTES or head.startswith(ZIP_START) or is_utf16 or _BINARY.match(head[:_HEAD]):
         return None
     _refuse_other_files(path, head[:_HEAD])
     lines = head[: head.rfind(b"\n") + 1]

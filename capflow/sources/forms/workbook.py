@@ -16,6 +16,8 @@ from capflow.sources.forms.rows import layout_of, read_rows
 from capflow.sources.limits import MAX_COLUMNS, check_expansion
 from capflow.sources.places import Places
 
+ZIP_START = b"PK\3\4"
+
 _LAST_ROW = 1 << 20
 _MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
 _FORMULA_CELL = re.compile(
@@ -28,7 +30,7 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
 
 
-class _Sheet(NamedTuple):
+class Sheet(NamedTuple):
     title: str
     is_visible: bool
     grid: Grid
@@ -65,28 +67,29 @@ def read_workbook(path: Path, choice: Choice) -> Draft:
     return draft
 
 
-def visible_grids(path: Path) -> list[Grid]:
-    return [sheet.grid for sheet in _sheets(path) if sheet.is_visible]
+def visible_sheets(path: Path) -> list[Sheet]:
+    return [sheet for sheet in _sheets(path) if sheet.is_visible]
 
 
-def _read_sheet(path: Path, sheet: _Sheet, choice: Choice) -> Draft:
+def _read_sheet(path: Path, sheet: Sheet, choice: Choice) -> Draft:
     """Formulas without a result are read as blanks, which only a column without a role can bear."""
     try:
         rows = rows_of_grid(path, sheet.grid, choice, [])
         layout = layout_of(rows, choice)
     except DataError:
         if sheet.uncalculated:
-            raise DataError([_uncalculated(path, sheet, at, error) for at in sheet.uncalculated]) from None
+            raise DataError([formula_finding(path, sheet, at, error) for at in sheet.uncalculated]) from None
         raise
     roles = layout.roles
     needed = {roles.path, roles.folder, roles.image_id, roles.split, *roles.captions}
     if spoiled := [at for at in sheet.uncalculated if at in needed or not rows.has_header]:
-        raise DataError([_uncalculated(path, sheet, at, error) for at in spoiled])
-    rows.warnings += [_uncalculated(path, sheet, at, warning) for at in sheet.uncalculated]
+        raise DataError([formula_finding(path, sheet, at, error) for at in spoiled])
+    rows.warnings += [formula_finding(path, sheet, at, warning) for at in sheet.uncalculated]
     return read_rows(rows, choice, layout)
 
 
-def _uncalculated(path: Path, sheet: _Sheet, column: int, finding: Callable[..., Finding]) -> Finding:
+def formula_finding(path: Path, sheet: Sheet, column: int, finding: Callable[..., Finding]) -> Finding:
+    """For a column in `sheet.uncalculated`. `finding` is `error` or `warning`."""
     from openpyxl.utils import get_column_letter
 
     cause = f"column {get_column_letter(column + 1)} of sheet {sheet.title!r} has formulas whose results were not saved"
@@ -94,7 +97,7 @@ def _uncalculated(path: Path, sheet: _Sheet, column: int, finding: Callable[...,
     return finding("formula-without-result", cause, remedy, file=path, line=sheet.uncalculated[column])
 
 
-def _sheets(path: Path) -> list[_Sheet]:
+def _sheets(path: Path) -> list[Sheet]:
     import openpyxl
 
     try:
@@ -118,7 +121,7 @@ def _sheets(path: Path) -> list[_Sheet]:
         raise DataError(error("unparsable", cause, "open it and save it again, as XLSX or CSV", file=path)) from None
 
 
-def _read_sheets(path: Path, book: Any, recalculates: bool) -> Iterator[_Sheet]:
+def _read_sheets(path: Path, book: Any, recalculates: bool) -> Iterator[Sheet]:
     stored, expanded = path.stat().st_size, 0
     for sheet in book.worksheets:
         # Many writers state a wrong size for the sheet.
@@ -142,7 +145,7 @@ def _read_sheets(path: Path, book: Any, recalculates: bool) -> Iterator[_Sheet]:
         places = Places.of(path, (f"sheet {sheet.title}, row ",), numbers, lines=numbers)
         cells = Grid("XLSX", grid, numbers, places, [MAX_COLUMNS] * len(grid), [1] * len(grid))
         first_rows = {column: number for number in sorted(formulas, reverse=True) for column in formulas[number]}
-        yield _Sheet(sheet.title, sheet.sheet_state == "visible", cells, first_rows)
+        yield Sheet(sheet.title, sheet.sheet_state == "visible", cells, first_rows)
 
 
 def _shown_rows(
