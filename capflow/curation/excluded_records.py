@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from capflow.config.values import Source
 from capflow.curation.image_names import ImageNames
 from capflow.curation.quotes import forbid_quoting
 from capflow.curation.review_files import Exclusion, is_remark
@@ -22,7 +23,7 @@ from capflow.sources.downloads.outcomes import TAKEN_DOWN
 class ExcludedRecords:
     """`memory` has the output of the stage that withheld their pictures, if there is one."""
 
-    def __init__(self, lines: Sequence[Exclusion], roots: Sequence[Path], memory: Sequence[Path]) -> None:
+    def __init__(self, lines: Sequence[Exclusion], roots: Sequence[Source], memory: Sequence[Path]) -> None:
         self._lines, self._roots = lines, roots
         self._takedown = Takedown([line.image for line in lines], roots, memory)
         self._found = self._takedown.found_lines()

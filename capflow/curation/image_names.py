@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from capflow.config.values import Source
 from capflow.records.arrays import filled, text_array
 from capflow.records.shard import Shard
 from capflow.sources.downloads.addresses import addresses_of
@@ -21,28 +21,34 @@ _NAMING = ["key", "file_path", "id", "source_id"]
 
 
 class ImageNames:
-    """A name is known by its number in `names`. A path may start with one of the picture folders in `roots`."""
+    """A name is known by its number in `names`. A path may start with one of the picture folders in `roots`.
 
-    def __init__(self, names: Sequence[str], roots: Sequence[Path] = ()) -> None:
+    `train/1.jpg` then names the `1.jpg` in the folder `train`, and not that in `val`.
+    """
+
+    def __init__(self, names: Sequence[str], roots: Sequence[Source] = ()) -> None:
         self.as_written = names
-        starts = [f"{start}/" for root in roots for start in (root.as_posix(), root.name)]
-        self._numbers: dict[str, list[int]] = defaultdict(list)
+        starts = _starts_of(roots)
+        # By spelling: each name's number, and the splits whose folders it does not mean.
+        self._meanings: dict[str, list[tuple[int, set[str | None]]]] = defaultdict(list)
         self.digests: dict[bytes, list[int]] = defaultdict(list)
         for number, (name, path) in enumerate(zip(names, clean_paths(text_array(names)).to_pylist(), strict=True)):
             if digest := _DIGEST.fullmatch(name):
                 self.digests[bytes.fromhex(digest[1])].append(number)
-            paths = {(path or name).removeprefix(start) for start in ["", *starts]}
-            # macOS spells an accent as a letter and a mark.
-            for spelling in {name} | {normalize(form, each) for each in paths for form in ("NFC", "NFD")}:
-                self._numbers[spelling].append(number)
-        self._spellings = text_array(list(self._numbers))
+            for start, other_roots in starts.items():
+                if (path or name).startswith(start):
+                    # macOS spells an accent as a letter and a mark.
+                    spellings = {normalize(form, (path or name)[len(start) :]) for form in ("NFC", "NFD")}
+                    for spelling in spellings | {name}:
+                        self._meanings[spelling].append((number, other_roots))
+        self._spellings = text_array(list(self._meanings))
         self._has_addresses = any("://" in name for name in names)
 
     def in_shard(self, shard: Shard, digests: pa.ChunkedArray | None = None) -> list[tuple[int, int]]:
         """As `in_table`. The images' `digests` are needed where the shard does not hold them."""
-        if not self._numbers:
+        if not self._meanings:
             return []
-        images = shard.images(None if self._has_addresses else [*_NAMING, "sha256"])
+        images = shard.images(None if self._has_addresses else [*_NAMING, "root", "sha256"])
         return self.in_table(images if digests is None else images.append_column("sha256", digests))
 
     def in_table(self, images: pa.Table) -> list[tuple[int, int]]:
@@ -51,11 +57,22 @@ class ImageNames:
         columns += [addresses_of(images)] if self._has_addresses else []
         found: set[tuple[int, int]] = set()
         for column in columns:
-            found.update((row, n) for row, name in _among(column, self._spellings) for n in self._numbers[str(name)])
+            for row, name in _among(column, self._spellings):
+                root = {images["root"][row].as_py()} if "root" in images.column_names else set()
+                found.update((row, number) for number, others in self._meanings[str(name)] if not root & others)
         if self.digests and "sha256" in images.column_names:
             listed = _among(images["sha256"], pa.array(list(self.digests), pa.binary(32)))
             found.update((row, n) for row, digest in listed if isinstance(digest, bytes) for n in self.digests[digest])
         return sorted(found)
+
+
+def _starts_of(roots: Sequence[Source]) -> dict[str, set[str | None]]:
+    """What a path may start with, and for each start the splits that have another folder."""
+    starts: dict[str, set[str | None]] = {"": set()}
+    for root in roots:
+        for start in (root.path.as_posix(), root.path.name):
+            starts.setdefault(f"{start}/", {each.split for each in roots}).discard(root.split)
+    return starts
 
 
 def _among(column: pa.ChunkedArray, wanted: pa.Array) -> list[tuple[int, str | bytes]]:

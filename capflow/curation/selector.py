@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from capflow.config.values import Source
 from capflow.curation.caption_rows import field_schema
 from capflow.curation.copies import MERGED, leaders_of, merge_copies, merge_tasks
 from capflow.curation.corrections import CorrectionTask, Edit, correct_shard
@@ -46,7 +47,7 @@ class Selector:
         }
         self._revise(drop_images, tasks)
 
-    def correct(self, corrections: Sequence[Correction], roots: Sequence[Path]) -> list[Correction]:
+    def correct(self, corrections: Sequence[Correction], roots: Sequence[Source]) -> list[Correction]:
         """Returns those that found no caption."""
         names, tasks = ImageNames([correction.image for correction in corrections], roots), {}
         for number, shard in enumerate(self.records.shards):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from capflow.config.values import Source
 from capflow.curation.image_names import ImageNames
 from capflow.errors import DataError
 from capflow.files import read_checksummed, write_checksummed
@@ -44,7 +45,7 @@ class _Stored(msgspec.Struct):
 class Takedown:
     """The pictures that some lines exclude. One is forgotten when its line is removed."""
 
-    def __init__(self, lines: Sequence[str], roots: Sequence[Path], folders: Iterable[Path] = ()) -> None:
+    def __init__(self, lines: Sequence[str], roots: Sequence[Source], folders: Iterable[Path] = ()) -> None:
         """`folders` are versions or a stage's output, whose memory it starts with."""
         self.names = ImageNames(lines, roots)
         self.lines = [hashlib.sha256(line.encode()).hexdigest() for line in lines]

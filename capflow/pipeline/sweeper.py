@@ -41,7 +41,7 @@ def takedown_of(folder: Path) -> Takedown | None:
         return None
     settings, folder = load_settings(folder), folder.resolve()
     lines = [line.image for line in read_exclusions([resolve(text, folder) for text in settings.exclude])]
-    roots = [root.path for root in sources(settings.images, folder)]
+    roots = sources(settings.images, folder)
     return Takedown(lines, roots, published_versions(folder).values()) if lines else None
 
 

@@ -151,3 +151,17 @@ def test_the_commands_leave_nothing_of_a_download_in_runs_or_exports(inputs):
         dataset = capflow.open(build(folder))
         assert not site.asked() and len(dataset.images) == 5
         assert holders(dataset.folder, traces, photos / "0.png") == []
+
+
+def test_a_name_in_one_splits_folder_spares_its_namesake_in_another(tmp_path):
+    for split, first in (("train", 0), ("val", 2)):
+        photos = write_pictures(tmp_path / split, range(first, first + 2))
+        for name, number in zip("ab", range(first, first + 2), strict=True):
+            (photos / f"{number}.png").rename(photos / f"{name}.png")
+        write_csv(tmp_path / f"{split}.csv", [["image", "caption"], ["a.png", caption_of(first)], ["b.png", "A kite"]])
+    (tmp_path / "exclude.txt").write_text("train/a.png\n")
+    write_csv(tmp_path / "fixes.csv", [["image", "caption", "new_caption"], ["val/b.png", "A kite", "A red kite"]])
+    sources = {"captions": ["train=train.csv", "val=val.csv"], "images": ["train=train", "val=val"]}
+    table = select(tmp_path, exclude="exclude.txt", corrections="fixes.csv", **sources).table
+    kept = dict(zip(table.images["key"].to_pylist(), table.captions["text"].to_pylist(), strict=True))
+    assert kept == {"train/b.png": "A kite", "val/a.png": caption_of(2), "val/b.png": "A red kite"}

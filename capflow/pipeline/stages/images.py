@@ -148,8 +148,7 @@ def _save_fault_codes(filled: Filled, out: Path) -> None:
 def _without_excluded(fill: Callable[[Blob | None], Filled], parameters: ImagesParameters, context: Context) -> Filled:
     """No later stage sees an excluded picture. A new one is known only once it is decoded, and is then removed."""
     lines = read_exclusions([resolve(text, context.folder) for text in parameters.exclude])
-    roots = [root.path for root in context.sources(parameters.images)]
-    takedown = Takedown([line.image for line in lines], roots, context.past.versions)
+    takedown = Takedown([line.image for line in lines], context.sources(parameters.images), context.past.versions)
     if context.latest:
         # Damage there must not stop the build that mends it.
         with suppress(DataError, ValueError):

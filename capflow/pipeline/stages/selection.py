@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.config.settings import resolve
-from capflow.config.values import rule_parts
+from capflow.config.values import Source, rule_parts
 from capflow.curation import junk
 from capflow.curation.copies import copies_of_references, joined_groups
 from capflow.curation.corrections import require_usable
@@ -105,7 +105,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             publishes=(PICTURES,),
             carries=settings.duplicates == "merge",
             finds_faults=True,
-            version=3,
+            version=4,
         )
 
 
@@ -115,7 +115,7 @@ def observe(parameters: SelectionParameters, inputs: Inputs) -> dict[str, str]:
 
 
 def run(parameters: SelectionParameters, context: Context) -> StageOutput[SelectionResult]:
-    roots = [root.path for root in context.sources(parameters.images)]
+    roots = context.sources(parameters.images)
     corrections = read_corrections([resolve(text, context.folder) for text in parameters.corrections])
     require_usable(corrections, parameters.tokenizer)
     index = read_index(context.outputs["images"] / PICTURES / INDEX_NAME)[0] if "images" in context.outputs else None
@@ -184,7 +184,7 @@ def _from_the_model(name: str, context: Context) -> pa.Table | None:
 
 
 def _find_excluded(
-    parameters: SelectionParameters, records: Records, roots: Sequence[Path], context: Context
+    parameters: SelectionParameters, records: Records, roots: Sequence[Source], context: Context
 ) -> tuple[NDArray[np.bool_], list[Finding]]:
     if not (lines := read_exclusions([resolve(text, context.folder) for text in parameters.exclude])):
         return np.zeros(records.image_count, np.bool_), []
@@ -210,7 +210,7 @@ def _unusable(
 
 
 def _unless_dropped(
-    corrections: list[Correction], records: Records, is_dropped: NDArray[np.bool_], roots: Sequence[Path]
+    corrections: list[Correction], records: Records, is_dropped: NDArray[np.bool_], roots: Sequence[Source]
 ) -> list[Correction]:
     """A correction is not stale just because its image is excluded or faulty."""
     names = ImageNames([correction.image for correction in corrections] if is_dropped.any() else [], roots)
