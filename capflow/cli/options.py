@@ -9,7 +9,9 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
 Version = Annotated[int | None, Option(metavar="N", help="The version's number. [default: the latest]")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Workers = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="How many cores to use. [default: all]")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="How much memory to use, in all. [default: 4GB]")]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="How much memory to use, in all. [default: 1.2GB a core, at least 4GB]")
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text files. [default: utf-8]")]
 Images = Annotated[
     list[str] | None, Option(metavar="[SPLIT=]FOLDER", help="A folder, zip or tar of pictures. Repeatable.")

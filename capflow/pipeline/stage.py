@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.config.settings import Settings, sources
+from capflow.config.settings import Settings, resolve, sources
 from capflow.config.values import Source
 from capflow.execution.blobs import DamagedBlobError, decode_json, digest_of
 from capflow.execution.budget import Budget
@@ -83,6 +83,10 @@ class Inputs:
 
     def sources(self, texts: Sequence[str]) -> list[Source]:
         return sources(texts, self.folder, self.work)
+
+    def digests_of(self, texts: Iterable[str]) -> dict[str, str]:
+        """The digest of each file, under its path as the settings have it."""
+        return {text: self.digests.of(resolve(text, self.folder)) for text in texts}
 
     def result(self, stage: str, kind: type[Result]) -> Result:
         return decode_json(self.stamps[stage].result, kind, self.outputs[stage])

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from capflow.config.addresses import MIRROR
 from capflow.config.file import CONFIG_NAME, load_settings
-from capflow.config.settings import resolve, sources
-from capflow.curation.review_files import read_exclusions
+from capflow.config.settings import sources
 from capflow.curation.takedown import Takedown
 from capflow.execution.blobs import digest_of
 from capflow.exports.output import remove_exports
 from capflow.exports.report.page import write_report
 from capflow.pipeline.cleaner import bytes_only_in
+from capflow.pipeline.exclusions import read_takedown
 from capflow.pipeline.locks import locked, scratch_folder
 from capflow.pipeline.workspace import Workspace
 from capflow.records.file_names import DOWNLOADS, EXPORTS, REPORT, WORK_FOLDER
@@ -40,9 +40,11 @@ def takedown_of(folder: Path) -> Takedown | None:
     if not (folder / CONFIG_NAME).is_file():
         return None
     settings, folder = load_settings(folder), folder.resolve()
-    lines = [line.image for line in read_exclusions([resolve(text, folder) for text in settings.exclude])]
-    roots = sources(settings.images, folder)
-    return Takedown(lines, roots, published_versions(folder).values()) if lines else None
+    if not settings.exclude:
+        return None
+    roots, versions = sources(settings.images, folder), published_versions(folder).values()
+    takedown = read_takedown(settings.exclude, folder, roots, versions)
+    return takedown if takedown.lines else None
 
 
 def sweep_excluded(folder: Path) -> Sweep | None:

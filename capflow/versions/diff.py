@@ -9,7 +9,7 @@ from capflow.config.settings import Settings
 from capflow.errors import DataError
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
-from capflow.records.file_names import VOCAB
+from capflow.records.file_names import ANNOTATIONS, VOCAB
 from capflow.records.left_out import captions_by_reason
 from capflow.versions.folder import version_before
 from capflow.versions.manifest import Manifest, read_manifest
@@ -127,7 +127,7 @@ def _settings_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def _annotation_digests(manifest: Manifest) -> dict[str, str]:
-    return {name: file.sha256[:12] for name, file in manifest.files.items() if name.startswith("annotations/")}
+    return {name: file.sha256[:12] for name, file in manifest.files.items() if name.startswith(f"{ANNOTATIONS}/")}
 
 
 def _vocabulary_changes(*folders: Path) -> dict[str, list[Change]]:

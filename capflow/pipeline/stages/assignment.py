@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from capflow.images.index import INDEX_NAME, IndexReader, read_index
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
-from capflow.pipeline.stages.selection import NO_JUNK, junk_findings
+from capflow.pipeline.stages.selection import NO_JUNK, look_for_junk
 from capflow.records.file_names import PICTURES
 from capflow.records.left_out import left_out_images, write_left_out
 from capflow.records.sharded_records import Records
@@ -95,7 +95,7 @@ def run(rules: SplitRules, context: Context) -> StageOutput[AssignmentResult]:
     notes = _notes(assigned, carried, history, is_fresh=context.is_fresh) if past.latest else []
     dropped = [finding for finding in assigned.findings if finding.code == "leak-dropped"]
     # Junk is looked for among the records that stay, which without a selection are all.
-    junk = [] if "selection" in context.outputs else junk_findings(whole, context)
+    junk = [] if "selection" in context.outputs else look_for_junk(whole, context)
     return StageOutput(result, assigned.findings + junk, assigned.origins, notes, dropped)
 
 

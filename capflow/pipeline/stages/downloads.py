@@ -1,23 +1,18 @@
 """The stage `downloads`: the pictures that the records name by web address, fetched once."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capflow.config.file import CONFIG_NAME
-from capflow.config.settings import resolve
 from capflow.curation.image_names import ImageNames
-from capflow.curation.review_files import read_exclusions
-from capflow.curation.takedown import Takedown
 from capflow.errors import DataError
 from capflow.execution.blobs import store_table
 from capflow.findings import Finding, error, format_findings, warning
+from capflow.pipeline.exclusions import exclusion_files, read_takedown
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
-from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.records.arrays import is_given
 from capflow.records.caption_table import CaptionTable, read_table
 from capflow.records.file_names import DOWNLOADS
@@ -31,6 +26,7 @@ from capflow.sources.downloads.outcomes import Outcome
 from capflow.sources.downloads.store import LEDGER, DownloadStore, stored_name
 
 CHECKS = (Check("links_alive", "Every address gives the picture that was meant."),)
+_MOST_FAILURES_SHOWN = 50
 
 
 class DownloadsParameters(msgspec.Struct, frozen=True):
@@ -76,47 +72,43 @@ def stages(plan: Plan) -> Iterator[Stage[DownloadsParameters]]:
         )
 
 
-def downloads_folder(inputs: Inputs) -> Path:
-    """`capflow check` keeps nothing, unless it checks a dataset."""
-    return (inputs.folder if (inputs.folder / CONFIG_NAME).is_file() else inputs.work) / DOWNLOADS
-
-
 def observe(parameters: DownloadsParameters, inputs: Inputs) -> dict[str, str]:
-    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in parameters.exclude}
+    return inputs.digests_of(parameters.exclude)
 
 
 def run(parameters: DownloadsParameters, context: Context) -> StageOutput[DownloadsResult]:
-    records, work, folder = context.records(), DownloadsWork(), downloads_folder(context)
-    lines = read_exclusions([resolve(text, context.folder) for text in parameters.exclude])
-    excluded = Takedown([line.image for line in lines], [], context.past.versions)
-    with DownloadStore(folder) as store, context.database() as database:
+    records, work = context.records(), DownloadsWork()
+    excluded = read_takedown(parameters.exclude, context.folder, [], context.past.versions)
+    with DownloadStore(context.folder / DOWNLOADS) as store, context.database() as database:
         store.readmit_all_but({digest.hex() for digest in [*excluded.digests, *excluded.names.digests]})
-        fetch, judged = _fetcher(parameters, store, excluded.names, work), []
+        fetch, tables = _fetcher(parameters, store, excluded.names, work), []
         for shard, at in records.image_ranges():
             images = shard.images()
             found = fetch(images, lambda part, at=at: context.progress(_reached(at, part), records.image_count))
-            judged.append(store_table(verdicts.judge(images, found, folder), context.scratch).path)
-        repeated = verdicts.repeated_pictures(database, pa.concat_tables(map(read_table, judged)))
-        tables = [
-            read_table(store_table(verdicts.without_placeholders(read_table(path), repeated), context.scratch).path)
-            for path in judged
-        ]
+            tables.append(_on_disk(verdicts.judge(images, found, store.folder), context))
+        # A placeholder shows only across shards, as one picture that many addresses give.
+        repeated = verdicts.repeated_pictures(database, pa.concat_tables(tables))
+        tables = [_on_disk(verdicts.without_placeholders(table, repeated), context) for table in tables]
         for table in tables:
             store.doubt(verdicts.doubted(table))
         failures = verdicts.failure_counts(database, pa.concat_tables(tables)).to_pylist()
     findings = [_finding(**failure) for failure in failures]
     kept = _save_records(records, tables, context, findings)
-    left_out = records.image_count - kept.image_count, records.caption_count - kept.caption_count
-    commonest = [FailureCount(f["code"], f["cause"], f["host"], f["images"]) for f in failures[:50]]
-    note = f"downloads: {work.fetched:,} fetched ({work.fetched_bytes / 1e6:,.1f} MB), {left_out[0]:,} left out"
+    lost_images, lost_captions = records.image_count - kept.image_count, records.caption_count - kept.caption_count
+    commonest = msgspec.convert(failures[:_MOST_FAILURES_SHOWN], list[FailureCount])
     return StageOutput(
-        DownloadsResult(kept.image_count, *left_out, commonest),
+        DownloadsResult(kept.image_count, lost_images, lost_captions, commonest),
         findings,
         work=work,
-        notes=[note],
+        notes=[f"downloads: {work.fetched:,} fetched ({work.fetched_bytes / 1e6:,.1f} MB), {lost_images:,} left out"],
         dropped=findings,
         watched=[f"{DOWNLOADS}/{LEDGER}"],
     )
+
+
+def _on_disk(table: pa.Table, context: Context) -> pa.Table:
+    """The same table, mapped from a file, so that those of all shards need not fit in memory."""
+    return read_table(store_table(table, context.scratch).path)
 
 
 def _reached(images: slice, part: float) -> int:
@@ -194,5 +186,6 @@ def _left_out(table: CaptionTable, codes: list[str]) -> pa.Table:
 
 
 def _located(shard: Shard, table: pa.Table, context: Context) -> Shard:
+    """The shard with the name of each picture's file among the downloads."""
     names = [digest and stored_name(digest) for digest in table["sha256"].to_pylist()]
     return shard.with_image_columns(pa.table({"ref:container": pa.array(names, pa.large_string())}), context.scratch)

@@ -22,8 +22,9 @@ from capflow.records.caption_table import MATCH, read_table
 from capflow.records.file_names import EMBEDDINGS
 from capflow.records.sharded_records import Records
 
-# Pairs of rows of the picture index that are copies, and the rows that are copies of a reference picture.
+# Pairs of rows of the picture index that show the same picture.
 COPIES = "copies.arrow"
+# The rows that show a reference picture.
 CONTAMINATED = "contaminated.arrow"
 
 
@@ -88,7 +89,7 @@ def run(parameters: EmbeddingsParameters, context: Context) -> StageOutput[Embed
 def _save_matches(
     wanted: Wanted, pictures: VectorStore, filler: StoreFiller, context: Context
 ) -> tuple[FillCounts, Scale | None]:
-    """The records again, with `match`. It is null where the picture is faulty or excluded."""
+    """Save the records with the column `match`. It is null where the picture is faulty or excluded."""
     records = context.records()
     owners = caption_owners(records)
     ok = wanted.ok[owners]
@@ -114,7 +115,7 @@ def _embedded_references(filler: StoreFiller, context: Context) -> EmbeddedPictu
 
 
 def _save_copies(own: EmbeddedPictures, references: EmbeddedPictures | None, context: Context) -> None:
-    """They are searched again only when a picture or the model has changed."""
+    """Copies are searched for again only when a picture or the model has changed."""
     indexes = [context.stamps[name].digest for name in ("images", reference_images.NAME) if name in context.stamps]
     key = "copies", indexes, sha256_of(context.out / EMBEDDINGS / INDEX_NAME)
     if not (files := context.cache.recall(key, dict[str, Blob])):

@@ -10,9 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.config.settings import resolve
-from capflow.curation.review_files import read_exclusions
-from capflow.curation.takedown import TAKEDOWN_FILE, Takedown
+from capflow.curation.takedown import TAKEDOWN_FILE
 from capflow.errors import DataError
 from capflow.execution.blobs import Blob
 from capflow.execution.database import Database
@@ -25,9 +23,9 @@ from capflow.images.sheet import contact_sheet
 from capflow.images.store import PictureStore
 from capflow.images.store_builder import Filled, StoreBuilder, link_store
 from capflow.images.withheld import store_withheld
+from capflow.pipeline.exclusions import exclusion_files, read_takedown
 from capflow.pipeline.figures import spread_over
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput
-from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.pipeline.stages.raw_images import listed_pictures
 from capflow.records.file_names import PICTURES
 from capflow.records.sharded_records import Records
@@ -61,7 +59,7 @@ class ImagesResult(msgspec.Struct):
 
 
 class ShownCaption(msgspec.Struct):
-    """One of the preview, as text: a font for it may be missing."""
+    """A caption of the preview, given as text too, since the preview may lack a font for it."""
 
     image: str
     caption: str
@@ -93,7 +91,7 @@ def stages(plan: Plan) -> Iterator[Stage[ImagesParameters]]:
 
 
 def observe(parameters: ImagesParameters, inputs: Inputs) -> dict[str, str]:
-    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in parameters.exclude}
+    return inputs.digests_of(parameters.exclude)
 
 
 def run(parameters: ImagesParameters, context: Context) -> StageOutput[ImagesResult]:
@@ -126,7 +124,7 @@ def run(parameters: ImagesParameters, context: Context) -> StageOutput[ImagesRes
 
 
 def store_builder(context: Context, database: Database) -> StoreBuilder:
-    """One that works in the stage's cache, and shares shards with the latest version."""
+    """A builder that works in the stage's cache, and shares shards with the latest version."""
     previous = None
     if context.latest and (index := context.latest.manifest.files.get(f"{PICTURES}/{INDEX_NAME}")):
         previous = PreviousStore(context.latest.folder / PICTURES, index.sha256)
@@ -147,8 +145,8 @@ def _save_fault_codes(filled: Filled, out: Path) -> None:
 
 def _without_excluded(fill: Callable[[Blob | None], Filled], parameters: ImagesParameters, context: Context) -> Filled:
     """No later stage sees an excluded picture. A new one is known only once it is decoded, and is then removed."""
-    lines = read_exclusions([resolve(text, context.folder) for text in parameters.exclude])
-    takedown = Takedown([line.image for line in lines], context.sources(parameters.images), context.past.versions)
+    roots = context.sources(parameters.images)
+    takedown = read_takedown(parameters.exclude, context.folder, roots, context.past.versions)
     if context.latest:
         # Damage there must not stop the build that mends it.
         with suppress(DataError, ValueError):
@@ -162,7 +160,7 @@ def _without_excluded(fill: Callable[[Blob | None], Filled], parameters: ImagesP
         decoded, filled = filled.decoded, fill(store_withheld(takedown.digests, context.scratch))
         filled = msgspec.structs.replace(filled, decoded=decoded + filled.decoded)
     takedown.save(context.out)
-    # Its file may well be gone.
+    # An excluded picture's file may well be gone, and that is no fault.
     faults = [(position, fault) for position, fault in filled.faults if position not in named]
     excused = Counter(fault.code for position, fault in filled.faults if position in named)
     return msgspec.structs.replace(filled, faults=faults, fault_counts=dict(Counter(filled.fault_counts) - excused))

@@ -57,7 +57,7 @@ def _stage_names(maps: list[MapFile]) -> list[str]:
 
 
 def observe(parameters: MapParameters, inputs: Inputs) -> dict[str, str]:
-    return {parameters.map.path: inputs.digests.of(resolve(parameters.map.path, inputs.folder))}
+    return inputs.digests_of([parameters.map.path])
 
 
 def run(parameters: MapParameters, context: Context) -> StageOutput[MapResult]:

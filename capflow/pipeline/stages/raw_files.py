@@ -10,7 +10,7 @@ from capflow.errors import DataError
 from capflow.execution.threads import map_threaded
 from capflow.findings import error
 from capflow.pipeline.input_digests import MISSING
-from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput, UserFiles
+from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
 from capflow.sources.mirror import Listing, list_source, update_mirror
 from capflow.sources.shard_files import base_of, files_of
 
@@ -46,12 +46,6 @@ def stages(plan: Plan) -> Iterator[Stage[RawFilesParameters]]:
                 is_observation=True,
                 finds_faults=name == "raw_captions",
             )
-
-
-def exclusion_files(plan: Plan) -> list[UserFiles]:
-    """Several stages read them."""
-    files = plan.settings.exclude
-    return [UserFiles("raw_exclusions", "The lists of images to leave out.", files)] if files else []
 
 
 def observe(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, str]:
@@ -90,7 +84,7 @@ def _digests(paths: dict[str, Path], inputs: Inputs) -> dict[str, str]:
 
 
 def _listings(parameters: RawFilesParameters, inputs: Inputs) -> dict[str, Listing]:
-    """Of the sources that have an address. Their copies are observed like any other file."""
+    """What lies at each source's address. The local copies are observed too, like any other file."""
     return {
         source.address: list_source(source.address) for source in inputs.sources(parameters.files) if source.address
     }

@@ -11,15 +11,15 @@ from capflow.execution.blobs import Blob, decode_json, digest_of, encode_json
 from capflow.findings import Finding, error
 from capflow.images.picture_list import PictureList, list_pictures
 from capflow.pipeline.stage import Context, Inputs, Plan, Stage, StageOutput
-from capflow.pipeline.stages.downloads import downloads_folder
 from capflow.records.arrays import is_given
+from capflow.records.file_names import DOWNLOADS
 from capflow.records.sharded_records import Records
 from capflow.sources.archives import is_gzipped, open_archive
 from capflow.sources.mirror import Listing, list_pictures_at, update_mirror
 from capflow.sources.picture_files import PictureError, patiently
 from capflow.sources.picture_refs import LOCATING_COLUMNS, PictureRef, picture_names, picture_refs, stamps_of
 
-PICTURE_LIST = "pictures.json"
+_PICTURE_LIST = "pictures.json"
 
 
 class RawImagesParameters(msgspec.Struct, frozen=True):
@@ -71,16 +71,16 @@ def run(parameters: RawImagesParameters, context: Context) -> StageOutput[RawIma
         context.progress(len(parts), len(records.shards))
     _require_names(records, PictureList([part.table for part in parts]))
     tables = encode_json([part.table for part in parts], lambda blob: blob.link_into(context.out))
-    (context.out / PICTURE_LIST).write_bytes(tables)
+    (context.out / _PICTURE_LIST).write_bytes(tables)
     folders = [PictureFolder(root.split or "all", root.address or str(root.path)) for root in roots]
     observed = _observed([part.state for part in parts], listings)
     return StageOutput(RawImagesResult(records.image_count, folders), observed=observed)
 
 
 def listed_pictures(inputs: Inputs) -> PictureList:
-    """What the stage saw, for those that need it: a row for each image of `captions`."""
+    """For later stages: where each image of `captions` has its picture."""
     out = inputs.outputs["raw_images"]
-    return PictureList(decode_json((out / PICTURE_LIST).read_bytes(), list[Blob], out))
+    return PictureList(decode_json((out / _PICTURE_LIST).read_bytes(), list[Blob], out))
 
 
 def _refs_by_shard(records: Records, roots: Sequence[Source], *, checked: bool) -> Iterator[list[PictureRef]]:
@@ -88,7 +88,7 @@ def _refs_by_shard(records: Records, roots: Sequence[Source], *, checked: bool) 
 
 
 def _roots(parameters: RawImagesParameters, inputs: Inputs) -> list[Source]:
-    return [Source(downloads_folder(inputs))] if parameters.download else inputs.sources(parameters.images)
+    return [Source(inputs.folder / DOWNLOADS)] if parameters.download else inputs.sources(parameters.images)
 
 
 def _listings(records: Records, roots: Sequence[Source]) -> dict[str, Listing]:

@@ -50,7 +50,7 @@ def stages(plan: Plan) -> Iterator[Stage[ReferenceParameters]]:
 
 
 def observe(parameters: ReferenceParameters, inputs: Inputs) -> dict[str, str]:
-    """A path that gives no picture is for the stage to report."""
+    """A path without pictures is no error here: `run` reports it."""
     return {text: stamps_of(_pictures_at(resolve(text, inputs.folder))).digest() for text in parameters.decontaminate}
 
 

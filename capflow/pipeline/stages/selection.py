@@ -28,10 +28,10 @@ from capflow.images.duplicates import duplicate_groups
 from capflow.images.index import INDEX_NAME, column, read_index
 from capflow.images.store_builder import link_store
 from capflow.models.matches import match_findings
+from capflow.pipeline.exclusions import exclusion_files
 from capflow.pipeline.stage import Check, Context, Inputs, Plan, Stage, StageOutput, UserFiles
 from capflow.pipeline.stages import embeddings, reference_images
 from capflow.pipeline.stages.images import fault_codes, store_builder
-from capflow.pipeline.stages.raw_files import exclusion_files
 from capflow.records.arrays import filled
 from capflow.records.caption_table import read_table
 from capflow.records.file_names import PICTURES
@@ -85,8 +85,10 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
     if "images" in plan.earlier or is_reviewed or settings.where or settings.rule:
         edits = [
             UserFiles("raw_corrections", "The tables of corrected captions.", settings.corrections),
-            UserFiles("raw_rules", "The Python files of the rules.", [rule_parts(rule)[0] for rule in settings.rule]),
+            UserFiles("raw_rules", "The Python files of the rules.", _rule_files(settings.rule)),
         ]
+        checks = {NO_JUNK: True, REVIEW_APPLIED: is_reviewed, CAPTIONS_MATCH: "embeddings" in plan.earlier}
+        # Only these two look at splits. Otherwise the split settings stay out of the key, so a change reuses the stage.
         minds_splits = bool(settings.decontaminate) or settings.duplicates == "merge"
         yield Stage(
             "selection",
@@ -101,7 +103,7 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
             needs=("captions", "images", reference_images.NAME, "embeddings"),
             observe=observe,
             user_files=[*exclusion_files(plan), *(files for files in edits if files.only)],
-            checks=(NO_JUNK, *[REVIEW_APPLIED] * is_reviewed, *[CAPTIONS_MATCH] * ("embeddings" in plan.earlier)),
+            checks=tuple(check for check, applies in checks.items() if applies),
             publishes=(PICTURES,),
             carries=settings.duplicates == "merge",
             finds_faults=True,
@@ -110,8 +112,11 @@ def stages(plan: Plan) -> Iterator[Stage[SelectionParameters]]:
 
 
 def observe(parameters: SelectionParameters, inputs: Inputs) -> dict[str, str]:
-    files = [*parameters.exclude, *parameters.corrections, *(rule_parts(rule)[0] for rule in parameters.rule)]
-    return {text: inputs.digests.of(resolve(text, inputs.folder)) for text in files}
+    return inputs.digests_of([*parameters.exclude, *parameters.corrections, *_rule_files(parameters.rule)])
+
+
+def _rule_files(rules: list[str]) -> list[str]:
+    return [rule_parts(rule)[0] for rule in rules]
 
 
 def run(parameters: SelectionParameters, context: Context) -> StageOutput[SelectionResult]:
@@ -138,7 +143,7 @@ def run(parameters: SelectionParameters, context: Context) -> StageOutput[Select
     if parameters.duplicates == "merge":
         was_held_out = _was_held_out(selector.records, parameters, context)
         selector.merge(was_held_out | _is_supplied_as_held_out(selector.records, parameters))
-    # The report shows a caption as a rule or a merge left it, and a correction from there names it so.
+    # A correction that was made in the report quotes the caption as it was after rules and merges, so try again.
     findings += map(_stale_correction, selector.correct(unapplied, roots))
 
     records = selector.records
@@ -148,10 +153,10 @@ def run(parameters: SelectionParameters, context: Context) -> StageOutput[Select
         _store_kept_pictures(records, index, context)
     left_out = whole.image_count - records.image_count, whole.caption_count - records.caption_count
     result = SelectionResult(records.image_count, *left_out, selector.edited, list(selector.removals.values()))
-    return StageOutput(result, findings + junk_findings(records, context) + _match_findings(records, context))
+    return StageOutput(result, findings + look_for_junk(records, context) + _match_findings(records, context))
 
 
-def junk_findings(records: Records, context: Context) -> list[Finding]:
+def look_for_junk(records: Records, context: Context) -> list[Finding]:
     kind = dict[str, junk.Sighting]
     found = context.cache.map(context.executor, junk.find_junk, records.shards, kind, rows=0)
     return junk.junk_findings(found)
@@ -163,7 +168,7 @@ def _match_findings(records: Records, context: Context) -> list[Finding]:
 
 
 def _with_pictures(records: Records, index: pa.Table, context: Context) -> Records:
-    """Sizes become those of the picture as shown, which is how it is stored."""
+    """The records with each picture's digest and group of copies. Width and height become the picture's own."""
     key = "pictures", context.stamps["images"].digest
     if not (seen := context.cache.recall(key, Blob)):
         context.checked_output("images", f"{PICTURES}/{INDEX_NAME}")
@@ -200,12 +205,12 @@ def _unusable(
     """A verdict for each image, and the reasons. That of a faulty picture is its finding's code."""
     verdicts, reasons = np.full(len(is_excluded), KEPT, np.int8), [EXCLUDED, "bad-picture"]
     if index is not None:
-        # Past the limit of a kind of finding, only that it is faulty is known of a picture.
-        verdicts[~column(index, "ok")] = 1
+        # A picture keeps this reason if its finding was past the limit of its kind.
+        verdicts[~column(index, "ok")] = reasons.index("bad-picture")
         for code, positions in fault_codes(context).items():
             verdicts[positions] = len(reasons)
             reasons.append(code)
-    verdicts[is_excluded] = 0
+    verdicts[is_excluded] = reasons.index(EXCLUDED)
     return verdicts, reasons
 
 
@@ -253,7 +258,7 @@ def _is_supplied_as_held_out(records: Records, parameters: SelectionParameters) 
 
 
 def _was_held_out(records: Records, parameters: SelectionParameters, context: Context) -> NDArray[np.bool_]:
-    """Whether each picture was held out under these split settings. A merge keeps such a copy, so the next agrees."""
+    """Whether each picture was held out under these split settings. Among copies, a merge prefers such a one."""
     lineage = lineage_for(
         [] if context.is_fresh else context.past.history.lineages,
         parameters.split_pins,
@@ -270,7 +275,7 @@ def _was_held_out(records: Records, parameters: SelectionParameters, context: Co
 
 
 def _store_kept_pictures(records: Records, index: pa.Table, context: Context) -> None:
-    """A version holds no pixel of a picture that it leaves out. Where none is, it gets the store of `images`."""
+    """A version holds no pixel of a picture that it leaves out. If all stay, it gets the store of `images`."""
     keep = np.zeros(len(index), np.bool_)
     keep[filled(records.images(["picture"])["picture"])] = True
     if (column(index, "ok") & ~keep).any():
