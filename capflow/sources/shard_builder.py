@@ -73,6 +73,8 @@ class DraftPortion(msgspec.Struct, frozen=True):
 
 
 class MergeTask(msgspec.Struct, frozen=True):
+    """`list_digests` are never read: they make an edited split list another task."""
+
     portions: list[DraftPortion]
     rules: MergeRules
     list_digests: list[str]
@@ -191,7 +193,8 @@ class ShardBuilder:
             return []
         numbers, drafts = zip(*numbered, strict=True)
         # A line of a split list may name any image in several ways, so with lists all entries must meet.
-        plan = whole_drafts(drafts) if lists or fits_one_shard(drafts) else plan_shards(drafts, numbers, database)
+        is_one = lists or fits_one_shard(drafts, numbers)
+        plan = whole_drafts(drafts) if is_one else plan_shards(drafts, numbers, database)
 
         def held(portion: Portion, first: Portion) -> DraftPortion:
             number, entries = numbers[portion.draft], None if portion.entries is None else portion.entries.tobytes()
@@ -246,7 +249,7 @@ def _as_lost_shard(refusal: Finding) -> Finding:
     """Where other shards can be read, `--skip-bad` goes on without one that cannot."""
     if refusal.code not in ("unparsable", "not-captions") or not SHARD_NAME.search(refusal.file or ""):
         return refusal
-    cause = f"{refusal.cause or refusal.message}, so its records are lost"
+    cause = f"{refusal.cause}, so its records are lost"
     return error("damaged-shard", cause, refusal.remedy, skippable=True, file=refusal.file)
 
 

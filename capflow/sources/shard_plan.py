@@ -47,8 +47,8 @@ class Portion(NamedTuple):
     sharing_ids: NDArray[np.int32]
 
 
-def fits_one_shard(drafts: Sequence[StoredDraft]) -> bool:
-    return len(_packed(drafts)) == 1
+def fits_one_shard(drafts: Sequence[StoredDraft], sources: Sequence[int]) -> bool:
+    return len(_packed(drafts, sources)) == 1
 
 
 def whole_drafts(drafts: Sequence[StoredDraft]) -> list[list[Portion]]:
@@ -70,7 +70,7 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
         homes[np.asarray(batch["position"])] = np.asarray(batch["home"])
 
     most = min(shard.SHARD_CAPTIONS, rows_that_fit((draft.entry_groups, draft.entry_count) for draft in drafts))
-    starts = _evened(offsets[_packed(drafts)], homes, most)
+    starts = _evened(offsets[_packed(drafts, sources)], homes, most)
     shard_of = np.concatenate([_shards_of(homes[at : at + 2**20], starts) for at in range(0, len(homes) + 1, 2**20)])
     shares_id = np.zeros(len(homes), np.bool_)
     if has_ids:
@@ -87,12 +87,18 @@ def plan_shards(drafts: Sequence[StoredDraft], sources: Sequence[int], database:
     return [portions for portions in shards if portions]
 
 
-def _packed(drafts: Sequence[StoredDraft]) -> list[int]:
-    """The first draft of each shard. Small drafts share one, and none is divided."""
+def _packed(drafts: Sequence[StoredDraft], sources: Sequence[int]) -> list[int]:
+    """The first draft of each shard. Small drafts share one, and none is divided.
+
+    A source that fills a shard shares none with another, so its shards are reused when a file is added beside it.
+    """
+    sizes = [max(draft.entry_count, draft.caption_count) for draft in drafts]
+    is_large = np.bincount(sources, sizes) >= shard.SHARD_CAPTIONS
     firsts, size, weight = [0], 0, 0
-    for number, draft in enumerate(drafts):
-        rows, stored = max(draft.entry_count, draft.caption_count), bytes_of(draft.entry_groups)
-        if size and (size + rows > shard.SHARD_CAPTIONS or weight + stored > shard.SHARD_IMAGE_BYTES):
+    for number, (draft, rows, source) in enumerate(zip(drafts, sizes, sources, strict=True)):
+        stored, before = bytes_of(draft.entry_groups), sources[firsts[-1]]
+        is_full = size + rows > shard.SHARD_CAPTIONS or weight + stored > shard.SHARD_IMAGE_BYTES
+        if size and (is_full or (source != before and (is_large[source] or is_large[before]))):
             firsts.append(number)
             size = weight = 0
         size, weight = size + rows, weight + stored

@@ -143,6 +143,15 @@ def test_a_new_file_is_the_only_one_parsed_and_old_shards_are_shared(tmp_path):
     assert capflow.open(folder).captions["text"].tolist() == [t for r in records(range(20)) for t in r["captions"]]
 
 
+def test_a_small_new_file_does_not_join_the_last_shard_of_a_large_one(tmp_path):
+    table = pa.table({"image": [f"{n}.jpg" for n in range(8)], "caption": list(map(caption_of, range(8)))})
+    pq.write_table(table[:7], tmp_path / "large.parquet", row_group_size=4)
+    pq.write_table(table[7:], tmp_path / "small.parquet")
+    sources = [Source(tmp_path / "large.parquet"), Source(tmp_path / "small.parquet")]
+    old, new = (build_shards(given, tmp_path / "cache").records.shards for given in (sources[:1], sources))
+    assert [shard.image_count for shard in new] == [4, 3, 1] and new[:2] == old
+
+
 def test_fields_are_typed_and_kept_for_each_caption(tmp_path):
     columns = {"image": ["a.jpg", "a.jpg", "b.jpg"], "caption": ["A cat.", "A pet.", "A dog."]}
     pq.write_table(pa.table(columns | {"score": [0.25, 0.5, 1.0], "year": [2020, 2020, 2021]}), tmp_path / "c.parquet")
