@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capflow.findings import Finding, shortened, warning
+from capflow.findings import Finding, counted, shortened, warning
 from capflow.images.index import batch_ranges, column
 from capflow.records.arrays import filled
 from capflow.records.caption_table import owners_of
@@ -74,7 +74,7 @@ def blank_pictures(index: pa.Table) -> NDArray[np.bool_]:
     for part in batch_ranges(len(index)):
         thumbnails = column(index[part], "thumbnail")
         planes = thumbnails.view(np.uint8).reshape(len(thumbnails), -1, 3)
-        # Two cells turn most pictures down, at a fraction of the cost.
+        # A corner and a cell near the middle turn most pictures down, at a fraction of the cost.
         is_blank = (np.ptp(planes[:, [0, 78]], axis=1) <= _BLANK_RANGE).all(axis=1)
         is_blank[is_blank] = (np.ptp(planes[is_blank], axis=1) <= _BLANK_RANGE).all(axis=1)
         found.append(is_blank)
@@ -85,7 +85,8 @@ def pictures_with(sign: str, images: pa.Table) -> NDArray[np.bool_]:
     """False where the picture was not decoded and the source states no size."""
     if sign == "is_blank":
         return filled(images[sign]) if sign in images.column_names else np.zeros(len(images), np.bool_)
-    short, long = np.sort([filled(images[name]).astype(np.int64) for name in ("width", "height")], axis=0)
+    sides = [filled(images[name]).astype(np.int64) for name in ("width", "height")]
+    short, long = np.minimum(*sides), np.maximum(*sides)
     is_tiny, is_narrow = short < LEAST_SIDE, long > MOST_ASPECT * short
     return np.asarray((short > 0) & (is_tiny if sign == "is_tiny" else is_narrow))
 
@@ -116,14 +117,14 @@ def find_junk(shard: Shard, folder: Path) -> dict[str, Sighting]:
     return found
 
 
-def junk_findings(by_shard: list[dict[str, Sighting]]) -> list[Finding]:
+def warnings_of(by_shard: list[dict[str, Sighting]]) -> list[Finding]:
     """One for each sign that any record shows."""
     findings = []
     for name, sign in SIGNS.items():
         if sightings := [found[name] for found in by_shard if name in found]:
             count = sum(sighting.count for sighting in sightings)
             examples = [example for sighting in sightings for example in sighting.examples][:_EXAMPLES]
-            noun = ("caption" if sign.pattern else "picture") + "s" * (count > 1)
-            cause = f"{count:,} {noun} {sign.what} ({', '.join(examples)}{', ...' * (count > _EXAMPLES)})"
+            sighted = counted(count, "caption" if sign.pattern else "picture")
+            cause = f"{sighted} {sign.what} ({', '.join(examples)}{', ...' * (count > _EXAMPLES)})"
             findings.append(warning(sign.code, cause, f"add --where 'not {name}'"))
     return findings

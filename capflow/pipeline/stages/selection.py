@@ -159,7 +159,7 @@ def run(parameters: SelectionParameters, context: Context) -> StageOutput[Select
 def look_for_junk(records: Records, context: Context) -> list[Finding]:
     kind = dict[str, junk.Sighting]
     found = context.cache.map(context.executor, junk.find_junk, records.shards, kind, rows=0)
-    return junk.junk_findings(found)
+    return junk.warnings_of(found)
 
 
 def _match_findings(records: Records, context: Context) -> list[Finding]:
