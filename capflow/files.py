@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +12,8 @@ import webencodings
 
 from capflow.errors import DataError, UsageError
 from capflow.findings import error
+
+_WRITE_BACK_BYTES = 16 << 20
 
 
 def require_known_encoding(encoding: str | None) -> None:
@@ -68,6 +70,20 @@ def digest_of_file(path: Path, algorithm: str) -> str:
 
 def sha256_of(path: Path) -> str:
     return digest_of_file(path, "sha256")
+
+
+def write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> str:
+    """Write a large file and return its SHA-256. The disk starts on it at once, so a later flush has little to do."""
+    digest, sent = hashlib.sha256(), 0
+    with path.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+            if (unsent := file.tell() - sent) >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+                # For pages that are not saved yet, this starts the saving and does not wait for it.
+                os.posix_fadvise(file.fileno(), sent, unsent, os.POSIX_FADV_DONTNEED)
+                sent += unsent
+    return digest.hexdigest()
 
 
 def flush_to_disk(path: Path) -> None:

@@ -72,7 +72,7 @@ def main() -> None:
     # No command multiplies large matrices, and BLAS's idle threads spin on the cores that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and parsing make millions of lasting objects, which the collector would walk again and again.
-    gc.set_threshold(500_000)
+    gc.set_threshold(2_000_000)
     try:
         app(prog_name="capflow")
     except CapflowError as fault:

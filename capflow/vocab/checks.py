@@ -77,16 +77,18 @@ def file_faults(path: Path, parts: Iterable[LabelPart], fingerprint: str | None)
     with path.open("rb") as stream, h5py.File(stream, "r") as file:
         if file.attrs.get("vocab_fingerprint") != fingerprint:
             of_rows.append(f"the file is not for the vocabulary {fingerprint}")
+        padded, lengths = file["labels"], file["label_length"]
         for rows, caption_counts in parts:
             of_ranges += _range_faults(file, first_image, first_row, caption_counts)
             first_image += len(caption_counts)
             if caption_counts.sum() != len(rows):
                 of_ranges.append(f"images with {caption_counts.sum():,} captions have {len(rows):,} rows")
             for block in rows.blocks():
-                if not _holds_rows(file, first_row, block):
+                where = slice(first_row, first_row + len(block))
+                if not _are_rows(padded[where], lengths[where], block):
                     of_rows.append(f"rows {first_row + 1} to {first_row + len(block)} are not as they were encoded")
                 first_row += len(block)
-        if len(file["label_start_ix"]) != first_image or len(file["labels"]) != first_row:
+        if len(file["label_start_ix"]) != first_image or len(padded) != first_row:
             of_ranges.append(f"the file should have ranges for {first_image:,} images, over {first_row:,} rows")
     return of_ranges[:SHOWN], of_rows[:SHOWN]
 
@@ -105,9 +107,7 @@ def _range_faults(
     ]
 
 
-def _holds_rows(file: "h5py.File", first_row: int, rows: LabelRows) -> bool:
-    where = slice(first_row, first_row + len(rows))
-    stored, lengths = file["labels"][where], file["label_length"][where]
+def _are_rows(stored: NDArray[np.uint32], lengths: NDArray[np.uint32], rows: LabelRows) -> bool:
     if stored.shape != (len(rows), rows.width) or not np.array_equal(lengths, rows.lengths):
         return False
     is_padded = np.count_nonzero(stored != rows.pad_id) == np.count_nonzero(rows.ids != rows.pad_id)

@@ -28,31 +28,42 @@ def info_bytes(vocab: Vocabulary, tables: Iterable[pa.Table]) -> Iterator[bytes 
     yield f'{{"ix_to_word": {json.dumps(vocab.ix_to_word)}, "images": ['.encode()
     skipped = len(_SEPARATOR)
     for table in tables:
-        for start in range(0, len(table), _BATCH_IMAGES):
-            yield _records(table.slice(start, _BATCH_IMAGES))[skipped:]
+        for records in _records(table):
+            yield records[skipped:]
             skipped = 0
     yield b"]}" if vocab.codes is None else f'], "bpe": {json.dumps(vocab.codes)}}}'.encode()
 
 
-def _records(images: pa.Table) -> memoryview:
+def _records(images: pa.Table) -> Iterator[memoryview]:
     """Each image after a separator. Arrow joins them in a twentieth of the time that dumping dicts takes."""
     keys = [key for key in IMAGE_KEYS if key in images.column_names and images[key].null_count < len(images)]
+    batches = [slice(start, start + _BATCH_IMAGES) for start in range(0, len(images), _BATCH_IMAGES)]
     if not keys or any(images[key].null_count for key in keys):
-        records = [{key: image[key] for key in keys if image[key] is not None} for image in images.to_pylist()]
-        return memoryview((_SEPARATOR + json.dumps(records)[1:-1]).encode())
+        yield from (_dumped(images[batch], keys) for batch in batches)
+        return
     is_number = [pa.types.is_integer(images[key].type) for key in keys]
     fields = [f'"{key}": ' + ("|" if number else '"|"') for key, number in zip(keys, is_number, strict=True)]
-    between = [text_scalar(part) for part in (_SEPARATOR + "{" + ", ".join(fields) + "}").split("|")]
-    values = [_escaped(in_one_piece(images[key].cast(pa.large_string()))) for key in keys]
-    parts = [part for pair in zip(between, values, strict=False) for part in pair]
-    return _bytes_of(pc.binary_join_element_wise(*parts, between[-1], text_scalar("")))[0].data
+    *before, end = map(text_scalar, (_SEPARATOR + "{" + ", ".join(fields) + "}").split("|"))
+    columns, nothing = [in_one_piece(images[key].cast(pa.large_string())) for key in keys], text_scalar("")
+    for batch in batches:
+        parts = []
+        for text, column, number in zip(before, columns, is_number, strict=True):
+            parts += [text, column[batch] if number else _escaped(column[batch])]
+        yield _bytes_of(pc.binary_join_element_wise(*parts, end, nothing))[0].data
+
+
+def _dumped(images: pa.Table, keys: list[str]) -> memoryview:
+    records = [{key: image[key] for key in keys if image[key] is not None} for image in images.to_pylist()]
+    return memoryview((_SEPARATOR + json.dumps(records)[1:-1]).encode())
 
 
 def _escaped(texts: pa.Array) -> pa.Array:
     data, offsets = _bytes_of(texts)
-    special = np.flatnonzero((data < ord(" ")) | (data > ord("~")) | (data == ord('"')) | (data == ord("\\")))
-    if not len(special):
+    # Most paths need no escape, which is ten times quicker to see than where the others need one.
+    text = data.tobytes()
+    if not text or (ord(" ") <= data.min() <= data.max() <= ord("~") and b'"' not in text and b"\\" not in text):
         return texts
+    special = np.flatnonzero((data < ord(" ")) | (data > ord("~")) | (data == ord('"')) | (data == ord("\\")))
     has_special = pa.array(np.diff(np.searchsorted(special, offsets)) > 0)
     escaped = [json.dumps(text)[1:-1] for text in texts.filter(has_special).to_pylist()]
     return pc.replace_with_mask(texts, has_special, text_array(escaped))

@@ -1,8 +1,7 @@
 """The stage `labels`: the label file and the info JSON, encoded shard by shard and checked by reading them back."""
 
-import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from capflow.config.values import STANDARD_SPLITS
 from capflow.execution.blobs import store_bytes
 from capflow.execution.threads import map_batches
+from capflow.files import write_hashed
 from capflow.findings import Finding, error, warning
 from capflow.pipeline.figures import LengthBar, TokenUses, commonest, length_histogram, spread_over
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
@@ -33,6 +33,8 @@ from capflow.vocab.vocabulary import Vocabulary
 # COCO at the default length, which everyone trains on, stays below both.
 MOST_UNKNOWN = 0.02
 MOST_CUT = 0.10
+# In a smaller held-out split, a caption or two would be a large share.
+_FEWEST_TO_JUDGE = 50
 
 CHECKS = (
     Check("ranges_tile_rows", "The images' label ranges cover every row once.", ("label-ranges",), blocking=True),
@@ -102,6 +104,7 @@ def stages(plan: Plan) -> Iterator[Stage[LabelsParameters]]:
         needs=("assignment", "vocab"),
         checks=CHECKS,
         publishes=(LABELS, INFO, LENGTHS),
+        version=2,
     )
 
 
@@ -148,7 +151,7 @@ def _write_files(
             yield LabelPart(part.rows(), filled(shard.images(["caption_count"])["caption_count"]))
 
     def write_labels() -> list[Finding]:
-        digests[LABELS] = _write_hashed(out / LABELS, label_file_bytes(parts, vocab.fingerprint))
+        digests[LABELS] = write_hashed(out / LABELS, label_file_bytes(parts, vocab.fingerprint))
         of_ranges, of_rows = file_faults(out / LABELS, parts(), vocab.fingerprint)
         of_rows += [fault for part in labels for fault in part.faults][: SHOWN + 1]
         remedy = "this is a fault in capflow, please report it"
@@ -156,7 +159,7 @@ def _write_files(
 
     def write_others() -> list[Finding]:
         keys = IMAGE_KEYS if parameters.has_pictures else ("split", "file_path", "id")
-        digests[INFO] = _write_hashed(out / INFO, info_bytes(vocab, (shard.images(keys) for shard in records.shards)))
+        digests[INFO] = write_hashed(out / INFO, info_bytes(vocab, (shard.images(keys) for shard in records.shards)))
         with (out / LENGTHS).open("wb") as file, pa.ipc.new_file(file, labels[0].lengths.read().schema) as writer:
             for part in labels:
                 writer.write_table(part.lengths.read())
@@ -164,15 +167,6 @@ def _write_files(
 
     digests: dict[str, str] = {}
     return digests, map_batches(lambda write: write(), [write_labels, write_others])[0]
-
-
-def _write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> str:
-    digest = hashlib.sha256()
-    with path.open("wb") as file:
-        for chunk in chunks:
-            digest.update(chunk)
-            file.write(chunk)
-    return digest.hexdigest()
 
 
 def _tallies(shards: list[Shard], labels: list[ShardLabels]) -> dict[str, _Tally]:
@@ -212,7 +206,8 @@ def _unknown_findings(split: str, tally: _Tally, vocab: Vocabulary, *, is_import
 
 def _cut_findings(tallies: dict[str, _Tally], max_length: int) -> list[Finding]:
     """All advise one length, since all splits share the setting."""
-    shares = {split: tally.cut_at(max_length) / tally.captions for split, tally in tallies.items()}
+    judged = {name: tally for name, tally in tallies.items() if name == "train" or tally.captions >= _FEWEST_TO_JUDGE}
+    shares = {split: tally.cut_at(max_length) / tally.captions for split, tally in (judged or tallies).items()}
     too_many = {split: share for split, share in shares.items() if share > MOST_CUT}
     enough = max((length_for_most(tallies[split].by_length) for split in too_many), default=max_length)
     remedy = f"--max-length {enough} would keep 99% whole"
