@@ -143,7 +143,8 @@ def test_a_new_file_is_the_only_one_parsed_and_old_shards_are_shared(tmp_path):
     assert capflow.open(folder).captions["text"].tolist() == [t for r in records(range(20)) for t in r["captions"]]
 
 
-def test_a_small_new_file_does_not_join_the_last_shard_of_a_large_one(tmp_path):
+def test_a_small_new_file_does_not_join_the_last_shard_of_a_large_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("capflow.sources.limits.PIECE_ROWS", 4)
     table = pa.table({"image": [f"{n}.jpg" for n in range(8)], "caption": list(map(caption_of, range(8)))})
     pq.write_table(table[:7], tmp_path / "large.parquet", row_group_size=4)
     pq.write_table(table[7:], tmp_path / "small.parquet")
