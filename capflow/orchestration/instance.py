@@ -16,10 +16,13 @@ from capflow.files import replacing
 from capflow.pipeline.locks import locked, scratch_folder
 from capflow.records.file_names import WORK_FOLDER
 
-CONFIG = "dagster.yaml"
-# Without a level, every event of a run is also printed where the UI was started.
-_DEFAULTS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
-# Capturing a step's output takes the terminal away, and starts helper processes that Ctrl-C trips up.
+_CONFIG_NAME = "dagster.yaml"
+_NO_TELEMETRY = {"telemetry": {"enabled": False}}
+# Without a log level, every event of a run is also printed where the UI was started.
+_DEFAULTS = {**_NO_TELEMETRY, "nux": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
+# A run that is launched in the UI would otherwise wait up to five seconds in the queue.
+_OWN_CONFIG = {**_DEFAULTS, "run_queue": {"dequeue_interval_seconds": 1}}
+# To capture a step's output, Dagster would take over the terminal and start processes that Ctrl-C trips up.
 # The module is spelt as Dagster's reference for dagster.yaml has it.
 _NO_CAPTURE = {"module": "dagster.core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 _STORAGE_KEYS = {"storage", "run_storage", "event_log_storage", "schedule_storage"}
@@ -34,7 +37,7 @@ def instance_for_run(folder: Path) -> Iterator[dg.DagsterInstance]:
 
 def open_instance(home: Path) -> dg.DagsterInstance:
     try:
-        return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE, "telemetry": {"enabled": False}})
+        return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE, **_NO_TELEMETRY})
     except Exception as fault:
         # Dagster wraps the failed import in an error of a private class.
         if isinstance(fault.__context__, ModuleNotFoundError) and fault.__context__.name == "dagster_postgres":
@@ -59,19 +62,23 @@ def ui_lock(folder: Path) -> Path:
 
 
 def home_for_ui(folder: Path) -> Path:
-    """A `DAGSTER_HOME` with capflow's defaults. The user's own is not changed: a second one shares its storage."""
+    """The `DAGSTER_HOME` to serve from.
+
+    The page reports usage unless `dagster.yaml` forbids it, whatever the environment says. If the user's own file is
+    silent on that, it is left as it is, and a second home with the same storage gets a copy that forbids it.
+    """
     given = given_home()
     if given is None:
         return _ready_own_home(folder)
+    file = given / _CONFIG_NAME
     try:
-        theirs = (yaml.safe_load((given / CONFIG).read_bytes()) if (given / CONFIG).exists() else None) or {}
+        theirs = (yaml.safe_load(file.read_bytes()) if file.exists() else None) or {}
         config = _DEFAULTS | theirs
     except (yaml.YAMLError, TypeError):
-        raise UsageError(f"{given / CONFIG} is not a YAML mapping; correct it, or unset DAGSTER_HOME") from None
-    # The page reports usage unless the instance itself says no, whatever the environment says.
+        raise UsageError(f"{file} is not a YAML mapping; correct it, or unset DAGSTER_HOME") from None
     if "enabled" in (theirs.get("telemetry") or {}):
         return given
-    config["telemetry"] = _DEFAULTS["telemetry"]
+    config |= _NO_TELEMETRY
     if not _STORAGE_KEYS & theirs.keys():
         config["storage"] = {"sqlite": {"base_dir": str(given)}}
     (home := given / "capflow-ui").mkdir(mode=0o700, exist_ok=True)
@@ -81,7 +88,7 @@ def home_for_ui(folder: Path) -> Path:
 
 def create_home(home: Path) -> None:
     home.mkdir()
-    _write_config(home, _DEFAULTS)
+    _write_config(home, _OWN_CONFIG)
     open_instance(home).dispose()
 
 
@@ -119,13 +126,13 @@ def _ready_own_home(folder: Path) -> Path:
             if not home.exists():
                 create_home(scratch / home.name)
                 (scratch / home.name).rename(home)
-    elif not (home / CONFIG).is_file() or (home / CONFIG).read_bytes() != _encoded(_DEFAULTS):
-        _write_config(home, _DEFAULTS)
+    elif not (home / _CONFIG_NAME).is_file() or (home / _CONFIG_NAME).read_bytes() != _encoded(_OWN_CONFIG):
+        _write_config(home, _OWN_CONFIG)
     return home
 
 
 def _write_config(home: Path, config: object) -> None:
-    with replacing(home / CONFIG) as scratch:
+    with replacing(home / _CONFIG_NAME) as scratch:
         scratch.write_bytes(_encoded(config))
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import dagster as dg
 import msgspec
 
-from capflow.config.settings import Settings
 from capflow.errors import CapflowError, DataError
 from capflow.findings import Finding, group_by_code, total
+from capflow.orchestration.remedies import keys_for, with_keys
 from capflow.pipeline.figures import LengthBar
 from capflow.pipeline.runner import StageRun
 from capflow.pipeline.stages.splits import SplitCounts
@@ -21,17 +21,16 @@ from capflow.pipeline.stamps import Stamp
 
 Metadata = dict[str, dg.MetadataValue[Any]]
 
-MOST_FINDINGS_OF_A_KIND = 200
+_MOST_FINDINGS_OF_A_KIND = 200
 _MOST_ROWS = 1000
 _BAR_WIDTH = 30
 
 _ADDRESS = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^\s?#]*)(?P<query>\?\S+)?")
-_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z]")
 
 
 def stage_metadata(result: StageRun) -> Metadata:
-    """The stamp tells what the run that made it did, which is not true of a run that reuses it."""
     stamp = result.stamp
+    # `work` and `notes` tell of the run that built the stage, so they are left out when it is reused.
     work = {} if result.reused else stamp.work | {"notes": [{"note": note} for note in stamp.notes]}
     metadata = result_metadata(stamp) | figures_metadata({"stage_reused": result.reused, **work})
     return metadata | ({"contact sheet": picture(result.preview)} if result.preview else {})
@@ -54,51 +53,45 @@ def facts_metadata(facts: Mapping[str, object]) -> Metadata:
     return {label: _value(fact) for label, fact in facts.items() if fact not in (None, [], {})}
 
 
-def findings_metadata(findings: Sequence[Finding]) -> Metadata:
+def findings_metadata(findings: Sequence[Finding], *, of_a_dataset: bool = True) -> Metadata:
+    """Those `of_a_dataset` also name the keys of its `capflow.toml` that mend them."""
     kinds: list[dict[str, object]] = []
     rows: list[dict[str, object]] = []
     for group in group_by_code(findings):
-        listed = group[:MOST_FINDINGS_OF_A_KIND]
+        listed = group[:_MOST_FINDINGS_OF_A_KIND]
         kinds.append(
             {"code": group[0].code, "severity": group[0].severity, "count": total(group), "listed": len(listed)}
         )
-        rows += map(finding_row, listed)
+        rows += [_finding_row(finding, of_a_dataset) for finding in listed]
     return facts_metadata({"kinds": kinds, "findings": rows})
 
 
 def failure_of(fault: CapflowError, preface: str = "") -> dg.Failure:
-    keys = keys_for(str(fault))
-    hint = f"\nIn the UI, a flag is a key of the dataset's capflow.toml: {', '.join(keys)}." if keys else ""
     metadata = findings_metadata(fault.findings if isinstance(fault, DataError) else [])
-    return dg.Failure(without_credentials(f"{preface}{fault}{hint}"), metadata, allow_retries=False)
+    return dg.Failure(f"{preface}{fault_text(fault)}", metadata, allow_retries=False)
 
 
-def finding_row(finding: Finding) -> dict[str, object]:
-    place = {"code": finding.code, "file": finding.file, "line": finding.line, "where": finding.where}
-    return place | {"message": finding.message, "in capflow.toml": ", ".join(keys_for(finding.message)) or None}
-
-
-def keys_for(message: str) -> list[str]:
-    """How each flag that a message names is written in `capflow.toml`, as nobody types flags into the UI."""
-    defaults, keys = msgspec.structs.asdict(Settings()), []
-    for flag in dict.fromkeys(_FLAG.findall(message)):
-        name = flag[2:].replace("-", "_")
-        if key := name if name in defaults else f"{name}s" if f"{name}s" in defaults else None:
-            keys.append(f"{key} = true" if defaults[key] is False else key)
-    return keys
+def fault_text(fault: CapflowError) -> str:
+    return without_credentials(with_keys(str(fault)))
 
 
 def without_credentials(text: str) -> str:
-    """An address keeps its host and path. A password may stand before them, and a signature after them."""
+    """Each address is cut down to its host and path, as the rest may hold a password or a signature."""
     return _ADDRESS.sub(
         lambda address: f"{address['scheme']}{address['place']}{'?…' if address['query'] else ''}", text
     )
 
 
 def picture(*jpegs: bytes) -> dg.MarkdownMetadataValue:
-    """Several go one below another."""
+    """The pictures, one below another."""
     images = (f"![pictures](data:image/jpeg;base64,{base64.b64encode(jpeg).decode()})" for jpeg in jpegs)
     return dg.MetadataValue.md("\n\n".join(images))
+
+
+def _finding_row(finding: Finding, of_a_dataset: bool) -> dict[str, object]:
+    place = {"code": finding.code, "file": finding.file, "line": finding.line, "where": finding.where}
+    keys = keys_for(finding.message) if of_a_dataset else ""
+    return place | {"message": finding.message, "in capflow.toml": keys or None}
 
 
 def _label(name: str) -> str:

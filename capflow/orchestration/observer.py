@@ -7,7 +7,7 @@ import dagster as dg
 from capflow.errors import CapflowError
 from capflow.orchestration.assets import DatasetGraph
 from capflow.orchestration.lineage import DATA_VERSION_TAG, SPLITS, Lineage, recorded_version
-from capflow.orchestration.metadata import facts_metadata, result_metadata, without_credentials
+from capflow.orchestration.metadata import facts_metadata, fault_text, result_metadata
 from capflow.orchestration.run_history import import_runs
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
@@ -25,7 +25,7 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
         try:
             events = list(_news(graph, context.instance, lookout.look() or lookout.earlier_look()))
         except CapflowError as fault:
-            return dg.SensorResult(cursor=cursor, skip_reason=without_credentials(str(fault)))
+            return dg.SensorResult(cursor=cursor, skip_reason=fault_text(fault))
         # A run that began meanwhile reports newer facts than these.
         if events and visitors(graph.folder) == runs and not is_locked(graph.folder):
             return dg.SensorResult(cursor=cursor, asset_events=list(events))

@@ -90,7 +90,7 @@ def validate_map_job(prefix: str = "") -> dg.JobDefinition:
             context.log.warning("\n".join(lines[start : start + _LINES_PER_MESSAGE]))
         counts = [{"class": label, "samples": count} for label, count in sorted(report.class_counts.items())]
         metadata = facts_metadata({"samples": report.samples, "samples per class": counts})
-        metadata |= findings_metadata(report.findings)
+        metadata |= findings_metadata(report.findings, of_a_dataset=False)
         if errors := total(errors_in(report.findings)):
             raise dg.Failure(_refusal(config.path, errors, lines), metadata, allow_retries=False)
         context.add_output_metadata(metadata)
@@ -116,7 +116,7 @@ def _existing(key: str, text: str) -> Path:
 
 
 def _refusal(path: str, errors: int, lines: Sequence[str]) -> str:
-    """A run's page opens at the end of its log, where this stands."""
+    """A run's page opens at the end of its log, so this is what the user reads first."""
     text = "\n".join(lines)
     keys = ", ".join(key for key in MapConfig.model_fields if f"--{key}" in text)
     hint = [f"In the launchpad, a flag is a key of the config: {keys}."] if keys else []
@@ -125,6 +125,6 @@ def _refusal(path: str, errors: int, lines: Sequence[str]) -> str:
 
 
 def _job_of(op: dg.OpDefinition) -> dg.JobDefinition:
-    # A job's graph shares one namespace with ops, so it cannot have the name that the job and its op have.
+    # Graphs and ops share one namespace, so the graph needs a name of its own.
     graph = dg.GraphDefinition(name=f"{op.name}_graph", node_defs=[op])
     return graph.to_job(op.name, op.description, executor_def=dg.in_process_executor)

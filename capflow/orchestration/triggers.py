@@ -13,7 +13,7 @@ from capflow.errors import CapflowError
 from capflow.execution.blobs import digest_of
 from capflow.orchestration.assets import DatasetGraph
 from capflow.orchestration.cron import check_schedule
-from capflow.orchestration.metadata import without_credentials
+from capflow.orchestration.metadata import fault_text
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
 from capflow.pipeline.refusals import refusing_stages
@@ -112,7 +112,7 @@ def _answer(graph: DatasetGraph, instance: dg.DagsterInstance, lookout: Lookout,
     try:
         look = lookout.look(urgent=urgent)
     except CapflowError as fault:
-        return dg.SkipReason(without_credentials(f"The dataset cannot be built: {fault}"))
+        return dg.SkipReason(f"The dataset cannot be built: {fault_text(fault)}")
     return _answer_to(look, graph, instance) if look else None
 
 

@@ -16,7 +16,8 @@ from capflow.pipeline.stages import labels, map_file, raw_files, splits
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.folder import version_folders
 from capflow_tests.building import build
-from capflow_tests.orchestration.runs import failed_checks, failure_of, materialise, materialised, run_job
+from capflow_tests.orchestration.meeting import meeting_job
+from capflow_tests.orchestration.runs import QUIET, failed_checks, failure_of, materialise, materialised, run_job
 from capflow_tests.scenes import copy_of_sample, records, splits_of, write_json
 
 slow = pytest.mark.slow
@@ -177,6 +178,17 @@ def test_independent_stages_run_side_by_side(folder, tmp_path, monkeypatch):
 
 
 @slow
+def test_independent_stages_run_side_by_side_under_the_multiprocess_executor(folder, tmp_path):
+    save_settings(folder, {"exports": ["coco"]})
+    (arrivals := tmp_path / "arrivals").mkdir()
+    job = dg.build_reconstructable_job(meeting_job.__module__, meeting_job.__name__, (str(folder),))
+    with dg.instance_for_test() as instance, dg.execute_job(job, instance, run_config=QUIET) as result:
+        assert result.success
+    assert len({arrival.read_text() for arrival in arrivals.iterdir()}) == 2
+    assert capflow.open(folder).version == 1 and Workspace(folder).is_current()
+
+
+@slow
 def test_users_text_never_reaches_markdown(folder, source, photos, instance):
     write_json(source, [record | {"captions": ["![x](http://127.0.0.1:9/x.png)"]} for record in records(range(40))])
     values = [value for event in materialised(run_job(folder, instance)).values() for value in event.metadata.values()]
@@ -205,4 +217,5 @@ def test_a_map_file_is_an_asset_whose_check_follows_its_pictures(folder, photos,
     save_settings(folder, {"maps": [{"path": "../train_map.txt", "classes": 2}]})
     assert failed_checks(materialise(folder, instance, "train_map")) == {}
     (photos / "69.png").unlink()
-    assert "map_valid" in failed_checks(materialise(folder, instance, "train_map"))
+    (finding,) = failed_checks(materialise(folder, instance, "train_map"))["map_valid"].metadata["findings"].records
+    assert finding.data["in capflow.toml"] == "root in the file's entry of maps"

@@ -1,9 +1,12 @@
 """Results and findings as the UI gets them."""
 
 import dagster as dg
+import typer
 
+from capflow.cli.main import app
 from capflow.findings import error, warning
 from capflow.orchestration.metadata import figures_metadata, findings_metadata, stage_metadata
+from capflow.orchestration.remedies import keys_for
 from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow_tests.scenes import write_json
@@ -38,6 +41,14 @@ def test_a_finding_names_the_key_to_set_and_a_cut_list_says_so():
     assert [(row["count"], row["listed"]) for row in rows_of(metadata["kinds"])] == [(250, 200), (1, 1)]
     keys = [row["in capflow.toml"] for row in rows_of(metadata["findings"])]
     assert (keys[0], keys[-1]) == ("skip_bad = true", "caption_columns, max_length")
+
+
+def test_every_flag_of_build_is_told_as_a_key_or_as_having_none():
+    command = typer.main.get_command(app).commands["build"]
+    flags = {flag for option in command.params for flag in option.opts + option.secondary_opts if flag[:2] == "--"}
+    assert {flag for flag in flags if not keys_for(f"pass {flag}")} == {"--output", "--json"}
+    assert keys_for("pass --no-download, or raise --classes") == "download = false, classes in the file's entry of maps"
+    assert "job that ends in _fresh" in keys_for("pass --fresh") and not keys_for("train with --seed_file or --cfg")
 
 
 def test_addresses_lose_their_credentials():

@@ -28,6 +28,7 @@ def test_validate_map_lists_every_bad_line_in_order(folder, instance, tmp_path):
     messages = [entry.user_message for entry in instance.all_logs(result.run_id) if not entry.is_dagster_event]
     assert [int(line.split(":")[1]) for text in messages for line in text.splitlines()] == list(range(1, 10_101))
     assert "has 10,100 errors" in failure_of(result).description
+    assert "in capflow.toml" not in failure_of(result).metadata["findings"].records[0].data
     path.write_text("0.png\t0\n1.png\t1\n")
     assert run_op(folder, "validate_map", path=str(path), classes=2, check_images=False).success
 
