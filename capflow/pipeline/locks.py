@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from capflow.records.file_names import WORK_FOLDER
+from capflow.records.file_names import SCRATCH, WORK_FOLDER
 
 # The datasets that a thread has to itself, as pairs of its id and their lock file.
 _held: set[tuple[int, Path]] = set()
@@ -79,7 +79,7 @@ def is_held(path: Path) -> bool:
 @contextmanager
 def scratch_folder(work: Path, user: str) -> Iterator[Path]:
     """An empty folder under `work`, for one stage or command at a time. What a killed one left goes first."""
-    scratch = work / "scratch" / user
+    scratch = work / SCRATCH / user
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     try:

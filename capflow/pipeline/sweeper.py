@@ -17,7 +17,7 @@ from capflow.pipeline.cleaner import bytes_only_in
 from capflow.pipeline.exclusions import read_takedown
 from capflow.pipeline.locks import locked, scratch_folder
 from capflow.pipeline.workspace import Workspace
-from capflow.records.file_names import DOWNLOADS, EXPORTS, REPORT, WORK_FOLDER
+from capflow.records.file_names import DOWNLOADS, EXPORTS, REPORT, SCRATCH, WORK_FOLDER
 from capflow.sources.downloads.store import LEDGER, DownloadStore
 from capflow.versions.past import published_versions
 
@@ -108,5 +108,5 @@ def _excluded_downloads(takedown: Takedown, store: DownloadStore) -> set[str]:
 
 def _working_files(work: Path, spared: set[str], own: Path) -> list[Path]:
     caches = [path for path in work.glob("cache/*") if path.name not in spared]
-    leavings = [path for path in work.glob("scratch/*") if path.name != own.name]
+    leavings = [path for path in work.glob(f"{SCRATCH}/*") if path.name != own.name]
     return [*caches, *leavings, *work.glob(MIRROR), *work.glob("stages")]

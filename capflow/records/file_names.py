@@ -5,6 +5,8 @@ from capflow.config.values import WORK_FOLDER as WORK_FOLDER
 
 REPORT = "report.html"
 EXPORTS = "exports"
+# Among the working files: a folder for each stage or command that is under way.
+SCRATCH = "scratch"
 
 RECORDS = "records"
 SHARD_LIST = f"{RECORDS}/shards.json"

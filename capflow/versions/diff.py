@@ -11,7 +11,7 @@ from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
 from capflow.records.file_names import ANNOTATIONS, VOCAB
 from capflow.records.left_out import captions_by_reason
-from capflow.versions.folder import version_before
+from capflow.versions.folder import spill_folder, version_before
 from capflow.versions.manifest import Manifest, read_manifest
 from capflow.versions.record_comparison import Change, Changes, RecordComparison
 from capflow.versions.verifier import naming_damage
@@ -69,7 +69,7 @@ def compare_versions(
     spill: Path | None = None,
     most_listed: int = LISTED_FOR_PEOPLE,
 ) -> Diff:
-    with naming_damage(old_folder, new_folder), open_database(budget, spill) as database:
+    with naming_damage(old_folder, new_folder), open_database(budget, spill or spill_folder(new_folder)) as database:
         old, new = read_manifest(old_folder), read_manifest(new_folder)
         records = RecordComparison(old_folder, new_folder, database, most_listed)
         captions, with_their_image = records.caption_changes()

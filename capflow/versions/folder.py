@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from capflow.errors import DataError, UsageError
+from capflow.records.file_names import SCRATCH, WORK_FOLDER
 from capflow.versions.manifest import MANIFEST_NAME, DamagedManifestError, intact_manifest, read_manifest
 
 LATEST = "latest"
@@ -88,6 +89,12 @@ def version_before(version_folder: Path) -> Path | None:
     manifest, versions = read_manifest(version_folder), version_folders(version_folder.parent)
     numbers = [manifest.follows, *(number for number in reversed(versions) if number < manifest.version)]
     return next((versions[number] for number in numbers if number in versions and _is_complete(versions[number])), None)
+
+
+def spill_folder(version_folder: Path) -> Path | None:
+    """For a query outside a build. None where the dataset's folder is read-only or has no working files."""
+    scratch = version_folder.parent / WORK_FOLDER / SCRATCH
+    return scratch if os.access(scratch, os.W_OK) else None
 
 
 def _is_complete(version_folder: Path) -> bool:

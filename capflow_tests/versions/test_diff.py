@@ -1,10 +1,13 @@
 """The diff across shards, against a plain comparison of the sources."""
 
 import random
+import shutil
+import tempfile
 from collections import Counter
 
 import pytest
 
+from capflow.exports.report.page import write_report
 from capflow.records import shard
 from capflow.records.shard import ColumnGroup
 from capflow.records.sharded_records import Records
@@ -89,3 +92,15 @@ def test_a_record_that_is_left_out_comes_with_its_reason(tmp_path):
     diff = compare_versions(folder / "v1", folder / "v2")
     assert [(change.item, change.reason) for change in diff.changes["images_removed"]] == [("1.png", "empty-caption")]
     assert diff.lines()[-2:] == ["captions left out:", "  empty-caption: 0 -> 1"]
+
+
+def test_outside_a_build_queries_spill_inside_the_dataset_if_they_can(tmp_path, monkeypatch):
+    deliver(tmp_path, records(range(20)))
+    folder = deliver(tmp_path, records(range(30)))
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
+        assert compare_versions(folder / "v1", folder / "v2").counts["images_added"] == 10
+        write_report(folder / "v2", tmp_path / "page.html")
+    shutil.rmtree(folder / ".capflow")
+    assert compare_versions(folder / "v1", folder / "v2").counts["images_added"] == 10
+    assert not (folder / ".capflow").exists()

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from capflow.exports.report.content import BuildFacts, report_content
 from capflow.exports.report.gallery import THUMBNAILS
 from capflow.files import replacing
 from capflow.versions.diff import compare_with_earlier
+from capflow.versions.folder import spill_folder
 from capflow.versions.verifier import naming_damage
 
 # One script, in this order.
@@ -20,6 +22,8 @@ def write_report(
     version: Path | None, path: Path, facts: BuildFacts | None = None, thumbnails: int = THUMBNAILS
 ) -> None:
     facts = facts or BuildFacts(changes=compare_with_earlier(version) if version else None)
+    if version and not facts.spill:
+        facts = replace(facts, spill=spill_folder(version))
     style, *scripts = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", *_SCRIPTS))
     script = "\n".join(['"use strict";', *scripts])
     with naming_damage(*[version] if version else []):
