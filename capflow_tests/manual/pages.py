@@ -5,7 +5,7 @@ A code block's language says what happens to it:
     console   lines that start with `$ ` are run, and must print the lines below them
     sh        is run, and must succeed
     python    is run after the page's commands, and must print the `output` block that follows it, if one does
-    bash, py  are not run, as they need a bucket, another project or the like
+    bash, py  are not run, as they need another project, or only vary an example that is run
 
 In shown output, `...` stands for any text, and a long line may be wrapped.
 """

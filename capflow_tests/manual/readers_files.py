@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import tarfile
 import zipfile
@@ -13,7 +14,9 @@ from capflow.cli.main import app
 from capflow_tests.building import build
 from capflow_tests.curation.planted import plant
 from capflow_tests.manual.pages import ROOT, blocks, commands
+from capflow_tests.models.tiny_model import COLOURS, picture_of
 from capflow_tests.scenes import copy_of_sample, write_json
+from capflow_tests.sources.shards import write_downloads
 
 SAMPLE = ROOT / "data/sample"
 # Ids of the scenes that most pages get.
@@ -22,22 +25,37 @@ SCENES = range(1, 101)
 
 def provide(page, folder, site, fixture):
     match page:
-        case "README.md" | "training.md":
+        case "README.md":
             copy_of_sample(folder / "data")
+        case "training.md":
+            copy_of_sample(folder / "data")
+            _tiny_coco(folder / "tiny_coco")
         case "loading.md" | "exports.md" | "report.md" | "python.md":
             build(copy_of_sample(folder / "data"))
         case "own-data.md":
             _photos_and_spreadsheet(folder)
         case "coco-dataset.md":
             _coco_2017(folder)
+            _karpathy_file(folder)
+            (folder / "coco2014").symlink_to(SAMPLE / "images")
         case "web-pairs.md":
             _tar_shards(folder)
             _list_of_addresses(folder, site)
         case "curation.md":
             _careless_delivery(folder, fixture("real_data"))
         case "captions.md":
-            rows = [(_name(number), text) for number, texts in _captions().items() for text in texts[:2]]
-            pd.DataFrame(rows, columns=["image", "caption"]).to_csv(folder / "captions.csv", index=False)
+            _caption_table().to_csv(folder / "captions.csv", index=False)
+            records = [{"id": n, "regions": [{"phrase": texts[0]}]} for n, texts in _captions().items()]
+            (folder / "regions.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+        case "images.md":
+            _caption_table().to_csv(folder / "captions.csv", index=False)
+            (folder / "photos").symlink_to(SAMPLE / "images")
+        case "shards.md":
+            _shards_of_each_kind(folder)
+        case "storage.md":
+            _objects(fixture("bucket"))
+        case "models.md":
+            _coloured_walls(folder)
         case "coco.md":
             _instances_with_a_known_image(folder)
         case "maps.md":
@@ -89,6 +107,44 @@ def _tar_shards(folder):
                     archive.addfile(member, io.BytesIO(content))
 
 
+def _shards_of_each_kind(folder):
+    """The second tar of `broken` ends within its eleventh sample."""
+    _tar_shards(folder)
+    shutil.copytree(folder / "shards", folder / "broken")
+    with tarfile.open(folder / "broken/00001.tar") as archive:
+        end = archive.getmember("000000022.txt").offset_data + 5
+    os.truncate(folder / "broken/00001.tar", end)
+    write_downloads(folder / "downloaded", "webdataset", range(20))
+    rows = [{"image": {"bytes": _jpeg(n), "path": f"{n}.jpg"}, "text": texts[0]} for n, texts in _captions().items()]
+    (folder / "hub-dataset/data").mkdir(parents=True)
+    pd.DataFrame(rows).to_parquet(folder / "hub-dataset/data/train-00000-of-00001.parquet")
+
+
+def _objects(bucket):
+    table = _caption_table()[:40]
+    bucket.put("captions.parquet", table.to_parquet())
+    for name in set(table["image"]):
+        bucket.put(f"photos/{name}", (SAMPLE / "images" / name).read_bytes())
+
+
+def _coloured_walls(folder):
+    """What the model that stands in for SigLIP knows."""
+    (folder / "photos").mkdir()
+    for seed, colour in enumerate(COLOURS):
+        picture_of(colour, seed).save(folder / f"photos/{colour}.png")
+    (folder / "captions.csv").write_text("image,caption\n" + "".join(f"{c}.png,a {c} wall\n" for c in COLOURS))
+
+
+def _tiny_coco(folder):
+    """A few scenes in that dataset's layout."""
+    for split, numbers in [("train", range(1, 3)), ("val", range(3, 4))]:
+        (folder / f"{split}2017").mkdir(parents=True)
+        (folder / "annotations").mkdir(exist_ok=True)
+        write_json(folder / f"annotations/captions_{split}2017.json", _part("captions", numbers))
+        for number in numbers:
+            shutil.copy(SAMPLE / "images" / _name(number), folder / f"{split}2017")
+
+
 def _list_of_addresses(folder, site):
     """One link is dead."""
     rows = [f"{site.url(f'/photos/{number}.jpg')}\t{texts[0]}\n" for number, texts in _captions().items()]
@@ -121,6 +177,13 @@ def _old_tools_files(folder):
     (folder / "data").mkdir()
     captions = _captions()
     write_json(folder / "coco_raw.json", [{"file_path": _name(n), "captions": texts} for n, texts in captions.items()])
+    karpathy = _karpathy_file(folder)
+    shutil.copy(karpathy, folder / "data")
+    outputs = ["--output_json", folder / "cocotalk.json", "--output_h5", folder / "cocotalk"]
+    app(list(map(str, ["prepro-labels", "--input_json", karpathy, *outputs])), standalone_mode=False)
+
+
+def _karpathy_file(folder):
     images = [
         {
             "filename": _name(n),
@@ -128,12 +191,9 @@ def _old_tools_files(folder):
             "split": "train" if n % 9 else "val",
             "sentences": [{"raw": t} for t in texts],
         }
-        for n, texts in captions.items()
+        for n, texts in _captions().items()
     ]
-    karpathy = write_json(folder / "dataset_coco.json", {"images": images})
-    shutil.copy(karpathy, folder / "data")
-    outputs = ["--output_json", folder / "cocotalk.json", "--output_h5", folder / "cocotalk"]
-    app(list(map(str, ["prepro-labels", "--input_json", karpathy, *outputs])), standalone_mode=False)
+    return write_json(folder / "dataset_coco.json", {"images": images})
 
 
 def _part(kind, numbers):
@@ -149,6 +209,11 @@ def _captions():
     for annotation in _part("captions", SCENES)["annotations"]:
         captions[annotation["image_id"]].append(annotation["caption"])
     return captions
+
+
+def _caption_table():
+    rows = [(_name(number), text) for number, texts in _captions().items() for text in texts[:2]]
+    return pd.DataFrame(rows, columns=["image", "caption"])
 
 
 def _name(number):

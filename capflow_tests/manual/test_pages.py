@@ -28,6 +28,23 @@ from capflow_tests.remote.web import Site, running
 from capflow_tests.serving import free_port, served
 
 GUIDES = ["own-data.md", "coco-dataset.md", "web-pairs.md", "curation.md", "training.md", "team.md"]
+# Most of a gigabyte, so the tests' own picture-and-text model stands in for it.
+SIGLIP = "google/siglip-base-patch16-224"
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """The empty bucket s3://team, on loopback."""
+    pytest.importorskip("s3fs", reason="needs the s3 extra")
+    from capflow_tests.remote.bucket import Buckets
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    buckets = Buckets()
+    for name, value in (buckets.environment | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    with running(buckets.server):
+        yield buckets
 
 
 @pytest.mark.slow
@@ -35,7 +52,7 @@ GUIDES = ["own-data.md", "coco-dataset.md", "web-pairs.md", "curation.md", "trai
 def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, request):
     examples = commands(page) + programs(page)
     code = "".join(example.code for example in examples)
-    for sign, fixture in [(".dataloader(", "torch"), ("import lightning", "trainers"), ("--embed", "models")]:
+    for sign, fixture in [(".dataloader(", "torch"), ("import lightning", "trainers"), ("--features", "models")]:
         if sign in code:
             request.getfixturevalue(fixture)
     if "DAGSTER_PG_URL" in code:
@@ -46,6 +63,10 @@ def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, reque
         provide(page, tmp_path, site, request.getfixturevalue)
         # The pages' cluster gets a free port, and their downloads come from this server.
         here = {"8786": str(free_port()), "--download ": "--download --allow-host 127.0.0.1 "}
+        if SIGLIP in code:
+            here[SIGLIP] = str(request.getfixturevalue("tiny_model"))
+            # The guide to cleaning goes on without what the model found.
+            here["capflow build photoset --embed"] = "cp -a photoset embedded; capflow build embedded --embed"
         adapted = [example._replace(code=replaced(example.code, here)) for example in commands(page)]
         printed = run_commands(adapted, tmp_path) + run_programs(programs(page), tmp_path)
 

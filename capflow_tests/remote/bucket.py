@@ -1,6 +1,7 @@
 """moto's S3 server on loopback, behind a front that lists the requests and can fail or hold them."""
 
 import io
+import os
 import threading
 
 from moto.s3.models import s3_backends
@@ -23,6 +24,15 @@ class Buckets:
         self._one_at_a_time = threading.Lock()
         self.server = make_server("127.0.0.1", 0, self._answer, threaded=True, request_handler=_Quiet)
         self.endpoint = f"http://127.0.0.1:{self.server.server_port}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "FSSPEC_S3_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": "dummy-key-for-the-tests",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
         self.reset()
 
     def reset(self):

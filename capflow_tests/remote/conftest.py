@@ -43,18 +43,7 @@ def _buckets():
 @pytest.fixture
 def bucket(_buckets, _only_loopback, monkeypatch):
     """The empty bucket s3://team."""
-    from capflow_tests.remote.bucket import SECRET
-
-    settings = {
-        "AWS_ENDPOINT_URL": _buckets.endpoint,
-        "FSSPEC_S3_ENDPOINT_URL": _buckets.endpoint,
-        "AWS_ACCESS_KEY_ID": "dummy-key-for-the-tests",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-    for name, value in settings.items():
+    for name, value in _buckets.environment.items():
         monkeypatch.setenv(name, value)
     _buckets.reset()
     return _buckets
