@@ -13,8 +13,16 @@ from capflow.errors import DataError, UsageError
 from capflow.files import flush_to_disk, replacing
 
 RECEIPT_FORMAT = 1
-# The receipt lists a folder of pictures as a whole. These names in it are ours, or a trainer's caches of our files.
-_IN_A_FOLDER = re.compile(r"[0-9]{9,}_.*|metadata\.(jsonl|parquet)|\.DS_Store|Thumbs\.db")
+# The receipt lists a folder as a whole. These names in it are not the user's own.
+_IN_A_FOLDER = re.compile(
+    r"""
+    [0-9]{9,}_.*                                        # pictures, their sidecars, and a trainer's caches of them
+    | metadata\.(jsonl|parquet)
+    | train-(words|idxs)\.p | f30k_captions4eval\.json  # in the `trainer` export's `data`
+    | \.DS_Store | Thumbs\.db
+    """,
+    re.VERBOSE,
+)
 _OWN_FILE = re.compile(r"\.capflow-(\w+)\.(?:receipt|json|tmp)")
 
 

@@ -9,7 +9,8 @@ import pytest
 import capflow
 from capflow.config.values import Source
 from capflow.errors import DataError, UsageError
-from capflow.exports.formats import export
+from capflow.exports.formats import WRITERS, export
+from capflow.exports.output import remove_exports
 from capflow_tests.loading.album import build_album
 
 
@@ -72,6 +73,13 @@ def test_a_folder_of_pictures_is_replaced_whole_unless_it_holds_a_file_of_the_us
     with pytest.raises(UsageError, match="already holds train"):
         export(album, "sidecars", out, roots)
     assert contents_of(out) == before
+
+
+def test_an_export_of_any_format_can_be_removed(album, tmp_path):
+    for form in WRITERS:
+        export(album, form, tmp_path / form, [Source(tmp_path / "photos")])
+        assert remove_exports(tmp_path / form)
+        assert set(contents_of(tmp_path / form)) <= {".capflow-export.lock"}
 
 
 @pytest.mark.parametrize("form", ["webdataset", "imagefolder", "sidecars", "conversations"])
