@@ -21,8 +21,6 @@ _HEADER_SIZE = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 _ALIGNMENT = 64
 
-Content = mmap.mmap | bytes
-
 
 class ContainerHeader(msgspec.Struct):
     source_digest: str
@@ -55,7 +53,7 @@ class Writer:
 
 
 class Container:
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: mmap.mmap | bytes) -> None:
         self.content = content
         try:
             mark, version = _OPENING.unpack_from(content)

@@ -17,7 +17,7 @@ _NO_BOX = [math.nan] * 4
 _pack_box = struct.Struct("4d").pack
 
 
-class IdColumn:
+class IdCollector:
     """Integers in a flat array, until an id turns up that does not fit one."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class IdColumn:
         return rows
 
 
-def shared_codes(columns: list[IdColumn]) -> tuple[list[Codes], list[Id] | None]:
+def shared_codes(columns: list[IdCollector]) -> tuple[list[Codes], list[Id] | None]:
     """Codes for columns of one kind of id, such as the images' `id` and the annotations' `image_id`.
 
     Also returns the list of distinct ids that the codes point into, or None where each id is its own code.
@@ -72,12 +72,12 @@ def shared_codes(columns: list[IdColumn]) -> tuple[list[Codes], list[Id] | None]
     places: dict[Id, int] = {}
     codes = [
         np.array([ABSENT if value is None else places.setdefault(value, len(places)) for value in ids], np.int64)
-        for ids in map(IdColumn.objects, columns)
+        for ids in map(IdCollector.objects, columns)
     ]
     return codes, list(places)
 
 
-class NumberColumn:
+class NumberCollector:
     """NaN stands for whatever is not a number."""
 
     def __init__(self) -> None:
@@ -113,9 +113,9 @@ class SectionColumns:
         self._section = section
         self._starts = array("q")
         self._end = 0
-        self.id, self.image_id, self.category_id = IdColumn(), IdColumn(), IdColumn()
-        self.area, self.iscrowd, self.bbox = NumberColumn(), NumberColumn(), NumberColumn()
-        self.width, self.height = NumberColumn(), NumberColumn()
+        self.id, self.image_id, self.category_id = IdCollector(), IdCollector(), IdCollector()
+        self.area, self.iscrowd, self.bbox = NumberCollector(), NumberCollector(), NumberCollector()
+        self.width, self.height = NumberCollector(), NumberCollector()
 
     def add(self, block: Block, offset: int) -> None:
         """`offset` is where the block's text goes in the index file."""

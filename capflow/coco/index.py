@@ -46,6 +46,7 @@ class Section:
         self._last_answer: tuple[list[Id], list[int]] = [], []
         # The records that were read through a view, by row. The caller may have edited them.
         self.kept: dict[int, Record] = {}
+        # Whether `load` was used. Edits to its copies are lost, and `createIndex` warns of that.
         self.gave_copies = False
         distinct = f"{name}.distinct_ids"
         self.ids = IdSpace(json.loads(container[distinct].tobytes()) if distinct in container else None)
@@ -105,7 +106,7 @@ class Section:
         return self.by_id.last_row_of(code)
 
     def load(self, ids: list[Id]) -> list[Record]:
-        """New copies, so that memory does not grow. Only a record that the caller has edited is not copied."""
+        """New copies, so that memory does not grow. A kept record that was edited is given itself."""
         answered_ids, rows = self._last_answer
         if ids != answered_ids:
             rows = []

@@ -136,7 +136,8 @@ def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None])
     yield "annotations.iscrowd", (np.abs(annotations.iscrowd.numbers()) > 0).view(np.uint8)
     numbered = annotations.id.number_the_absent()
     # Panoptic files give no annotation an id, and that is no fault.
-    yield "annotations.without_id", numbered[:0] if len(numbered) == len(annotations.area.numbers()) else numbered
+    none_had_one = len(numbered) == len(annotations.area.numbers())
+    yield "annotations.without_id", numbered[:0] if none_had_one else numbered
 
     referring = {"images": [annotations.image_id], "categories": [annotations.category_id], "annotations": []}
     for name, section in sections.items():

@@ -23,7 +23,8 @@ def kind_of(index: Index, file_name: str) -> str:
         return named or "image_info"
     fields = {field for record in islice(index.annotations, _SAMPLED) for field, value in record.items() if value}
     # Regions that each carry a caption are still regions.
-    fields -= {"caption"} if fields & {"segmentation", "bbox"} and named != "captions" else set()
+    if fields & {"segmentation", "bbox"} and named != "captions":
+        fields.discard("caption")
     kind = next((kind for field, kind in _BY_FIELD.items() if field in fields), "labels")
     is_stuff = named == "stuff" or index.categories.by_id.keys.tolist() == _OFFICIAL_STUFF_IDS
     return "stuff" if kind == "instances" and is_stuff else kind

@@ -192,4 +192,6 @@ def _mapped(value: Id, new_ids: dict[Id, Id]) -> Id:
 
 def _replace(record: Record, name: str, new_ids: dict[Id, Id], keep_as: str | None = None) -> None:
     if name in record and (new := _mapped(record[name], new_ids)) != record[name]:
-        record.update({name: new, keep_as: record.get(keep_as, record[name])} if keep_as else {name: new})
+        if keep_as:
+            record.setdefault(keep_as, record[name])
+        record[name] = new

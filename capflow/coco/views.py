@@ -108,7 +108,10 @@ class RecordsById(_LazyMapping):
 
 
 class ListsById(_LazyMapping):
-    """Like a `defaultdict(list)`: an id without annotations is not among the keys, but gives an empty list."""
+    """Like a `defaultdict(list)`: an id without annotations is not among the keys, but gives an empty list.
+
+    Each look-up makes a new list.
+    """
 
     def __init__(self, reference: Reference, list_for: Callable[[Id], list[Any]]) -> None:
         self._reference, self._list_for = reference, list_for

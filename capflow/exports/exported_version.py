@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.config.values import Source
+from capflow.errors import DataError
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
 from capflow.images.store import PictureStore
@@ -23,6 +24,7 @@ from capflow.records.tokens import offsets_of, run_positions
 from capflow.versions.manifest import read_manifest
 from capflow.vocab.label_file import LabelFile
 from capflow.vocab.labels import LabelRows
+from capflow.vocab.learned import LearnedVocabulary
 from capflow.vocab.storage import load_vocabulary
 
 IMAGES_PER_RUN = 4096
@@ -50,8 +52,8 @@ class ExportedVersion:
         self.manifest, self.records = read_manifest(folder), Records.open(folder)
         self.vocab = load_vocabulary(folder / VOCAB)
         # Reading the columns checks every file against its digest, so the runs need not.
-        self._images = _Columns(self.records, Shard.images)
-        self._captions = _Columns(self.records, Shard.captions)
+        self._images = _ColumnSurvey(self.records, Shard.images)
+        self._captions = _ColumnSurvey(self.records, Shard.captions)
         self.image_schema = self._images.schema
         self.caption_fields = {name: _exported_name(name) for name in self.records.caption_fields}
         self.image_fields = {name: name for name in OWN_FIELDS if self._images.given[name]} | {
@@ -69,6 +71,15 @@ class ExportedVersion:
 
     def open_store(self) -> PictureStore | None:
         return PictureStore(self.folder / PICTURES) if (self.folder / PICTURES).is_dir() else None
+
+    def learned_vocabulary(self, form: str) -> LearnedVocabulary:
+        """For the formats that cannot hold a pretrained tokeniser's ids."""
+        if not isinstance(self.vocab, LearnedVocabulary):
+            raise DataError(
+                f"{form} needs token ids that count from 1, with 0 for the end of a caption, and those of "
+                f"{self.vocab.tokenizer} do not; build with --vocab word:5 or --vocab bpe:10000"
+            )
+        return self.vocab
 
     def runs(self, positions: RowNumbers | range) -> Iterator["Run"]:
         for start in range(0, len(positions), IMAGES_PER_RUN):
@@ -158,8 +169,13 @@ class Run:
         return table
 
 
-class _Columns:
-    """The types that hold the columns of all shards, and how many values each column has."""
+def with_partition_as_split(images: pa.Table) -> pa.Table:
+    """Trainers disagree on where `restval` belongs, so they are told the split that capflow gave each image."""
+    return images.drop_columns("split").rename_columns({"partition": "split"})
+
+
+class _ColumnSurvey:
+    """One schema that fits every shard, and how many values that are not null each column has."""
 
     def __init__(self, sharded: Records, read: Callable[[Shard], pa.Table]) -> None:
         self.given: Counter[str] = Counter()

@@ -7,11 +7,12 @@ from capflow.config.values import Source
 from capflow.errors import DataError, UsageError
 from capflow.exports.caption_files import write_coco, write_karpathy
 from capflow.exports.exported_version import ExportedVersion, ExportOptions
+from capflow.exports.neuraltalk2_files import write_neuraltalk2
 from capflow.exports.output import Output
 from capflow.exports.parquet_files import write_parquet
 from capflow.exports.picture_folders import write_conversations, write_imagefolder, write_sidecars
+from capflow.exports.scst_files import write_scst
 from capflow.exports.tar_shards import write_webdataset
-from capflow.exports.trainer_files import write_neuraltalk2, write_scst
 from capflow.exports.trainer_folder import write_trainer
 from capflow.loading.dataset import Dataset
 from capflow.versions.folder import version_folders

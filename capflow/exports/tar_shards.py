@@ -19,7 +19,8 @@ from capflow.records.arrays import RowNumbers
 SHARD_BYTES = 2**28
 _PROBED_PICTURES = 25
 
-Sample = dict[str, bytes]
+# The files of one sample, by name.
+_Files = dict[str, bytes]
 
 
 def write_webdataset(version: ExportedVersion, folder: Path) -> None:
@@ -41,7 +42,9 @@ def _usual_extension(version: ExportedVersion, originals: Originals) -> str:
     return max(found, key=found.__getitem__, default="jpg")
 
 
-def _samples(version: ExportedVersion, positions: RowNumbers, originals: Originals, extension: str) -> Iterator[Sample]:
+def _samples(
+    version: ExportedVersion, positions: RowNumbers, originals: Originals, extension: str
+) -> Iterator[_Files]:
     """Members are named by position, so no name from a caption file reaches the archive."""
     for run in version.runs(positions):
         images = json_objects(run.image_rows())
@@ -54,7 +57,7 @@ def _samples(version: ExportedVersion, positions: RowNumbers, originals: Origina
             }
 
 
-def _write_shards(samples: Iterable[Sample], folder: Path, split: str) -> None:
+def _write_shards(samples: Iterable[_Files], folder: Path, split: str) -> None:
     rest, numbers = iter(samples), count()
     for first in rest:
         with tarfile.open(folder / f"{split}-{next(numbers):06}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
@@ -63,7 +66,7 @@ def _write_shards(samples: Iterable[Sample], folder: Path, split: str) -> None:
                 _add(shard, sample)
 
 
-def _add(shard: tarfile.TarFile, sample: Sample) -> None:
+def _add(shard: tarfile.TarFile, sample: _Files) -> None:
     for name, data in sample.items():
         member = tarfile.TarInfo(name)
         member.size = len(data)

@@ -20,7 +20,6 @@ from capflow.errors import DataError
 from capflow.exports.exported_version import ExportedVersion, Run
 from capflow.exports.ngrams import write_ngrams
 from capflow.exports.reference import write_reference
-from capflow.exports.trainer_files import learned_vocabulary
 from capflow.models.vector_store import VectorStore
 from capflow.records.arrays import RowNumbers
 from capflow.records.file_names import FEATURES, LABELS
@@ -37,7 +36,7 @@ _NOT_IN_A_NAME = re.compile(r"[%/\0]|^\.$")
 
 
 def write_trainer(version: ExportedVersion, folder: Path) -> None:
-    vocab, names = learned_vocabulary(version, "trainer"), _trainer_names(version.manifest)
+    vocab, names = version.learned_vocabulary("trainer"), _trainer_names(version.manifest)
     splits = {names[split]: positions for split, positions in version.splits.items() if split in names}
     exported = np.sort(np.concatenate(list(splits.values())))
 

@@ -11,8 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from capflow.images.index import IndexReader, batch_ranges, column
-
-Positions = NDArray[np.intp]
+from capflow.records.arrays import RowNumbers
 
 MAX_DIFFERENT_BITS = 5
 # Hashes that differ in at most five bits agree on at least two of seven blocks. Bit 7, the mean, is in none.
@@ -31,19 +30,19 @@ def duplicate_groups(index: pa.Table) -> NDArray[np.int64]:
     if not len(rows):
         return groups
     _, first, file_of = np.unique(column(index, "sha256")[rows], return_index=True, return_inverse=True)
-    looks = _Looks(index, rows[first])
-    links = [pairs[:, looks.alike(pairs[0], pairs[1])] for pairs in _close_hashes(looks)]
-    leaders = _leaders(looks, np.concatenate(links, axis=1))[file_of]
+    distinct = _DistinctFiles(index, rows[first])
+    links = [pairs[:, distinct.alike(pairs[0], pairs[1])] for pairs in _close_hashes(distinct)]
+    leaders = _leaders(distinct, np.concatenate(links, axis=1))[file_of]
     first_rows = np.full(len(first), index.num_rows)
     np.minimum.at(first_rows, leaders, rows)
     groups[rows] = first_rows[leaders]
     return groups
 
 
-class _Looks:
+class _DistinctFiles:
     """The hashes and thumbnails of distinct files. The thumbnails stay where they are, usually in a mapped file."""
 
-    def __init__(self, index: pa.Table, rows: Positions) -> None:
+    def __init__(self, index: pa.Table, rows: RowNumbers) -> None:
         self.hashes: NDArray[np.uint64] = column(index, "perceptual_hash")[rows]
         self._rows = rows
         self._index = IndexReader(index)
@@ -59,7 +58,7 @@ class _Looks:
             # Faint pictures, such as pages of text, differ faintly; so the tolerance grows with contrast.
             self._tolerance[files] = 2 + np.ptp(thumbnails, axis=1) // 10
 
-    def alike(self, these: Positions, those: Positions, slack: int = 1) -> NDArray[np.bool_]:
+    def alike(self, these: RowNumbers, those: RowNumbers, slack: int = 1) -> NDArray[np.bool_]:
         """Whether no cell of two thumbnails differs, in any colour, by more than `slack` times their tolerance."""
         tolerance = slack * np.maximum(self._tolerance[these], self._tolerance[those])
         alike = np.zeros(len(these), np.bool_)
@@ -72,14 +71,14 @@ class _Looks:
             alike[some] = (np.maximum(one, other) - np.minimum(one, other)).max(axis=1) <= tolerance[some]
         return alike
 
-    def _thumbnails(self, files: Positions) -> NDArray[np.uint8]:
+    def _thumbnails(self, files: RowNumbers) -> NDArray[np.uint8]:
         return self._index.thumbnails(self._rows[files])
 
 
-def _close_hashes(looks: _Looks) -> Iterator[Positions]:
-    """Pairs (2, n) of close hashes: sort by each two blocks, and look at the neighbours that share them."""
-    by_brightness = np.argsort(looks.brightness, kind="stable")
-    hashes = looks.hashes[by_brightness]
+def _close_hashes(distinct: _DistinctFiles) -> Iterator[RowNumbers]:
+    """Pairs (2, n) of close hashes: for each mask, sort by its bits and compare the neighbours that share them."""
+    by_brightness = np.argsort(distinct.brightness, kind="stable")
+    hashes = distinct.hashes[by_brightness]
     for number, mask in enumerate(HASH_MASKS):
         order = np.argsort(hashes & mask, kind="stable")
         files, ordered = by_brightness[order], hashes[order]
@@ -96,15 +95,15 @@ def _close_hashes(looks: _Looks) -> Iterator[Positions]:
                 break
 
 
-def _leaders(looks: _Looks, links: Positions) -> Positions:
+def _leaders(distinct: _DistinctFiles, links: RowNumbers) -> RowNumbers:
     """For each file, the file that leads its group.
 
     Following links alone would join a slow fade or a whole video into one group. So a member must also be
     within twice the tolerance of the leader, as two copies of one original are.
     """
-    leaders = components(len(looks.hashes), links)
+    leaders = components(len(distinct.hashes), links)
     followers = np.flatnonzero(leaders != np.arange(len(leaders)))
-    drifted = followers[~looks.alike(followers, leaders[followers], slack=2)]
+    drifted = followers[~distinct.alike(followers, leaders[followers], slack=2)]
     free = np.isin(leaders, leaders[drifted])
     links = links[:, free[links[0]]]
     sources, targets = np.concatenate([links, links[::-1]], axis=1)
@@ -116,11 +115,11 @@ def _leaders(looks: _Looks, links: Positions) -> Positions:
             leaders[reached], free[reached] = leader, False
             near = np.unique(np.concatenate([targets[bounds[file] : bounds[file + 1]] for file in reached]))
             near = near[free[near]]
-            reached = near[looks.alike(near, np.full_like(near, leader), slack=2)]
+            reached = near[distinct.alike(near, np.full_like(near, leader), slack=2)]
     return leaders
 
 
-def components(count: int, links: Positions) -> Positions:
+def components(count: int, links: RowNumbers) -> RowNumbers:
     """For each file, the lowest file that a path of links leads to."""
     roots = np.arange(count)
     while links.size:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from capflow.errors import DataError, UsageError
 from capflow.files import read_text, reading
 from capflow.findings import Finding, error
+from capflow.sources.draft import shortened
 
 MAX_CLASSES = 2**31 - 1
 MAX_MAP_BYTES = 2**31
@@ -72,7 +73,7 @@ def read_map(
             key, written, label = _columns(text, tabbed)
             class_id = _class_id(label, 3 if key else 2, classes, first=number == lines[0][0])
         except _LineError as fault:
-            findings.append(error(*fault.args, file=path, line=number, where=_shortened(text)))
+            findings.append(error(*fault.args, file=path, line=number, where=shortened(text)))
         else:
             samples.append(Sample(len(samples), number, key, written, class_id, *_locate(written, start, own_folder)))
     if len(samples) < len(findings):
@@ -80,9 +81,9 @@ def read_map(
     if strays := _stray_rows(samples):
         remedy = "delete the line if it is a total or a note, or correct the path"
         for stray in strays:
-            cause = f"{_shortened(stray.path)!r} is no picture's path, unlike the rest"
+            cause = f"{shortened(stray.path)!r} is no picture's path, unlike the rest"
             findings.append(
-                error("bad-map-line", cause, remedy, file=path, line=stray.line, where=_shortened(stray.path))
+                error("bad-map-line", cause, remedy, file=path, line=stray.line, where=shortened(stray.path))
             )
         findings.sort(key=lambda finding: finding.line or 0)
         kept = (sample for sample in samples if sample not in strays)
@@ -123,7 +124,7 @@ def _columns(text: str, tabbed: bool) -> tuple[str | None, str, str]:
         remedy = (
             "put a tab before the class id, as on the other lines" if spaced else "write a path, a tab and a class id"
         )
-        raise _LineError("bad-map-line", f"{_shortened(text)!r} is only one column; {remedy}")
+        raise _LineError("bad-map-line", f"{shortened(text)!r} is only one column; {remedy}")
     if "" in cells:
         raise _LineError("bad-map-line", f"column {cells.index('') + 1} is empty; remove the extra tab, or fill it in")
     if len(cells) > 3:
@@ -134,17 +135,17 @@ def _columns(text: str, tabbed: bool) -> tuple[str | None, str, str]:
     # In `cat.jpg 640 3`, the extra 640 must not be taken for the path or for a part of it.
     before, extra = (key[0], path) if key else path.rpartition(" ")[::2]
     if not _ENDS_AS_PICTURE.search(extra) and (_ENDS_AS_PICTURE.search(before) or (key and extra.isdecimal())):
-        message = f"column 2 is {_shortened(extra)!r}, which is no path; keep one path and one class id"
+        message = f"column 2 is {shortened(extra)!r}, which is no path; keep one path and one class id"
         raise _LineError("bad-map-line", message)
     if not tabbed and _MORE_THAN_A_PATH.search(path):
-        raise _LineError("bad-map-line", f"{_shortened(path)!r} is more than a path; keep one path and one class id")
+        raise _LineError("bad-map-line", f"{shortened(path)!r} is more than a path; keep one path and one class id")
     return (key[0] if key else None), path, label
 
 
 def _class_id(text: str, column: int, classes: int | None, first: bool) -> int:
     if not (number := _WHOLE_NUMBER.fullmatch(text)):
         remedy = "write a whole number from 0" + (", or delete the line if it is a heading" if first else "")
-        raise _LineError("bad-class", f"column {column} is {_shortened(text)!r}, not a class id; {remedy}")
+        raise _LineError("bad-class", f"column {column} is {shortened(text)!r}, not a class id; {remedy}")
     if int(number[1]) >= (classes or MAX_CLASSES):
         remedy = "correct it (ids count from 0)" + (", or raise --classes" if classes else "")
         message = f"column {column} is {text}, but class ids run from 0 to {(classes or MAX_CLASSES) - 1}; {remedy}"
@@ -170,13 +171,9 @@ def _refuse_other_forms(path: Path, lines: list[tuple[int, str]]) -> None:
         matches = [re.match(pattern, line[:500], re.IGNORECASE) for _, line in lines[:4]]
         if matches[0] if name == "JSON" else all(matches[1:] or matches):
             message = f"holds {name}, a form that is not supported; write a path, a tab and a class id on each line"
-            raise DataError(error("unsupported-map", message, file=path, line=number, where=_shortened(text)))
+            raise DataError(error("unsupported-map", message, file=path, line=number, where=shortened(text)))
 
 
 def _unquoted(cell: str) -> str:
     """Spreadsheets and Explorer's "Copy as path" put quotes around a cell."""
     return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= 120 else f"{text[:117]}..."

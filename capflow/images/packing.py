@@ -79,10 +79,10 @@ def _matched(count: int, catalog: Catalog, database: Database) -> tuple[NDArray[
     whole = (np.bincount(shard_of + 1, minlength=len(before) + 1)[1:] == before) & (before > 0)
     small = whole & (before < SHARD_ROWS // 2)
     # Small shards are merged only when pictures are added, so that unchanged pictures give unchanged bytes.
-    if small.sum() >= _MOST_SMALL_SHARDS and len(
-        database.table(_HAS_NEW.format(previous_rows=catalog.previous_rows), known=known)
-    ):
+    has_new = _HAS_NEW.format(previous_rows=catalog.previous_rows)
+    if small.sum() >= _MOST_SMALL_SHARDS and len(database.table(has_new, known=known)):
         whole &= ~small
+    # Shard -1 means that no pixels are stored, so such a picture has nothing to move.
     owns[owns] = np.append(whole, True)[shard_of]
     return sources, owns
 

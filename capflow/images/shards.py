@@ -63,7 +63,7 @@ def read_row(path: Path, row: int, size: int) -> NDArray[np.uint8]:
     return np.fromfile(path, np.uint8, length, offset=HEADER_BYTES + row * length).reshape(3, size, size)
 
 
-class _Header(io.BytesIO):
+class _HeaderBuffer(io.BytesIO):
     def truncate(self, size: int | None = None) -> int:
         """HDF5 would stretch the file to the length that it has with its pixels."""
         return size or 0
@@ -77,7 +77,7 @@ def _header(count: int, size: int) -> bytes:
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    start = _Header()
+    start = _HeaderBuffer()
     with h5py.File(start, "w", fs_strategy="page", fs_page_size=HEADER_BYTES) as file:
         images = file.create_dataset("images", (count, 3, size, size), np.uint8, dcpl=early, track_times=False)
         assert images.id.get_offset() == HEADER_BYTES

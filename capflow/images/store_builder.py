@@ -28,6 +28,7 @@ from capflow.sources.picture_files import PictureFault
 # Reading a picture's header holds Python's interpreter lock for about as long as reading this many captions.
 _ROWS_PER_PICTURE = 25
 
+# A file whose stamp was seen before gets the digest, and the row in the catalog, that it had then.
 _STAMPED = """
     CREATE OR REPLACE TEMP TABLE wanted AS
     SELECT position, coalesce(listed.sha256, seen.sha256) AS sha256, number
@@ -36,6 +37,7 @@ _STAMPED = """
     ) AS seen USING (stamp)
     WHERE listed.stamp IS NOT NULL OR listed.sha256 IS NOT NULL
 """
+# Whether some known picture is unaccounted for, and so may be among the files with a new stamp.
 _HAS_STRAYS = "SELECT 1 FROM (FROM known WHERE ok) ANTI JOIN wanted USING (sha256) LIMIT 1"
 
 

@@ -1,4 +1,4 @@
-"""The digests of pictures of which nothing may be stored, as a file that every worker can search."""
+"""The digests of excluded pictures, whose pixels must not be stored, as a sorted file that workers can search."""
 
 from bisect import bisect_left
 from collections.abc import Iterable

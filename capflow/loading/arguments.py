@@ -21,7 +21,7 @@ def whole_number(name: str, value: object, least: int | None = 0, below: int | N
 
 
 def image_positions(given: ArrayLike, images: int) -> NDArray[np.int64]:
-    """Rows of `Dataset.images`, which callers may take for image ids."""
+    """Checked to be rows of `Dataset.images`, as callers may pass image ids by mistake."""
     positions = np.asarray(given)
     if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
         raise UsageError("positions must be a list of whole numbers, such as ds.splits['val'] or batch['positions']")

@@ -32,7 +32,7 @@ class Contents(ABC):
     labels: LabelFile
     splits: dict[str, NDArray[np.int64]]
     paths: tuple[object, ...]
-    """What it was opened with."""
+    """The arguments that open it again."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (type(self), self.paths, self.identity)
@@ -73,7 +73,7 @@ class Contents(ABC):
 
     @abstractmethod
     def fingerprint(self, split: str) -> str:
-        """Changes with anything that a loader of this split could give."""
+        """Changes with the split's images, captions or pictures. A loader's saved state holds it."""
 
     def left_out(self) -> "pa.Table":
         return SCHEMA.empty_table()

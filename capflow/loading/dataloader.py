@@ -97,7 +97,7 @@ def _is_distributed() -> bool:
 
 
 class AllRanksBatches(BatchSampler):  # type: ignore[misc]
-    """Each step's batch for rank 0, 1 and so on. Accelerate would fill up a short one, so they come full."""
+    """Each step's batch for rank 0, 1 and so on. They are padded here, as Accelerate's padding would be `valid`."""
 
     sampler: EpochSampler
 

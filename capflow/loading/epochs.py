@@ -17,6 +17,7 @@ class Epochs:
         self._loaded: Step | None = None
         self._asked: int | None = None
         self._ahead_of_trainer = 0
+        # False while Accelerate runs the loop, as `current` then does not follow the batches.
         self._counted = True
 
     def ask_for(self, epoch: int) -> None:

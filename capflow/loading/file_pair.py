@@ -63,7 +63,7 @@ class PairContents(Contents):
         self._columns["id"] = _column([at if image.id is None else image.id for at, image in enumerate(images)])
         self.ids = self._columns["id"]
 
-        self._pixels = None if self._published else _Pixels.of(h5_path, len(images))
+        self._pixels = None if self._published else _LabelFilePictures.of(h5_path, len(images))
         self.keeps_texts = bool(self._published)
         if self._published:
             if self._published.images["id"].to_pylist() != self.ids.tolist():
@@ -97,6 +97,9 @@ class PairContents(Contents):
 
     def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
         return self._published.features(positions) if self._published else None
+
+    def embeddings(self) -> NDArray[np.float32] | None:
+        return self._published.embeddings() if self._published else None
 
     def texts(self, rows: NDArray[np.int64]) -> list[str]:
         if self._published:
@@ -151,7 +154,7 @@ class PairContents(Contents):
             )
 
 
-class _Pixels:
+class _LabelFilePictures:
     """neuraltalk2's `/images`: mapped where it lies in one piece, else read through a handle that is never kept.
 
     Given a stream, HDF5 takes no lock, and does not mind how the caller may have opened the same file.
@@ -163,7 +166,7 @@ class _Pixels:
         self._mapped = None if offset is None else np.asarray(np.memmap(path, np.uint8, "r", offset, dataset.shape))
 
     @classmethod
-    def of(cls, path: Path, images: int) -> "_Pixels | None":
+    def of(cls, path: Path, images: int) -> "_LabelFilePictures | None":
         with path.open("rb") as stream, h5py.File(stream) as file:
             dataset = file.get("images")
             if not isinstance(dataset, h5py.Dataset):

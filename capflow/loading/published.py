@@ -67,16 +67,12 @@ class PublishedContents(Contents):
             self.store = self._open_store() if (folder / PICTURES).is_dir() else None
             self._left_out = read_left_out(folder)
             self._embeddings = self._open_vectors(EMBEDDINGS) if self._holds(EMBEDDINGS) else None
-            self.feature_store = self._open_vectors(FEATURES) if self._holds(FEATURES) else None
+            self._features = self._open_vectors(FEATURES) if self._holds(FEATURES) else None
             self._annotations = self._open_annotations()
 
     @cached_property
     def identity(self) -> str:
         return digest_of({name: record for name, record in self.manifest.files.items() if name != FINDINGS})
-
-    @cached_property
-    def picture_rows(self) -> NDArray[np.int64]:
-        return filled(self.images["picture"])
 
     def image_ids(self, positions: NDArray[np.int64]) -> NDArray[Any]:
         column = self.images["id"]
@@ -94,10 +90,10 @@ class PublishedContents(Contents):
         return self.store.read(_values_at(self.images["picture"], positions))
 
     def features(self, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]] | None:
-        return self.feature_store.read(_values_at(self.images["picture"], positions)) if self.feature_store else None
+        return self._features.read(_values_at(self.images["picture"], positions)) if self._features else None
 
     def embeddings(self) -> NDArray[np.float32] | None:
-        return self._embeddings.read(self.picture_rows)["embedding"] if self._embeddings else None
+        return self._embeddings.read(filled(self.images["picture"]))["embedding"] if self._embeddings else None
 
     def image_table(self) -> pa.Table:
         images = self.images
@@ -125,6 +121,7 @@ class PublishedContents(Contents):
         return table
 
     def fingerprint(self, split: str) -> str:
+        # Format 1 has `images.arrow` in place of the list of shards.
         names = (LABELS, "images.arrow", SHARD_LIST, f"{PICTURES}/{INDEX_NAME}", f"{SPLITS}/{split}.npy")
         digests = [self.manifest.files[name].sha256 for name in names if name in self.manifest.files]
         return hashlib.sha256("".join(digests).encode()).hexdigest()

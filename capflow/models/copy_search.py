@@ -33,7 +33,7 @@ class EmbeddedPictures(NamedTuple):
         rows = np.flatnonzero(column(self.pictures, "ok"))
         return rows[np.unique(column(self.pictures, "sha256")[rows], return_index=True)[1]]
 
-    def as_bytes(self, rows: RowNumbers) -> NDArray[np.int8]:
+    def as_int8(self, rows: RowNumbers) -> NDArray[np.int8]:
         """The embeddings scaled to int8, which takes a quarter of the memory and sums without rounding."""
         vectors = self.embeddings.read(rows)["embedding"]
         return np.asarray(np.rint(127 * vectors / abs(vectors).max(axis=1, keepdims=True).clip(1e-12)), np.int8)
@@ -47,10 +47,10 @@ class CopySearch:
 
         self._own, self._executor, self._cores, self._progress = own, executor, cores, progress
         rows = own.distinct_rows()
-        self._graph = Index(ndim=own.as_bytes(rows[:1]).shape[1], metric="cos", dtype="i8")
+        self._graph = Index(ndim=own.as_int8(rows[:1]).shape[1], metric="cos", dtype="i8")
         for part in batch_ranges(len(rows), _ROWS_AT_ONCE):
             # With more threads, the graph and so the neighbours would differ from run to run.
-            self._graph.add(rows[part], own.as_bytes(rows[part]), threads=1)
+            self._graph.add(rows[part], own.as_int8(rows[part]), threads=1)
             progress(len(self._graph), len(rows))
 
     def copies(self) -> RowNumbers:
@@ -67,7 +67,7 @@ class CopySearch:
         rows, pairs = others.distinct_rows(), [np.empty((2, 0), np.int64)]
         for part in batch_ranges(len(rows), _ROWS_AT_ONCE):
             # One more, as a picture finds itself.
-            found = self._graph.search(others.as_bytes(rows[part]), _NEIGHBOURS + 1, threads=self._cores)
+            found = self._graph.search(others.as_int8(rows[part]), _NEIGHBOURS + 1, threads=self._cores)
             keys, distances = np.atleast_2d(found.keys, found.distances)
             # For a single query, usearch gives just the matches, and no counts.
             counts = getattr(found, "counts", np.array([keys.shape[1]]))

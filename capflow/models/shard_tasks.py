@@ -25,7 +25,7 @@ _LEAST_EMBEDDED_SIDE = 512
 
 
 class ShardTask(NamedTuple):
-    """For each key, `known` has the shard and row that hold its vectors, or None. `inputs` are for the latter."""
+    """`known` has each key's shard and row, or None if it is new. `inputs` has a picture or text for each new key."""
 
     model: Model
     job: Job
@@ -45,7 +45,7 @@ def make_shard(task: ShardTask) -> Blob:
 
 
 def reads_text(model: Model, folder: Path) -> bool:
-    """A task, so that only the workers load the model."""
+    """Run through `Cache.map`, which passes `folder`, so that only the workers load the model."""
     from capflow.models.network import load_network
 
     return load_network(model).reads_text

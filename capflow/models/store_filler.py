@@ -58,7 +58,7 @@ class _CachedShard(msgspec.Struct, frozen=True):
     vectors: Blob
 
 
-class _Catalog:
+class _KeyFinder:
     """Finds a key's shard and row among some shards."""
 
     def __init__(self, shards: Sequence[Blob]) -> None:
@@ -104,19 +104,19 @@ class StoreFiller:
         return self._fill(job, wanted, folder, self._cached(job), [])
 
     def _fill(self, job: Job, wanted: Wanted, folder: Path, sharable: list[Blob], others: list[Blob]) -> FillCounts:
+        """A `sharable` shard is linked whole if all its vectors are wanted. From any other, rows are copied."""
         rows = np.flatnonzero(wanted.ok)
         distinct, first = np.unique(wanted.keys[rows], return_index=True)
-        known = _Catalog([*sharable, *others])
-        shared = [at for at in range(len(sharable)) if _are_among(known.keys[at], distinct).all()]
-        shards = [sharable[at] for at in shared]
-        rest = np.sort(rows[first[_Catalog(shards).find(distinct)[0] < 0]])
+        known = _KeyFinder([*sharable, *others])
+        shards = [shard for at, shard in enumerate(sharable) if _are_among(known.keys[at], distinct).all()]
+        rest = np.sort(rows[first[_KeyFinder(shards).find(distinct)[0] < 0]])
         shard_rows = rows_per_shard(len(distinct), SHARD_ROWS)
         shards += self._make(job, wanted, [rest[part] for part in batch_ranges(len(rest), shard_rows)], known)
         self._lay_out(job, wanted, shards, folder)
         computed = int((known.find(distinct)[0] < 0).sum())
         return FillCounts(computed, len(distinct) - computed)
 
-    def _make(self, job: Job, wanted: Wanted, groups: list[RowNumbers], known: _Catalog) -> list[Blob]:
+    def _make(self, job: Job, wanted: Wanted, groups: list[RowNumbers], known: _KeyFinder) -> list[Blob]:
         """A shard for each group of rows."""
         finished = {keys.tobytes(): shard for keys, shard in zip(known.keys, known.shards, strict=True)}
         shards = [finished.get(wanted.keys[group].tobytes()) for group in groups]
@@ -143,7 +143,7 @@ class StoreFiller:
 
     def _lay_out(self, job: Job, wanted: Wanted, shards: list[Blob], folder: Path) -> None:
         """In the order of their names, so that the same shards always give the same index."""
-        catalog = _Catalog(sorted(shards, key=lambda shard: shard.path.name))
+        catalog = _KeyFinder(sorted(shards, key=lambda shard: shard.path.name))
         shard_of, row_of = catalog.find(wanted.keys)
         shard_of[~wanted.ok] = row_of[~wanted.ok] = -1
         folder.mkdir()

@@ -1,4 +1,4 @@
-"""Reading features and embeddings.
+"""The files that hold features and embeddings.
 
 A store is a folder. Each shard is an Arrow file, named by its SHA-256, with a `sha256` (of a picture or
 caption) and a tensor column for each kind of vector. `index.arrow` gives the `shard` and `row` of each picture.

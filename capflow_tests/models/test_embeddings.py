@@ -57,6 +57,8 @@ def test_embeddings_and_matches_agree_with_the_model_run_directly(tiny_model, wa
     with torch.inference_mode():
         direct = AutoModel.from_pretrained(tiny_model)(**inputs)
     np.testing.assert_allclose(dataset.embeddings, direct.image_embeds, atol=1e-5)
+    pair = capflow.open_legacy(dataset.folder / "info.json", dataset.folder / "labels.h5")
+    np.testing.assert_array_equal(pair.embeddings, dataset.embeddings)
     np.testing.assert_allclose(dataset.captions["match"], (direct.image_embeds * direct.text_embeds).sum(1), atol=1e-5)
 
 

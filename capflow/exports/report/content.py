@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.compute as pc
 
 from capflow.execution.budget import Budget
 from capflow.execution.database import open_database
+from capflow.exports.json_text import JsonObject
 from capflow.exports.report import statistics, suspects
 from capflow.exports.report.cards import CardSource, fitting
 from capflow.exports.report.gallery import THUMBNAILS, gallery
@@ -25,8 +25,6 @@ from capflow.vocab.storage import load_vocabulary
 MOST_FINDINGS = 100
 MOST_LEFT_OUT = 500
 LIST_BYTES = 200_000
-
-Content = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class BuildFacts:
         return self.budget.workers if self.budget else None
 
 
-def report_content(version: Path | None, facts: BuildFacts, thumbnails: int = THUMBNAILS) -> Content:
+def report_content(version: Path | None, facts: BuildFacts, thumbnails: int = THUMBNAILS) -> JsonObject:
     """Without a version there is only the refusal to show."""
     refusal = {"findings": _findings(facts.refusal), "leaks": _named_groups(facts.refusal, "leak", facts)}
     return {
@@ -58,7 +56,7 @@ def report_content(version: Path | None, facts: BuildFacts, thumbnails: int = TH
     }
 
 
-def _version_content(version: Path, facts: BuildFacts, thumbnails: int) -> Content:
+def _version_content(version: Path, facts: BuildFacts, thumbnails: int) -> JsonObject:
     manifest, records, findings = read_manifest(version), Records.open(version), read_findings(version)
     vocabulary, labels = load_vocabulary(version / VOCAB), LabelFile(version / LABELS)
     lengths, source = read_table(version / LENGTHS), CardSource(records, version / PICTURES, facts.workers)
@@ -84,7 +82,7 @@ def _version_content(version: Path, facts: BuildFacts, thumbnails: int) -> Conte
     }
 
 
-def _findings(findings: Sequence[Finding]) -> list[Content]:
+def _findings(findings: Sequence[Finding]) -> list[JsonObject]:
     return [
         {
             "code": group[0].code,
@@ -96,7 +94,7 @@ def _findings(findings: Sequence[Finding]) -> list[Content]:
     ]
 
 
-def _named_groups(findings: Sequence[Finding], code: str, facts: BuildFacts) -> Content | None:
+def _named_groups(findings: Sequence[Finding], code: str, facts: BuildFacts) -> JsonObject | None:
     if not (named := [finding for finding in findings if finding.code == code]):
         return None
     if not facts.candidates:
@@ -105,9 +103,9 @@ def _named_groups(findings: Sequence[Finding], code: str, facts: BuildFacts) -> 
         return suspects.named_groups(CardSource(*facts.candidates, facts.workers), database, named)
 
 
-def _left_out(version: Path) -> list[Content]:
+def _left_out(version: Path) -> list[JsonObject]:
     counts = captions_by_reason(version)
-    rows: dict[str, list[Content]] = {reason: [] for reason in counts}
+    rows: dict[str, list[JsonObject]] = {reason: [] for reason in counts}
     for table in map(read_table, left_out_files(version)):
         for reason, listed in rows.items():
             if wanted := min(MOST_LEFT_OUT, counts[reason]) - len(listed):
@@ -116,7 +114,7 @@ def _left_out(version: Path) -> list[Content]:
     return [{"reason": reason, "count": counts[reason], "first": fitting(rows[reason], LIST_BYTES)} for reason in rows]
 
 
-def _changes(diff: Diff) -> Content:
+def _changes(diff: Diff) -> JsonObject:
     kinds = [
         {
             "kind": kind.replace("_", " "),

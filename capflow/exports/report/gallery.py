@@ -1,11 +1,11 @@
 """The images that the report can search: all of them up to a limit, and an even sample beyond it."""
 
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from capflow.exports.json_text import JsonObject
 from capflow.exports.report.cards import Card, CardSource, fitting
 from capflow.records.arrays import RowNumbers
 from capflow.records.tokens import offsets_of, run_positions
@@ -22,7 +22,7 @@ _RUN = 10
 
 def gallery(
     source: CardSource, vocabulary: Vocabulary, labels: LabelFile, lengths: pa.Table, thumbnails: int
-) -> dict[str, Any]:
+) -> JsonObject:
     positions = _sample(source.records.image_count, source.records.caption_count)
     cards = source.cards(positions)
     used = _add_labels(cards, source.records.caption_rows(positions), labels, lengths)
@@ -49,7 +49,7 @@ def _sample(images: int, captions: int) -> RowNumbers:
 
 
 def _add_labels(cards: list[Card], rows: RowNumbers, labels: LabelFile, lengths: pa.Table) -> list[int]:
-    """Returns the ids that occur."""
+    """Give each caption its token ids and the number cut. Returns the ids that occur."""
     kept = labels.lengths[rows].astype(np.int64)
     ids = labels.rows.reshape(-1)[run_positions(rows * labels.rows.shape[1], kept)]
     cuts = (np.asarray(lengths["tokens"].take(rows)) - kept).tolist()

@@ -1,10 +1,9 @@
 """The report's figures on splits, caption lengths and the vocabulary."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
+from capflow.exports.json_text import JsonObject
 from capflow.records.arrays import codes_of
 from capflow.records.sharded_records import Records
 from capflow.vocab.label_file import LabelFile
@@ -17,7 +16,7 @@ _BLOCK_CELLS = 1 << 17
 _KINDS = {"words": "words", "bpe": "BPE pieces", "pretrained": "pretrained tokens"}
 
 
-def split_figures(records: Records, lengths: pa.Table, sizes: dict[str, int]) -> list[dict[str, Any]]:
+def split_figures(records: Records, lengths: pa.Table, sizes: dict[str, int]) -> list[JsonObject]:
     columns = ("captions", "tokens", "unknown", "cut")
     sums = {name: np.zeros(len(columns), np.int64) for name in sizes}
     for shard, first_row in zip(records.shards, records.caption_offsets.tolist(), strict=False):
@@ -42,7 +41,7 @@ def length_counts(lengths: pa.Table) -> list[int]:
     return [int(count) for count in np.trim_zeros(counts, "b")]
 
 
-def vocabulary_figures(vocabulary: Vocabulary, labels: LabelFile) -> dict[str, Any]:
+def vocabulary_figures(vocabulary: Vocabulary, labels: LabelFile) -> JsonObject:
     rows, first = labels.rows, vocabulary.first_id
     block, every = max(1, _BLOCK_CELLS // rows.shape[1]), -(-rows.size // _MOST_COUNTED)
     uses = np.zeros(first + len(vocabulary), np.int64)

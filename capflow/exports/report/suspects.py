@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.execution.database import Database
+from capflow.exports.json_text import JsonObject
 from capflow.exports.report.cards import Card, CardSource, fitting
 from capflow.findings import Finding, total
 from capflow.records.caption_table import MATCH
@@ -19,10 +19,8 @@ MOST_COPIES = 4
 MOST_MATCHES = 100
 SECTION_BYTES = 1_500_000
 
-Section = dict[str, Any]
 
-
-def copy_groups(source: CardSource, database: Database) -> tuple[Section, Section] | None:
+def copy_groups(source: CardSource, database: Database) -> tuple[JsonObject, JsonObject] | None:
     """The groups of copies that stand in several splits, and those that stand in one."""
     if not source.records.has_image_column("duplicate_group"):
         return None
@@ -41,7 +39,7 @@ def copy_groups(source: CardSource, database: Database) -> tuple[Section, Sectio
     return sections[0], sections[1]
 
 
-def named_groups(source: CardSource, database: Database, findings: Sequence[Finding]) -> Section:
+def named_groups(source: CardSource, database: Database, findings: Sequence[Finding]) -> JsonObject:
     """The copies of each picture that a finding names. `source` has the records from before any was dropped."""
     named = list(findings[:MOST_GROUPS])
     wanted = pa.array([finding.where for finding in named], pa.large_string())
@@ -84,7 +82,7 @@ def _load_copies(source: CardSource, database: Database, split: str) -> None:
         database.run("INSERT INTO copies FROM shard WHERE duplicate_group IS NOT NULL", shard=images)
 
 
-def _groups(source: CardSource, database: Database, numbers: list[int]) -> list[Section]:
+def _groups(source: CardSource, database: Database, numbers: list[int]) -> list[JsonObject]:
     """Of a large group a few copies are shown, one from each split first."""
     if not numbers:
         return []

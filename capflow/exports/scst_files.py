@@ -1,0 +1,21 @@
+"""The `scst` export: the n-grams for self-critical training, and the reference captions for scoring."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from capflow.errors import DataError
+from capflow.exports.exported_version import ExportedVersion, with_partition_as_split
+from capflow.exports.ngrams import write_ngrams
+from capflow.exports.reference import write_reference
+
+
+def write_scst(version: ExportedVersion, folder: Path) -> None:
+    vocab, splits = version.learned_vocabulary("scst"), version.splits
+    if "train" not in splits:
+        raise DataError("scst counts n-grams in the train split, which has no images; give it some with --split")
+    write_ngrams(vocab, version.records.read(splits.pop("train")), "all", folder / "train")
+    held_out = version.records.read(np.sort(np.concatenate([np.empty(0, np.int64), *splits.values()])))
+    held_out = dataclasses.replace(held_out, images=with_partition_as_split(held_out.images))
+    write_reference(held_out, folder / "reference.json")
