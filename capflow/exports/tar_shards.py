@@ -42,9 +42,7 @@ def _usual_extension(version: ExportedVersion, originals: Originals) -> str:
     return max(found, key=found.__getitem__, default="jpg")
 
 
-def _samples(
-    version: ExportedVersion, positions: RowNumbers, originals: Originals, extension: str
-) -> Iterator[_Files]:
+def _samples(version: ExportedVersion, positions: RowNumbers, originals: Originals, extension: str) -> Iterator[_Files]:
     """Members are named by position, so no name from a caption file reaches the archive."""
     for run in version.runs(positions):
         images = json_objects(run.image_rows())

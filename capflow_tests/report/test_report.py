@@ -76,6 +76,7 @@ def test_it_shows_what_the_build_found_and_captions_stay_text(report):
     assert report.locator("#duplicates article header b").all_inner_texts() == ["1.png", "2.png"]
     assert "64 × 48" in report.locator("#leaks article").first.inner_text()
     assert all(text in report.locator("#findings").inner_text() for text in ("leak: 1", "map.txt:2"))
+    assert report.locator("#findings").inner_text().count("warning leak:") == 1
     assert "8.png" in report.locator("#left-out").inner_text()
 
     report.get_by_text("captions edited:").click()
@@ -170,6 +171,11 @@ def test_sections_with_nothing_to_show_do_not_push_the_splits_down(page, tmp_pat
     assert len({figure.bounding_box()["y"] for figure in page.locator(".figures div").all()}) == 1
     assert page.locator("h2").first.inner_text() == page.get_by_role("link").first.inner_text() == "Splits"
     assert "not looked for" in page.locator("#leaks").inner_text()
+
+
+def test_figures_are_not_rounded_to_none_or_all(report):
+    shares = report.evaluate("[0, 1, 50_000, 99_999, 100_000].map((part) => percent(part, 100_000))")
+    assert shares == ["0.00%", "<0.01%", "50.00%", ">99.99%", "100.00%"]
 
 
 def test_a_refused_build_and_dropped_leaks_show_their_pairs(page, tmp_path):

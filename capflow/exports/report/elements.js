@@ -8,13 +8,21 @@ function element(tag, properties, ...children) {
   return node;
 }
 const number = (value) => value.toLocaleString("en");
-const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(2)}%` : "–");
+const plural = (count, noun) => (count === 1 ? noun : `${noun}s`);
+const counted = (count, noun) => `${number(count)} ${plural(count, noun)}`;
 const remark = (...children) => element("p", { className: "dim" }, children);
 const code = (text) => element("code", {}, text);
 const button = (text, onclick, properties = {}) => element("button", { type: "button", onclick, ...properties }, text);
 // Users' text runs in its own direction, and does not reorder what stands around it.
 const isolated = (...children) => element("bdi", {}, children);
+
+// Rounding never turns a few into none, or nearly all into all.
+function percent(part, whole) {
+  if (!whole) return "–";
+  const text = ((100 * part) / whole).toFixed(2);
+  if (text === "0.00" && part > 0) return "<0.01%";
+  return text === "100.00" && part < whole ? ">99.99%" : `${text}%`;
+}
 
 function section(id, title, ...children) {
   return element("section", { id }, element("h2", {}, title), children);

@@ -13,8 +13,8 @@ function searchPatterns(query) {
     const literal = letters.join("").replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
     const before = isWordPart(letters[0]) ? `(?<!${WORD_PART})` : "";
     const after = term.endsWith("*") ? `${WORD_PART}*` : isWordPart(letters.at(-1)) ? `(?!${WORD_PART})` : "";
-    const plural = phrase || !/[a-z]$/i.test(term) ? "" : /(s|x|z|ch|sh)$/i.test(term) ? "(?:es)?" : "s?";
-    return [before + literal + plural + after];
+    const ending = phrase || !/[a-z]$/i.test(term) ? "" : /(s|x|z|ch|sh)$/i.test(term) ? "(?:es)?" : "s?";
+    return [before + literal + ending + after];
   });
 }
 

@@ -1,13 +1,13 @@
 // The sections of the page, and their order.
 function overview({ counts, vocabulary }) {
   const figures = [
-    [number(counts.images), "images"],
-    [number(counts.captions), "captions"],
+    [number(counts.images), plural(counts.images, "image")],
+    [number(counts.captions), plural(counts.captions, "caption")],
     [number(vocabulary.size), vocabulary.kind],
     [percent(counts.unknown_tokens, counts.tokens), "of tokens are UNK"],
     [percent(counts.cut_captions, counts.captions), "of captions are cut"],
-    [number(counts.dropped_images), "images left out"],
-    [number(counts.dropped_captions), "captions left out"],
+    [number(counts.dropped_images), `${plural(counts.dropped_images, "image")} left out`],
+    [number(counts.dropped_captions), `${plural(counts.dropped_captions, "caption")} left out`],
   ];
   const boxes = figures.map(([value, label]) => element("div", {}, element("b", {}, value), label));
   return element("div", { className: "figures" }, boxes);
@@ -49,24 +49,25 @@ function lengths({ lengths, maxLength, counts }) {
 }
 
 function vocabulary({ size, kind, fingerprint, isSampled, rare, coverage, commonest }) {
-  const rows = coverage.map(([count, share]) => [number(count), percent(share, 1)]);
+  const rows = coverage.map(([count, share]) => [`The top ${number(count)}`, percent(share, 1)]);
   const tokens = commonest.map(([token, uses]) => element("span", {}, isolated(token), ` ×${number(uses)}`));
   const use = isSampled ? ". Uses are counted in a sample of the labels." : `, ${number(rare)} used under five times.`;
   return section(
     "vocabulary",
     "Vocabulary",
-    remark(`${number(size)} ${kind}${use} Fingerprint ${fingerprint}`),
-    table(["Commonest, without UNK", "Labels covered"], rows),
+    remark(`${number(size)} ${kind}${use} Fingerprint: `, code(fingerprint)),
+    table(["Tokens, without UNK", "Share of all uses"], rows),
     remark("Most used"),
     element("div", { className: "tokens" }, tokens),
   );
 }
 
 function findingGroups(groups, open) {
-  const line = (text) => element("p", {}, text);
-  return groups.map(({ code, severity, count, first }) =>
-    folded(`${severity} ${code}: ${number(count)}`, count, first, line, { open, className: severity }),
-  );
+  return groups.map(({ code, severity, count, first }) => {
+    const heading = `${severity} ${code}: `;
+    const line = (text) => element("p", {}, text.replace(heading, ""));
+    return folded(heading + number(count), count, first, line, { open, className: severity });
+  });
 }
 
 function findings(groups) {
