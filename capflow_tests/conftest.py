@@ -1,4 +1,4 @@
-"""Fixtures for what a user's machine may lack. In CI nothing may be lacking, so there a skip fails."""
+"""The flag `--slow`, and fixtures for what a user's machine may lack. CI lacks nothing, so there a skip fails."""
 
 import gc
 import getpass
@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+from capflow_tests.effort import set_effort
+
+# The idle threads of BLAS and torch would spin on the cores that the other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests that press it would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -25,10 +25,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(500_000)
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+_SLOW_HELP = "also run the browser, cluster, model, kill and install tests, and try five times as many examples"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the browser, cluster, model, kill and install tests")
+    parser.addoption("--slow", action="store_true", help=_SLOW_HELP)
+
+
+def pytest_configure(config):
+    set_effort(is_full=config.getoption("--slow"))
 
 
 def pytest_collection_modifyitems(config, items):

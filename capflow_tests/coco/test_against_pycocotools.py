@@ -16,6 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 from capflow.coco import scanner
 from capflow.coco.api import COCO
+from capflow_tests.effort import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 
@@ -111,7 +112,7 @@ def coco_files(draw):
     return text.encode(errors="backslashreplace")
 
 
-@settings(max_examples=120)
+@settings(max_examples=examples(120))
 @given(coco_files(), st.sampled_from([1, 60, 200, 10**6]))
 def test_generated_files_cut_into_blocks_anywhere(data, block_size):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):

@@ -145,6 +145,7 @@ def test_indexes_of_files_long_gone_are_removed(scene, write, cache_folder):
     assert index_in(cache_folder) != old
 
 
+@pytest.mark.slow
 def test_eight_processes_open_at_once_and_one_builds(large):
     command = [sys.executable, "-c", OPENER, large]
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(8)]

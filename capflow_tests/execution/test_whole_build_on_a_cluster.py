@@ -1,10 +1,6 @@
 """A real Dask scheduler and worker processes, one of which is killed in each stage that maps over shards."""
 
 import importlib
-import json
-import subprocess
-import sys
-from contextlib import ExitStack
 
 import pytest
 
@@ -15,11 +11,11 @@ from capflow.pipeline.runner import RunOptions, run_stage
 from capflow.pipeline.workspace import Workspace
 from capflow.versions.manifest import read_manifest
 from capflow_tests.building import build
-from capflow_tests.scenes import records, wait_for, write_json, write_pictures
+from capflow_tests.clusters import Cluster
+from capflow_tests.scenes import records, write_json, write_pictures
 
 pytestmark = pytest.mark.slow
 
-ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # Loaded by each worker: while there is a file `trap`, the first worker to begin a task dies in it.
 TRAP = """
 import os, signal, sys, threading
@@ -43,19 +39,9 @@ STAGES = ["captions", "images", "vocab", "labels"]
 def cluster(tmp_path):
     """The scheduler's address. Each worker's nanny starts another in its place."""
     (tmp_path / "trap.py").write_text(TRAP)
-    with ExitStack() as stack:
-
-        def start(program, *arguments):
-            command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *ON_LOOPBACK, *arguments]
-            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
-            stack.callback(process.terminate)
-
-        file = tmp_path / "scheduler.json"
-        start("scheduler", "--port", "0", "--scheduler-file", file)
-        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
-        address = json.loads(file.read_text())["address"]
-        start("worker", address, "--nworkers", "2", "--nthreads", "1", "--preload", tmp_path / "trap.py")
-        yield address
+    with Cluster(tmp_path) as cluster:
+        cluster.add_worker("--nworkers", "2", "--preload", tmp_path / "trap.py")
+        yield cluster.address
 
 
 def test_the_result_equals_the_local_one(cluster, tmp_path, monkeypatch):

@@ -109,6 +109,7 @@ def test_running_out_of_space_leaves_earlier_output(album, tmp_path, form):
     assert contents_of(tmp_path / "out") == before
 
 
+@pytest.mark.slow
 def test_the_next_export_tidies_up_after_a_kill_between_renames(album, tmp_path):
     kill_at_second_file = """
 def watch(event, arguments):

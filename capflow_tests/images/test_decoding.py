@@ -19,6 +19,7 @@ from capflow.images.store import PictureStore
 from capflow.sources import picture_refs
 from capflow.sources.picture_files import PictureError
 from capflow.sources.picture_refs import PictureRef
+from capflow_tests.effort import examples
 from capflow_tests.images.pictures import blotches, by_pillow, decibels
 
 
@@ -189,7 +190,7 @@ def test_long_notes_in_a_png_are_no_damage(note):
     assert (decode(png).orientation, extension_of(png)) == (6, "png")
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP"]), st.integers(0, 400), st.binary(max_size=3))
 def test_damaged_bytes_give_a_picture_or_a_fault(kind, place, patch):
     data = encoded(blotches(0), kind, exif=oriented(6))

@@ -15,6 +15,7 @@ from capflow.exports.ngrams import _sorted_together, ngram_paths, write_ngrams
 from capflow.records.caption_table import CaptionTable
 from capflow.records.tokens import Tokens
 from capflow.vocab.learned import LearnedVocabulary
+from capflow_tests.effort import examples
 
 WORDS = ["a", "b", "é", "", "a b", "<eos>", "UNK", "rare"]
 SPLITS = ["train", "restval", "val"]
@@ -31,7 +32,7 @@ def loaded(prefix):
     return [pickle.loads(path.read_bytes()) for path in ngram_paths(prefix)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     st.lists(IMAGES, min_size=1, max_size=6),
     st.lists(st.sampled_from(WORDS[:-1]), unique=True),

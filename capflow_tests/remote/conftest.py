@@ -1,11 +1,10 @@
 import os
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from capflow_tests.remote.web import Site, running
+from capflow_tests.scenes import run_capflow
 
 
 @pytest.fixture(autouse=True)
@@ -52,10 +51,7 @@ def bucket(_buckets, _only_loopback, monkeypatch):
 @pytest.fixture
 def command(tmp_path):
     def run(*arguments, status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "capflow", *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        done = run_capflow(*arguments, status=status, cwd=tmp_path)
         return done.stdout + done.stderr
 
     return run

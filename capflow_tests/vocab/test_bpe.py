@@ -22,6 +22,7 @@ from capflow.vocab.labels import encode_whole
 from capflow.vocab.merges import learn_codes
 from capflow.vocab.segmenter import Segmenter
 from capflow.vocab.word_counts import WordCounts
+from capflow_tests.effort import examples
 from capflow_tests.vocab.shorthand import learn
 
 HEADER = "#version: 0.2\n"
@@ -81,7 +82,7 @@ def assert_same_as_subword_nmt(counts, limit):
     assert segmented(codes, list(counts)) == expected_pieces
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     st.sampled_from(["a", "ab", "abc", "aA@\\<", "<w>;=", "é\u0301日\uffee😀\0"]).flatmap(corpora), st.integers(0, 60)
 )
@@ -93,7 +94,7 @@ def test_clean_words_give_subword_nmts_codes_and_pieces(counts, limit):
     assert_same_as_subword_nmt(counts, limit)
 
 
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(corpora(["a", "b", "\xa0", "\t", "</w>"]), st.integers(0, 40))
 @example({"\xa0ax": 9, "\xa0ay": 9, "\xa0ababc": 2, "abd": 3, "abe": 3}, 20)
 @example({"ab</w>b": 1, "b</w></w>b": 1}, 20)
@@ -123,7 +124,7 @@ def test_clean_words_never_need_subword_nmt(monkeypatch):
 SYMBOLS = st.sampled_from(["a", "b", "a", "b", "aa", "ab", "ba", "aba", "a</w>", "b</w>", "ab</w>", "</w>", "<", "/w>"])
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     st.sampled_from([HEADER, "#version: 0.2.0\n", "#version: 0.1\n", ""]),
     st.lists(st.tuples(SYMBOLS, SYMBOLS), min_size=1, max_size=14),
@@ -138,7 +139,7 @@ def test_any_codes_segment_as_in_subword_nmt(header, pairs, words):
     assert segmented(Codes.parse(text), words) == [reference.segment_tokens([word]) for word in words]
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(st.lists(st.lists(st.text("aab@ \xa0\t", max_size=5), max_size=5), min_size=1, max_size=8), st.integers(0, 20))
 @example([["dog\xa0", "dog\xa0"], ["\xa0dog", "", "a dog"]], 9)
 def test_tokens_with_white_space_give_the_original_scripts_pieces(captions, limit):
