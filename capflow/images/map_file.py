@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from capflow.errors import DataError, UsageError
 from capflow.files import read_text, reading
-from capflow.findings import Finding, error
-from capflow.sources.draft import shortened
+from capflow.findings import Finding, error, shortened
 
 MAX_CLASSES = 2**31 - 1
 MAX_MAP_BYTES = 2**31
