@@ -52,7 +52,7 @@ def run(data: Path, scratch: Path) -> list[Row]:
         *rows("Later open", "s", ours["open"], "open"),
         *rows("One image's annotations", "µs", ours["image"], "image"),
         *rows("Filter by category and area", "ms", ours["filter"], "filter"),
-        Row("Memory that a forked worker adds", "the first open", "MB", workers["added"], first["megabytes"]),
+        Row.alone("Memory that a forked worker adds", "MB", workers["added"]),
     ]
 
 

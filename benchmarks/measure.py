@@ -22,17 +22,17 @@ class Cost(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One comparison. Both figures are costs in `unit`, so the ratio is how many times better capflow is."""
+    """One comparison. Both figures are costs in `unit`. A job that no peer does has only capflow's."""
 
     job: str
     peer: str
     unit: str
     capflow_cost: float
-    peer_cost: float
+    peer_cost: float | None
 
-    @property
-    def ratio(self) -> float:
-        return self.peer_cost / self.capflow_cost
+    @classmethod
+    def alone(cls, job: str, unit: str, cost: float) -> "Row":
+        return cls(job, "", unit, cost, None)
 
 
 def measure(command: Sequence[object]) -> Cost:

@@ -11,8 +11,10 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 def table(rows: list[Row]) -> str:
     lines = ["| Job | capflow | Against | Its cost | Ratio |", "| --- | ---: | --- | ---: | ---: |"]
     for row in rows:
-        ours, theirs = (f"{_figure(cost)} {row.unit}" for cost in (row.capflow_cost, row.peer_cost))
-        lines.append(f"| {row.job} | {ours} | {row.peer} | {theirs} | {_figure(row.ratio)}x |")
+        theirs = ratio = ""
+        if row.peer_cost is not None:
+            theirs, ratio = f"{_figure(row.peer_cost)} {row.unit}", f"{_figure(row.peer_cost / row.capflow_cost)}x"
+        lines.append(f"| {row.job} | {_figure(row.capflow_cost)} {row.unit} | {row.peer} | {theirs} | {ratio} |")
     return "\n".join(lines)
 
 

@@ -55,20 +55,19 @@ def run(data: Path, scratch: Path) -> list[Row]:
     ]
     for millions in (12, 30):
         if len(files) >= (count := millions * 10**6 // PAIRS_PER_FILE):
-            rows += _larger(millions, _first_build(files[:count], folder), first, folder)
+            rows += _larger(millions, _first_build(files[:count], folder), folder)
     return rows
 
 
-def _larger(millions: int, cost: Cost, first: Cost, folder: Path) -> list[Row]:
-    job, times = f"Build {millions} million pairs", millions // 3
+def _larger(millions: int, cost: Cost, folder: Path) -> list[Row]:
+    job = f"Build {millions} million pairs"
     batch = float(measure([sys.executable, "-c", FIRST_BATCH, folder]).output)
     stored = sum({stat.st_ino: stat.st_size for stat in map(Path.lstat, folder.rglob("*"))}.values())
-    inputs = f"{times} x the 3 million"
     print(f"{millions} million pairs take {stored / 1e9:.1f} GB on disk", flush=True)
     return [
-        Row(job, inputs, "s", cost.seconds, times * first.seconds),
-        Row(f"{job}, peak memory", "the default --memory", "MB", cost.megabytes, 4e9 / 2**20),
-        Row(f"First batch of {millions} million pairs, private memory", "its build", "MB", batch, cost.megabytes),
+        Row.alone(job, "s", cost.seconds),
+        Row.alone(f"{job}, peak memory", "MB", cost.megabytes),
+        Row.alone(f"First batch of {millions} million pairs, private memory", "MB", batch),
     ]
 
 
