@@ -59,9 +59,12 @@ def check(
         with progress_line() as show:
             found = run_trial(folder, settings, temporary / WORK_FOLDER, show)
     if as_json:
-        say_json(found._asdict())
+        left_out = {"left_out": found.left_out} if found.left_out else {}
+        say_json({"images": found.images, "captions": found.captions, "findings": found.findings} | left_out)
     else:
         _print_findings(f"{counted(found.images, 'image')}, {counted(found.captions, 'caption')}", found.findings, 5)
+        if found.left_out:
+            say("A build would leave out", *(f"  {removal}" for removal in found.left_out))
     if errors_in(found.findings):
         raise typer.Exit(1)
 

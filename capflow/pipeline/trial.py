@@ -10,20 +10,25 @@ from typing import NamedTuple
 import msgspec
 
 from capflow.config.settings import Settings
+from capflow.curation.revision import Removal
 from capflow.errors import DataError
 from capflow.execution.blobs import decode_json
 from capflow.findings import Finding
 from capflow.pipeline.locks import locked
 from capflow.pipeline.runner import RunOptions, update_stage
 from capflow.pipeline.stages.captions import CaptionsResult
+from capflow.pipeline.stages.selection import SelectionResult
 from capflow.pipeline.workspace import Workspace
 from capflow.records.caption_table import MATCH
 
 
 class Trial(NamedTuple):
+    """The counts are of all that was read. `left_out` is what the cleaning settings would then remove."""
+
     images: int
     captions: int
     findings: list[Finding]
+    left_out: list[Removal]
 
 
 def without_model(settings: Settings) -> Settings:
@@ -53,6 +58,13 @@ def run_trial(folder: Path, settings: Settings, work: Path, progress: Callable[[
                 raise
             findings += fault.findings
     if not (stamp := workspace.stamp("captions")):
-        return Trial(0, 0, findings)
+        return Trial(0, 0, findings, [])
     read = decode_json(stamp.result, CaptionsResult, work)
-    return Trial(read.images, read.row_count, findings)
+    return Trial(read.images, read.row_count, findings, _left_out(workspace))
+
+
+def _left_out(workspace: Workspace) -> list[Removal]:
+    settings = workspace.settings
+    is_cleaned = settings.where or settings.exclude or settings.corrections or settings.decontaminate
+    stamp = workspace.stamp("selection") if is_cleaned or settings.duplicates == "merge" else None
+    return decode_json(stamp.result, SelectionResult, workspace.work).reasons if stamp else []

@@ -112,6 +112,16 @@ def test_check_lists_every_fault_in_one_run_and_writes_nothing(tmp_path):
     assert run_capflow("check", "c.json", "--images", "photos").stdout == "40 images, 80 captions: no faults\n"
 
 
+def test_check_says_what_a_filter_would_leave_out():
+    arguments = ("check", "c.json", "--where", "file_path != '3.png'")
+    assert run_capflow(*arguments).stdout.splitlines() == [
+        "40 images, 80 captions: no faults",
+        "A build would leave out",
+        "  where file_path != '3.png': 1 image and 2 captions",
+    ]
+    assert [(each["images"], each["captions"]) for each in report_of(*arguments)["left_out"]] == [(1, 2)]
+
+
 def test_check_map(tmp_path):
     (tmp_path / "map.txt").write_text("0.png\t0\n1.png\tcat\n2.png\t9\ngone.png\t1\n")
     arguments = ("check-map", "map.txt", "--classes", 2, "--root", "photos")
