@@ -18,7 +18,7 @@ class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """One fault. `code` is stable, `line` counts from 1, and `where` names the record.
 
     `message` is `cause` and `remedy` as one sentence. With `--skip-bad`, a `skippable` error only leaves its record
-    out. `count` is above 1 where one finding stands for those past the limit of its kind.
+    out. `count` is 1, except in the last finding that `capped` keeps of a kind, which also counts those it drops.
     """
 
     code: str

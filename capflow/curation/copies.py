@@ -45,13 +45,11 @@ def copies_of_references(index: pa.Table, references: pa.Table) -> RowNumbers:
 def leaders_of(records: Records, is_held_out: NDArray[np.bool_]) -> RowNumbers:
     """For each image, the position of the one that stays of its group: the largest, or the first of equals.
 
-    A held-out copy goes before any other, or merging would bring its picture into training.
+    A held-out copy is preferred to any other, or merging would bring its picture into training.
     """
     images = records.images(["duplicate_group", "width", "height"])
-    groups, areas = (
-        filled(images["duplicate_group"]),
-        filled(images["width"]).astype(np.int64) * filled(images["height"]),
-    )
+    groups = filled(images["duplicate_group"])
+    areas = filled(images["width"]).astype(np.int64) * filled(images["height"])
     leaders, members = np.arange(len(groups)), np.flatnonzero(np.bincount(groups)[groups] > 1)
     members = members[np.lexsort((-areas[members], ~is_held_out[members], groups[members]))]
     starts = np.flatnonzero(np.diff(groups[members], prepend=-1))
@@ -91,7 +89,7 @@ def merge_copies(task: CopyMerge, folder: Path) -> Revision:
 
 
 def _with_captions_of(copies: CaptionTable, hosts: RowNumbers, table: CaptionTable) -> tuple[CaptionTable, RowNumbers]:
-    """Each image's own captions come first. The verdicts are against the arriving ones that repeat another."""
+    """Each image's own captions come first. The verdicts drop each arriving caption that repeats another."""
     both = CaptionTable.concatenate([table, copies])
     owners = np.concatenate([owners_of(table.images), hosts[owners_of(copies.images)]])
     is_first = np.zeros(len(owners), np.bool_)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from capflow.config.values import Source
 from capflow.curation.image_names import ImageNames
 from capflow.curation.quotes import forbid_quoting
-from capflow.curation.review_files import Exclusion, is_remark
+from capflow.curation.review_files import Exclusion
 from capflow.curation.takedown import Takedown
 from capflow.findings import Finding, shortened, warning
 from capflow.records.caption_table import read_table, write_table
@@ -18,14 +18,15 @@ from capflow.records.file_names import LEFT_OUT
 from capflow.records.left_out import left_out_files, without_captions
 from capflow.records.sharded_records import Records
 from capflow.sources.downloads.outcomes import TAKEN_DOWN
+from capflow.sources.forms.column_roles import is_remark
 
 
 class ExcludedRecords:
-    """`memory` has the output of the stage that withheld their pictures, if there is one."""
+    """`folders` has the output of the stage `images`, if there is one, which knows the excluded pictures' copies."""
 
-    def __init__(self, lines: Sequence[Exclusion], roots: Sequence[Source], memory: Sequence[Path]) -> None:
+    def __init__(self, lines: Sequence[Exclusion], roots: Sequence[Source], folders: Sequence[Path]) -> None:
         self._lines, self._roots = lines, roots
-        self._takedown = Takedown([line.image for line in lines], roots, memory)
+        self._takedown = Takedown([line.image for line in lines], roots, folders)
         self._found = self._takedown.found_lines()
         self._paths: list[str] = []
 
@@ -41,7 +42,7 @@ class ExcludedRecords:
         return is_excluded
 
     def hide_captions(self, as_read: Records, outputs: Iterable[Path], out: Path) -> None:
-        """After `among`. A list of left-out records that is written to `out` takes the earlier one's place."""
+        """Call `among` first. Each left-out list that has such a caption is written to `out` again without it."""
         tables = {path.name: read_table(path) for folder in outputs for path in left_out_files(folder)}
         for table in tables.values():
             self._paths += table["file_path"].filter(pc.equal(table["reason"], TAKEN_DOWN)).drop_null().to_pylist()
@@ -60,9 +61,9 @@ class ExcludedRecords:
         forbid_quoting(captions, out)
 
     def unknown_lines(self) -> list[Finding]:
-        remedy = "write its path as the captions have it, or its id, address or SHA-256"
+        remedy = "write its path as the captions have it, or its id, address or SHA-256, alone on the line"
         return [
             warning("unknown-exclusion", f"no image is {shortened(line.image)}", remedy, file=line.file, line=line.line)
             for number, line in enumerate(self._lines)
-            if number not in self._found and not is_remark(line)
+            if number not in self._found and not is_remark(line.image)
         ]

@@ -102,7 +102,7 @@ def _sandbox() -> "DuckDBPyConnection":
 
 
 def _parsed(connection: "DuckDBPyConnection", expression: str, rows: pa.Table) -> Any:
-    """What parses both bare and in brackets is one expression, and cannot reach out of the query that holds it."""
+    """Text that parses both bare and in brackets is one expression, so it cannot break out of the query around it."""
     for query in (f"SELECT {expression}", f"SELECT ({expression}\n)"):
         ((answer,),) = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
         if (tree := json.loads(answer))["error"]:

@@ -11,12 +11,13 @@ from capflow.findings import Finding
 
 _FILE = "unquotable.json"
 _QUOTE = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1""")
-# A quote may be cut short after 57 characters, and may be of the caption's tokens.
+# A finding may quote only the start of a caption, or its tokens, so a quote is known by its first letters.
+_QUOTED = 57
 _LETTERS = 16
 
 
 def forbid_quoting(captions: Iterable[str], folder: Path) -> None:
-    marks = {_mark(repr(text)) for caption in captions for text in (caption, caption[:57])}
+    marks = {_mark(repr(text)) for caption in captions for text in (caption, caption[:_QUOTED])}
     if marks:
         (folder / _FILE).write_bytes(msgspec.json.encode(sorted(marks)))
 

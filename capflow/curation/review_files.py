@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from capflow.errors import DataError
 from capflow.files import decode_text, reading, split_lines
-from capflow.findings import Finding, error
-from capflow.sources.forms.column_roles import is_image_name
+from capflow.findings import Finding, counted, error
 from capflow.sources.forms.grid import Grid
 from capflow.sources.forms.text_table import FORMS, grid_of
 from capflow.sources.forms.workbook import ZIP_START, formula_finding, visible_sheets
@@ -50,11 +49,6 @@ def read_exclusions(paths: Sequence[Path]) -> list[Exclusion]:
 
 def read_corrections(paths: Sequence[Path]) -> list[Correction]:
     return [correction for path in paths for correction in _corrections_in(path)]
-
-
-def is_remark(exclusion: Exclusion) -> bool:
-    """A comment or a heading. It still counts as a name where an image has it."""
-    return exclusion.image.startswith("#") or is_image_name(exclusion.image)
 
 
 def _exclusions_in(path: Path) -> Iterator[Exclusion]:
@@ -119,12 +113,12 @@ def _as_header(row: list[str]) -> list[str]:
 def _uneven_rows(path: Path, table: _Table) -> list[Finding]:
     """A stray separator would cut a caption short, and a lost one would drop it."""
     grid, top, header = table
-    least = max(map(header.index, COLUMNS)) + 1
+    least, wanted = max(map(header.index, COLUMNS)) + 1, len(header)
     remedy = "give it an image, a caption and a new caption, each in quotes if it holds the separator"
     return [
-        error("not-corrections", f"this row has {width} cells, not {len(header)}", remedy, file=path, line=line)
+        error("not-corrections", f"this row has {counted(width, 'cell')}, not {wanted}", remedy, file=path, line=line)
         for row, width, line in list(zip(grid.rows, grid.widths, grid.numbers, strict=True))[top + 1 :]
-        if len(row) > len(header) or width < least
+        if len(row) > wanted or width < least
     ]
 
 

@@ -20,11 +20,11 @@ from capflow.records.shard import Shard
 from capflow.records.tokens import Tokens
 from capflow.sources.limits import MAX_CAPTION_LENGTH, MAX_WORD_LENGTH
 
-# Beside `match`, which a corrected caption no longer has.
+# The column that marks the captions which lost their `match` to a correction.
 CORRECTED = "corrected"
 EXCLUDED = "excluded"
-KEPT = -1
 
+KEPT = -1
 # For each caption, its place in a list of reasons, or `KEPT`.
 Verdicts = NDArray[np.integer]
 
@@ -58,7 +58,7 @@ class Revision(msgspec.Struct):
 
 
 def revised(table: CaptionTable, verdicts: Verdicts, reasons: Sequence[str], folder: Path) -> Revision:
-    """An image goes with its last caption, and counts for the latest of its captions' reasons."""
+    """An image goes when all its captions have. It counts under the last in `reasons` that one of them had."""
     owners, gone = owners_of(table.images), np.flatnonzero(verdicts != KEPT)
     if not len(gone):
         return Revision(Shard.stored(table, folder))
@@ -93,7 +93,7 @@ def drop_images(task: DropTask, folder: Path) -> Revision:
 
 
 def usable_tokens(texts: pa.Array, tokenizer: str) -> tuple[Tokens, NDArray[np.bool_]]:
-    """The tokens of new captions, and which of them a source could have given: not empty, and within the limits."""
+    """The tokens of new captions, and which captions are usable: not empty, and within the limits for a source."""
     is_short = pc.less_equal(pc.utf8_length(texts), MAX_CAPTION_LENGTH)
     tokens = tokenize_column(pa.chunked_array([pc.if_else(is_short, texts, None)]), tokenizer)
     is_word = np.array([bool(word.strip()) for word in tokens.words], np.bool_)

@@ -29,7 +29,7 @@ _loading = threading.Lock()
 
 
 class Rule(msgspec.Struct, frozen=True):
-    """It carries its file's content, which so is part of every key, and reaches a worker that lacks the file."""
+    """`source` is the file's content. So an edit changes the cache's keys, and a worker does not need the file."""
 
     file: Path
     function: str
@@ -136,7 +136,7 @@ def _rows_kept(returned: pa.Table, count: int, rule: Rule) -> NDArray[np.int64]:
 
 
 def _is_changed(name: str, before: pa.Table, returned: pa.Table) -> bool:
-    """A way through pandas changes types, and turns missing numbers into NaN and back."""
+    """A trip through pandas changes types, and missing numbers to NaN. Neither counts as a change."""
     if not len(returned) or name not in before.column_names:
         return bool(len(returned))
     old, new = before[name], returned[name]
@@ -157,7 +157,7 @@ def _texts(values: pa.ChunkedArray, rule: Rule) -> pa.Array:
 def _with_captions(
     table: CaptionTable, verdicts: NDArray[np.int64], rows: NDArray[np.int64], texts: pa.Array, tokenizer: str
 ) -> tuple[CaptionTable, int]:
-    """Also how many were edited. One that is left without a usable text is marked in `verdicts`."""
+    """The edited table, and the count of edits. A caption whose new text is unusable is dropped in `verdicts`."""
     differs = filled(pc.not_equal(table.captions["text"].take(rows), texts), null=1)
     rows, texts = rows[differs], pc.utf8_trim_whitespace(texts.filter(differs))
     tokens, is_usable = usable_tokens(texts, tokenizer)

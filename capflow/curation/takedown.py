@@ -30,7 +30,7 @@ _LEAST_CONTRAST = 16
 
 
 class _Picture(msgspec.Struct, frozen=True, order=True):
-    """`line` is the digest of the line that excludes it. `look` is empty for a copy, whose own copies may drift far."""
+    """`line` is the digest of the line that excludes it. A copy has no `look`, as copies of copies may drift far."""
 
     line: str
     sha256: str
@@ -43,13 +43,13 @@ class _Stored(msgspec.Struct):
 
 
 class Takedown:
-    """The pictures that some lines exclude. One is forgotten when its line is removed."""
+    """The pictures that the lines of `--exclude` name. A picture is forgotten when its line is removed."""
 
     def __init__(self, lines: Sequence[str], roots: Sequence[Source], folders: Iterable[Path] = ()) -> None:
-        """`folders` are versions or a stage's output, whose memory it starts with."""
+        """It starts with what `save` wrote into `folders`, which are versions or a stage's output."""
         self.names = ImageNames(lines, roots)
-        self.lines = [hashlib.sha256(line.encode()).hexdigest() for line in lines]
-        wanted = set(self.lines)
+        self.line_digests = [hashlib.sha256(line.encode()).hexdigest() for line in lines]
+        wanted = set(self.line_digests)
         self._pictures = {picture for folder in folders for picture in _read(folder) if picture.line in wanted}
 
     @property
@@ -59,7 +59,7 @@ class Takedown:
     def found_lines(self) -> set[int]:
         """The numbers of the lines that have ever met their picture."""
         found = {picture.line for picture in self._pictures}
-        return {number for number, line in enumerate(self.lines) if line in found}
+        return {number for number, line in enumerate(self.line_digests) if line in found}
 
     def add_named(self, records: Records, index: pa.Table) -> list[int]:
         """Take in the pictures that the lines name, and return those images' positions.
@@ -72,7 +72,7 @@ class Takedown:
             rows = filled(own["picture"]) if own.num_columns else np.arange(at.start, at.stop)
             if named := self.names.in_shard(shard, None if own.num_columns else index["sha256"][at]):
                 images, numbers = np.array(named).T
-                self._add(reader, rows[images], [self.lines[number] for number in numbers], with_looks=True)
+                self._add(reader, rows[images], [self.line_digests[number] for number in numbers], with_looks=True)
                 positions += (at.start + images).tolist()
         return positions
 
@@ -104,6 +104,7 @@ class Takedown:
         return any(self.names.in_table(table.filter(table["caption"].is_valid())) for table in tables)
 
     def save(self, folder: Path) -> None:
+        # A picture that was named, and also found as a copy, is saved once.
         seen = {(picture.line, picture.sha256) for picture in self._pictures if picture.look}
         pictures = sorted(each for each in self._pictures if each.look or (each.line, each.sha256) not in seen)
         write_checksummed(folder / TAKEDOWN_FILE, msgspec.json.encode(_Stored(pictures)))

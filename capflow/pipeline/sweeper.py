@@ -57,7 +57,7 @@ def sweep_excluded(folder: Path) -> Sweep | None:
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "clean") as scratch:
         workspace, marker = Workspace(folder), folder / WORK_FOLDER / _SWEPT
         holders = [version for version in workspace.past.versions if takedown.is_in(version)]
-        state = digest_of([takedown.lines, sorted(takedown.digests)]).encode()
+        state = digest_of([takedown.line_digests, sorted(takedown.digests)]).encode()
         before = marker.read_bytes() if marker.is_file() else b""
         trusted = set() if workspace.latest in holders else _current_stages(workspace)
         if before.startswith(state):

@@ -142,7 +142,7 @@ class TarMembers:
 
 
 def open_archive(location: str) -> Archive:
-    """Listing a large archive takes seconds, so it stays open: for one process, as forks would share its position."""
+    """Listing a large archive takes seconds, so it stays open. Each process opens its own: forks share a position."""
     with _opening:
         archive = _listed(location, os.getpid(), signature_of(location))
     if isinstance(archive, PictureError):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from capflow.records.arrays import filled, is_given, text_array, text_scalar
 
-# Python values are for what Arrow cannot hold, such as a JSON field that is text here and a list there.
+# One column. It has Python values where Arrow cannot hold it, as with a JSON field that is text here and a list there.
 Cells: TypeAlias = Sequence[Any] | pa.Array
 
 _SAMPLE = 200
@@ -173,7 +173,7 @@ def _all_match(texts: pa.Array, pattern: str) -> bool:
 
 
 def written_ids(texts: pa.Array) -> pa.Array:
-    """Numbers, if all are written as whole numbers are: `007` is a name."""
+    """As int64 if every cell is a plain whole number, else as text. `007` is a name, and keeps its zeros."""
     texts = _without_blanks(texts)
     if _all_match(texts, _WHOLE_NUMBER):
         return texts.cast(pa.int64())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from capflow.records.arrays import in_one_piece, with_small_strings
+from capflow.records.arrays import in_one_piece, with_column, with_small_strings
 from capflow.records.shard import ColumnGroup, StoredTokens, read_groups, store_groups
 from capflow.records.tokens import Tokens
 from capflow.sources.places import Places
@@ -16,7 +16,7 @@ from capflow.sources.places import Places
 
 @dataclass(frozen=True)
 class CheckedDraft:
-    """`entries` are a `Draft`'s with clean paths, and `captions` has `owner`, `id`, `text` and the caption's fields.
+    """`entries` are those of a `Draft`, with clean paths. `captions` has `owner`, `id`, `text` and the fields.
 
     Both have `reason`, the code of the fault that makes a row unusable, or null. An entry's `link` is the hash of its
     name: entries with different links cannot be one image, unless one of them has only an id.
@@ -28,7 +28,7 @@ class CheckedDraft:
     entry_places: Places
     caption_places: Places
     lists_images_once: bool
-    holds_pictures: bool
+    names_own_files: bool
 
 
 class StoredPlaces(msgspec.Struct, frozen=True):
@@ -57,7 +57,7 @@ class StoredDraft(msgspec.Struct, frozen=True):
     entry_places: StoredPlaces
     caption_places: StoredPlaces
     lists_images_once: bool
-    holds_pictures: bool
+    names_own_files: bool
 
     @classmethod
     def stored(cls, draft: CheckedDraft, folder: Path) -> "StoredDraft":
@@ -70,7 +70,7 @@ class StoredDraft(msgspec.Struct, frozen=True):
             StoredPlaces.stored(draft.entry_places, folder),
             StoredPlaces.stored(draft.caption_places, folder),
             draft.lists_images_once,
-            draft.holds_pictures,
+            draft.names_own_files,
         )
 
     def read(self, entries: NDArray[np.integer] | None = None) -> CheckedDraft:
@@ -78,7 +78,7 @@ class StoredDraft(msgspec.Struct, frozen=True):
         tables = read_groups(self.entry_groups), read_groups(self.caption_groups)
         places = self.entry_places.read(), self.caption_places.read()
         if entries is None:
-            return CheckedDraft(*tables, self.tokens.read(), *places, self.lists_images_once, self.holds_pictures)
+            return CheckedDraft(*tables, self.tokens.read(), *places, self.lists_images_once, self.names_own_files)
         owners, numbers = np.asarray(tables[1]["owner"]), np.full(self.entry_count, -1, np.int32)
         numbers[entries] = np.arange(len(entries))
         rows = np.flatnonzero(numbers[owners] >= 0)
@@ -90,15 +90,15 @@ class StoredDraft(msgspec.Struct, frozen=True):
             places[0].take(entries),
             places[1].take(rows),
             self.lists_images_once,
-            self.holds_pictures,
+            self.names_own_files,
         )
 
 
 def with_text_ids(draft: CheckedDraft, *, of_images: bool, of_captions: bool) -> CheckedDraft:
-    """Ids are text in every shard if they are in one."""
+    """If any shard has text for ids, all must."""
 
     def as_text(table: pa.Table) -> pa.Table:
-        return table.set_column(table.column_names.index("id"), "id", table["id"].cast(pa.large_string()))
+        return with_column(table, "id", table["id"].cast(pa.large_string()))
 
     entries = as_text(draft.entries) if of_images else draft.entries
     return replace(draft, entries=entries, captions=as_text(draft.captions) if of_captions else draft.captions)

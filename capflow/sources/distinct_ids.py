@@ -42,9 +42,10 @@ class Renumbering(msgspec.Struct, frozen=True):
 def with_distinct_ids(
     records: Records, database: Database, executor: Executor, cache: Cache
 ) -> tuple[Records, list[Finding]]:
-    """First, every holder of a shared id gets its derived one.
+    """All records that share an id get derived ones in its place.
 
-    Derived ids have 53 bits, so among 30 million two are equal one time in twenty. The later one is then derived again.
+    Derived ids can clash too: they have 53 bits, so one dataset of 30 million in twenty has two alike. The first of
+    those keeps its id, and the other is derived again.
     """
     findings = []
     kinds: dict[Kind, Callable[[str], Finding]] = {"images": _image_warning, "captions": _caption_warning}

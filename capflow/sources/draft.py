@@ -20,7 +20,7 @@ from capflow.sources.places import Places
 
 @dataclass
 class Draft:
-    """`entries` come from `entry_table`, one for each mention of an image; the other columns have a row a caption."""
+    """An entry is one mention of an image (see `entry_table`). The other columns have a row for each caption."""
 
     form: str
     entries: pa.Table
@@ -30,8 +30,8 @@ class Draft:
     caption_ids: Column
     caption_places: Places
     caption_fields: dict[str, pa.Array] = field(default_factory=dict)  # the source's other values for each caption
-    lists_images_once: bool = False
-    holds_pictures: bool = False  # the paths are of files inside the source itself
+    lists_images_once: bool = False  # as in COCO; a table has an entry for each of an image's rows
+    names_own_files: bool = False  # the source is a folder, and the paths are of pictures in it
     tokens: Tokens | None = None
     has_tokens: NDArray[np.bool_] | None = None  # which rows of `tokens` the source supplied
     unread_captions: int = 0

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.findings import Finding
-from capflow.records.arrays import filled, in_one_piece, is_given, text_scalar
+from capflow.records.arrays import filled, in_one_piece, is_given, text_scalar, with_column
 from capflow.records.derived_ids import hashes_of
 from capflow.sources.caption_checks import check_captions, tokens_of
 from capflow.sources.checked_draft import CheckedDraft
 from capflow.sources.draft import Draft
 from capflow.sources.entries import Entries
-from capflow.sources.entry_names import clean_paths, names_of
+from capflow.sources.entry_names import clean_paths, identities_of
 from capflow.sources.limits import MAX_NAME_BYTES
 from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 
@@ -31,7 +31,7 @@ def check_draft(draft: Draft, tokenizer: str) -> tuple[CheckedDraft, list[Findin
         "id": draft.caption_ids,
         "reason": pa.array(reasons, pa.string()),
     }
-    table = draft.entries.set_column(0, "file_path", clean_paths(in_one_piece(draft.entries["file_path"])))
+    table = with_column(draft.entries, "file_path", clean_paths(in_one_piece(draft.entries["file_path"])))
     checked = CheckedDraft(
         table.append_column("reason", pa.nulls(len(table), pa.string())),
         pa.table({**captions, "text": draft.texts, **draft.caption_fields}),
@@ -39,18 +39,17 @@ def check_draft(draft: Draft, tokenizer: str) -> tuple[CheckedDraft, list[Findin
         draft.entry_places,
         draft.caption_places,
         draft.lists_images_once,
-        draft.holds_pictures,
+        draft.names_own_files,
     )
     entries = Entries([checked], [0])
     _check_names(entries)
-    if not draft.lists_images_once and not draft.holds_pictures:
+    if not draft.lists_images_once and not draft.names_own_files:
         _check_stray_rows(entries)
 
-    names = names_of(table)
+    names = identities_of(table)
     has_name = is_given(names)
     if not has_name.all():
-        by_id = pc.binary_join_element_wise(text_scalar("id"), entries.ids.cast(pa.large_string()), text_scalar(":"))
-        names = pc.coalesce(names, by_id, text_scalar(""))
+        names = pc.coalesce(names, entries.id_keys(), text_scalar(""))
     table = table.drop_columns("malformed").append_column("reason", pa.array(entries.reasons, pa.string()))
     table = table.append_column("link", pa.array(hashes_of(names))).append_column("has_name", pa.array(has_name))
     return replace(checked, entries=table), draft.findings + entries.findings
@@ -72,7 +71,7 @@ def _check_names(entries: Entries) -> None:
 
 
 def _check_stray_rows(entries: Entries) -> None:
-    """A few names that no file would have, among pictures. Many of them are a way of naming."""
+    """Reject a few rows such as `Total` among pictures' names. Where there are many, the pictures are named so."""
     named = entries.usable & is_given(entries.paths)
     paths = entries.paths if named.all() else entries.paths.filter(named)
     is_stray = ~filled(pc.match_substring_regex(paths, _POSSIBLE_FILE))

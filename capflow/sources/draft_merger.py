@@ -50,9 +50,9 @@ def merge_drafts(
     rules: MergeRules,
     shares_id: NDArray[np.bool_] | None = None,
 ) -> Merged:
-    """`origins` has each draft's source and that source's number. Raises DataError if a split list cannot be read.
+    """`origins` has the number and the source of each draft. Raises DataError if a split list cannot be read.
 
-    `shares_id` marks the entries whose source gives their id to another image, which is in none of these drafts.
+    `shares_id` marks each entry whose source also gives its id to an image in another shard.
     """
     entries = Entries(drafts, [number for number, _ in origins])
     splits = Splits(entries)
@@ -88,7 +88,8 @@ def nothing_left(findings: list[Finding], source: Source) -> list[Finding]:
 
 
 def with_counts(images: pa.Table, counts: NDArray[np.integer]) -> pa.Table:
-    return with_small_strings(images.add_column(8, "caption_count", pa.array(counts.astype(np.int32))))
+    at = images.column_names.index("height") + 1
+    return with_small_strings(images.add_column(at, "caption_count", pa.array(counts.astype(np.int32))))
 
 
 def _rows_by_image(

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capflow.findings import Finding, Severity
-from capflow.records.arrays import in_one_piece, is_given, stacked
+from capflow.records.arrays import in_one_piece, is_given, stacked, text_scalar
 from capflow.records.tokens import offsets_of
 from capflow.sources.checked_draft import CheckedDraft
 from capflow.sources.draft import name_of
@@ -15,9 +16,10 @@ from capflow.sources.places import Place
 
 
 class Entries:
-    """`sources` numbers the source of each draft, and then of each entry. A large source has several drafts."""
+    """The entries of several drafts, one after another. A faulty one stays in place, but is no longer `usable`."""
 
     def __init__(self, drafts: Sequence[CheckedDraft], sources: Sequence[int]) -> None:
+        """`sources` has the number of each draft's source. A large source has several drafts."""
         self.table = stacked([draft.entries for draft in drafts]).combine_chunks()
         self.paths: pa.Array = in_one_piece(self.table["file_path"]).cast(pa.large_string())
         ids = in_one_piece(self.table["id"])
@@ -26,7 +28,7 @@ class Entries:
         self.offsets = offsets_of(counts)
         self.sources = np.repeat(sources, counts)
         self.is_listed_once = np.repeat([draft.lists_images_once for draft in drafts], counts)
-        self.is_own_file = np.repeat([draft.holds_pictures for draft in drafts], counts)
+        self.is_own_file = np.repeat([draft.names_own_files for draft in drafts], counts)
         self.usable = ~is_given(self.table["reason"])
         self.reasons = np.asarray(self.table["reason"], object)
         self.findings: list[Finding] = []
@@ -38,6 +40,10 @@ class Entries:
     def place(self, entry: int) -> Place:
         draft = int(np.searchsorted(self.offsets, entry, "right")) - 1
         return self._places[draft][entry - self.offsets[draft]]
+
+    def id_keys(self) -> pa.Array:
+        """`id:7` for the id 7, which is the key of an image without a path."""
+        return pc.binary_join_element_wise(text_scalar("id"), self.ids.cast(pa.large_string()), text_scalar(":"))
 
     def name(self, entry: int) -> str:
         return name_of(self.table, entry)

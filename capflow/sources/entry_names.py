@@ -18,7 +18,7 @@ def clean_paths(paths: pa.Array) -> pa.Array:
     return pc.if_else(is_blank, text_scalar(None), paths) if is_blank.any() else paths
 
 
-def names_of(entries: pa.Table) -> pa.Array:
+def identities_of(entries: pa.Table) -> pa.Array:
     """What tells each entry's picture from others: the `identity` that its reader gave it, or else its path."""
     paths = in_one_piece(entries["file_path"]).cast(pa.large_string())
     if "identity" not in entries.column_names:

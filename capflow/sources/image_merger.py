@@ -16,7 +16,7 @@ from capflow.records.caption_table import FIELD_PREFIX, REF_PREFIX
 from capflow.records.derived_ids import hashes_of, ids_of_hashes
 from capflow.sources.draft import with_derived_ids
 from capflow.sources.entries import Entries
-from capflow.sources.entry_names import names_of
+from capflow.sources.entry_names import identities_of
 from capflow.sources.forms.column_roles import plain_name
 from capflow.sources.supplied_splits import Splits
 
@@ -84,23 +84,25 @@ def _root_names(entries: Entries, splits: Splits, roots: Sequence[Source]) -> pa
 
 
 def _keys(entries: Entries, root_names: pa.Array | None) -> pa.Array:
-    keys = names_of(entries.table)
+    keys = identities_of(entries.table)
     if root_names is not None:
         keys = pc.coalesce(pc.binary_join_element_wise(root_names, keys, text_scalar("/")), keys)
     if not keys.null_count:
         return keys
-    # An image known only by its id is the one that has this id and a path, if another source has such a one.
+    # An entry with only an id joins the first that has this id and a path, unless one file lists both as images.
     codes, distinct = codes_of(entries.ids)
     has_path = is_given(keys)
     with_path = np.append(first_in_group(codes, len(distinct), has_path & (codes >= 0)), -1)[codes]
     with_path[entries.is_listed_once & (entries.sources[with_path] == entries.sources)] = -1
-    by_id = pc.binary_join_element_wise(text_scalar("id"), entries.ids.cast(pa.large_string()), text_scalar(":"))
-    return pc.coalesce(keys, take(keys, with_path), by_id)
+    return pc.coalesce(keys, take(keys, with_path), entries.id_keys())
 
 
 def _distinct(entries: Entries, keys: pa.Array) -> tuple[NDArray[np.int32], pa.Array, NDArray[np.uint64]]:
     """Each entry's image, and the images' keys and their hashes."""
-    links, are_names = np.asarray(entries.table["link"]), not keys.null_count and keys.equals(names_of(entries.table))
+    links, are_names = (
+        np.asarray(entries.table["link"]),
+        not keys.null_count and keys.equals(identities_of(entries.table)),
+    )
     if are_names and np.diff(np.sort(links)).all():
         return np.arange(len(keys), dtype=np.int32), keys, links
     of_entry, distinct = codes_of(keys)
@@ -147,8 +149,8 @@ def _earliest_alike(entries: Entries, codes: NDArray[np.int32], among: NDArray[n
     return np.where(among, first_in_group(groups, len(distinct), among)[groups], np.arange(len(entries)))
 
 
-def _own_ids(entries: Entries, entry: int) -> str:
-    """In COCO, captions point to images by id, so its ids cannot be set aside."""
+def _shared_id_remedy(entries: Entries, entry: int) -> str:
+    """`--id-column none` is no help in COCO, whose captions point to images by id."""
     other_meaning = "" if entries.is_listed_once[entry] else "pass --id-column none if that is no image's id, or "
     return f"{other_meaning}give each image its own id"
 
@@ -166,7 +168,7 @@ def _check_ids_within_sources(entries: Entries, of_entry: NDArray[np.int32]) -> 
             f"has the id {shortened(entries.ids[entry].as_py())}, as has {entries.name(other)} at "
             f"{entries.place(other)}, so neither can be used"
         )
-        entries.report(entry, "error", "duplicate-image-id", fault, _own_ids(entries, entry))
+        entries.report(entry, "error", "duplicate-image-id", fault, _shared_id_remedy(entries, entry))
     _leave_out(entries, of_entry, np.concatenate([faulty, earliest[faulty]]), "duplicate-image-id")
 
 
@@ -174,7 +176,7 @@ def _report_ids_shared_elsewhere(entries: Entries, of_entry: NDArray[np.int32], 
     for entry in _one_per_image(of_entry, faulty):
         fault = f"has the id {shortened(entries.ids[entry].as_py())}, as has another image of this file"
         entries.report(
-            entry, "error", "duplicate-image-id", f"{fault}, so neither can be used", _own_ids(entries, entry)
+            entry, "error", "duplicate-image-id", f"{fault}, so neither can be used", _shared_id_remedy(entries, entry)
         )
     _leave_out(entries, of_entry, faulty, "duplicate-image-id")
 

@@ -35,7 +35,7 @@ _UNLISTED = RemoteFile(None, "unlisted")
 
 
 class Listing(NamedTuple):
-    """The files at or below `address`, by their path from it ("" for itself), and those of them that are read."""
+    """`files` are by their path from `address`, where "" is the address itself. Those in `wanted` are fetched."""
 
     address: str
     files: dict[str, RemoteFile]
@@ -68,7 +68,7 @@ def list_source(address: str) -> Listing:
 
 
 def list_pictures_at(address: str, names: Iterable[str]) -> Listing:
-    """An archive, or of a folder just the pictures that `names` mean or nearly mean."""
+    """An archive is wanted whole. Of a folder, only the pictures that `names` mean, or nearly mean, are wanted."""
     if address.partition("?")[0].lower().endswith(_ARCHIVES):
         return list_source(address)
     plain = (posixpath.normpath(name) for name in names)
@@ -147,6 +147,7 @@ def _drop_outdated(listing: Listing, local: Path, ledger: sqlite3.Connection) ->
     current = set()
     for name in _files_at(local):
         if name not in listing.files and not is_bucket(listing.address):
+            # A folder on a web server has no listing, so a copy that is not wanted now may still be current.
             if not name:
                 local.unlink()
             continue

@@ -39,9 +39,8 @@ def with_origin(draft: Draft, origin: Origin) -> Draft:
         entries = with_column(entries, "split", entries["split"].cast(pa.large_string()).fill_null(origin.split))
     if origin.subfolder is not None and "ref:container" not in entries.column_names:
         names = clean_paths(in_one_piece(entries["file_path"]))
-        entries = with_column(entries, "file_path", _below(origin.subfolder, names)).append_column(
-            "ref:container", names
-        )
+        entries = with_column(entries, "file_path", _below(origin.subfolder, names))
+        entries = entries.append_column("ref:container", names)
     if "ref:container" in entries.column_names:
         entries = with_column(entries, "ref:container", _below(origin.folder, entries["ref:container"]))
     draft.entries = entries

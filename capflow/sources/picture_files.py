@@ -29,7 +29,7 @@ class PictureFault(NamedTuple):
 
 
 class PictureError(Exception):
-    """A picture cannot be read or decoded. Keep its `fault`: the error holds the file's bytes through its traceback."""
+    """A picture cannot be read or decoded. Keep its `fault`, not the error, whose traceback holds the file's bytes."""
 
     def __init__(self, code: str, cause: str, remedy: str) -> None:
         super().__init__(code, cause, remedy)

@@ -57,7 +57,7 @@ def names_in(folder: str) -> Names:
 
 
 def near_path(path: str) -> str | None:
-    """Words that name the file, or the folder above it, that a missing path probably means."""
+    """For a missing path, a hint such as `there is A.jpg`. It is about the folder, if that is missing too."""
     folder, name = os.path.split(path)
     if folder and name and signature_of(folder) is None:
         return near_path(folder)

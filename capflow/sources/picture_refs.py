@@ -104,7 +104,7 @@ def picture_refs(images: pa.Table, roots: Sequence[Source]) -> list[PictureRef]:
 
 
 def picture_names(images: pa.Table, roots: Sequence[Source]) -> Iterator[tuple[Source, str]]:
-    """Each image's root, and the name to look for there. A whole address is taken from its root on."""
+    """Each image's root, and the name to look for there. A name that starts with the root's address loses it."""
     by_split = {root.split: root for root in roots}
     default = by_split.get(None, roots[0])
     names = images["file_path"].to_pylist()

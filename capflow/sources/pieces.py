@@ -18,10 +18,14 @@ from capflow.sources.forms.text_spans import Span, read_span, spans_of
 
 # Columns get their roles from this many rows at the start of a file.
 _SAMPLE_ROWS = 10_000
+_TEXT_BYTES_PER_ROW = 200
 
 
 class Piece(msgspec.Struct, frozen=True):
-    """A run of a Parquet file's rows, or a span of a text file with its style, or else the whole source."""
+    """Some rows of a Parquet file (`run`), some lines of a text file (`span`), or else the whole source.
+
+    With a span, `table` or `json_lines` says how its file is written.
+    """
 
     path: Path
     rows: int  # an estimate, from which the executor tells whether more processes pay
@@ -30,7 +34,7 @@ class Piece(msgspec.Struct, frozen=True):
     table: large_table.TableStyle | None = None
     json_lines: large_json_lines.LinesStyle | None = None
     layout: ColumnLayout | None = None  # None where the piece is the whole file, and settles its own
-    holds_pictures: bool = False
+    is_container: bool = False
 
 
 def pieces_of(path: Path, choice: Choice, encoding: str | None) -> list[Piece]:
@@ -43,13 +47,13 @@ def pieces_of(path: Path, choice: Choice, encoding: str | None) -> list[Piece]:
         if is_parquet(path):
             pieces = [Piece(path, run.rows, run=run) for run in row_runs(path)]
         else:
-            pieces = _text_pieces(path, choice, encoding) or [Piece(path, path.stat().st_size // 200)]
+            pieces = _text_pieces(path, choice, encoding) or [Piece(path, path.stat().st_size // _TEXT_BYTES_PER_ROW)]
         return pieces if len(pieces) == 1 or _is_karpathy(pieces[0]) else _with_layout(pieces, choice, encoding)
 
 
 def read_piece(piece: Piece, choice: Choice, encoding: str | None) -> Draft:
     """Raises DataError if nothing can be read from it. One of several pieces may have no entries."""
-    if piece.holds_pictures:
+    if piece.is_container:
         with reading(piece.path):
             return read_container(piece.path, piece.run, choice, encoding)
     if piece.run is None and piece.span is None:
@@ -64,7 +68,7 @@ def read_piece(piece: Piece, choice: Choice, encoding: str | None) -> Draft:
 def _container_pieces(path: Path) -> list[Piece]:
     rows = path.stat().st_size // BYTES_PER_ROW
     runs = row_runs(path) if path.is_file() and is_parquet(path) else [None]
-    return [Piece(path, rows // len(runs), run=run, holds_pictures=True) for run in runs]
+    return [Piece(path, rows // len(runs), run=run, is_container=True) for run in runs]
 
 
 def _is_karpathy(piece: Piece) -> bool:
@@ -79,9 +83,9 @@ def _text_pieces(path: Path, choice: Choice, encoding: str | None) -> list[Piece
     if is_json(head):
         if not has_a_record_a_line(head):
             return []
-        lines = large_json_lines.style_of(path, head, choice)
+        lines = large_json_lines.lines_style(path, head, choice)
         return [Piece(path, span.lines, span=span, json_lines=lines) for span in spans_of(path, lambda *_: 0)]
-    table = large_table.style_of(path, head, choice)
+    table = large_table.table_style(path, head, choice)
     if table is None:
         return []
     spans = spans_of(path, partial(large_table.rest_of_record, path, table.separator))
@@ -95,6 +99,7 @@ def _with_layout(pieces: list[Piece], choice: Choice, encoding: str | None) -> l
     else:
         sample = _text_rows(first, large_text_head(first.path, encoding) or b"\n", 1, choice)
     layout = layout_of(sample, choice, (_rows_of(piece, choice, encoding) for piece in pieces))
+    # Only the first piece reports the layout's warnings.
     quiet = msgspec.structs.replace(layout, warnings=[])
     return [msgspec.structs.replace(piece, layout=layout if piece is first else quiet) for piece in pieces]
 

@@ -23,7 +23,7 @@ _BEFORE_NUMBER = re.compile(r"(.+?)-[0-9]+(?:-of-[0-9]+|\.)")
 
 
 class ShardFile(NamedTuple):
-    """`split` is what its name or folder says. `names_pictures_beside_it` is true of an image folder's table."""
+    """`split` is what its name or folder says. `names_pictures_beside_it` is true of a `metadata.csv` or its like."""
 
     path: Path
     split: str | None = None
@@ -79,7 +79,7 @@ def split_named_by(name: str) -> str | None:
 
 
 def is_undivided(given: Sequence[Source], found: Sequence[ShardFiles]) -> bool:
-    """Hugging Face names the shards of a dataset without splits `train`, so that name alone supplies none."""
+    """Hugging Face calls every shard `train` when a dataset has no splits, so that name alone is no split."""
     return not any(source.split for source in given) and all(
         file.split == "train" and _NUMBERED_SHARD.search(file.path.name) and not TAR_NAME.search(file.path.name)
         for shards in found
@@ -108,6 +108,7 @@ def _own_split(name: str) -> str | None:
 
 
 def _in_folder(folder: Path) -> ShardFiles | None:
+    """The shards of one kind, or the metadata tables. None if it has neither, or if its pictures have sidecars."""
     found, has_pictures = [], False
     for parent, names, downloaded in _listings(folder):
         stems = {stem for name in names if (stem := PICTURE_NAME.sub("", name)) != name}

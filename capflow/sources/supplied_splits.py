@@ -15,7 +15,7 @@ from capflow.findings import shortened
 from capflow.records.arrays import codes_of, first_in_group, text_array
 from capflow.sources.entries import Entries
 from capflow.sources.entry_names import clean_paths
-from capflow.sources.forms.column_roles import is_image_name
+from capflow.sources.forms.column_roles import is_remark
 from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Place
 
@@ -125,9 +125,9 @@ class _Finder:
             elif matches:
                 cause = f"{shortened(name)} fits {len(matches):,} images"
                 self._entries.findings.append(place.error("unclear-list-entry", cause, "write the whole path"))
-            elif number > 1 or not is_image_name(name):
+            elif not is_remark(name):
                 cause = f"{shortened(name)} is listed but has no captions"
-                remedy = "correct the name, or remove the line"
+                remedy = "write the name alone and as the captions have it, or remove the line"
                 self._entries.findings.append(place.warning("unknown-list-entry", cause, remedy))
 
     def _matches(self, name: str) -> set[str]:

@@ -101,6 +101,12 @@ def test_a_list_may_store_accents_another_way(read, save):
     assert column(read(coco({"caf\u00e9.jpg": ["A cup"]}), split_lists=lists), "split") == ["val"]
 
 
+def test_comments_and_headings_in_a_split_list_are_passed_over(read, save):
+    listed = save("# Exported on Monday\nimage\na.jpg\nz.jpg\n", "list")
+    reading = read("image,caption\na.jpg,A dog runs far\n", split_lists=[Source(listed, "train")])
+    assert [(found.code, found.line) for found in reading.findings] == [("unknown-list-entry", 4)]
+
+
 def test_split_lists_that_fit_nothing_or_cannot_be_read(read, save, tmp_path):
     assert codes(read(DOG, split_lists=[Source(save("z.jpg", "list"), "train")]), "error") == ["nothing-left"]
     with pytest.raises(DataError) as raised:

@@ -55,7 +55,7 @@ class _Host:
 
 
 class _GuardedResolver(aiohttp.ThreadedResolver):
-    """The addresses that are judged are the very ones connected to, so a name cannot change in between."""
+    """Judges the very addresses that aiohttp then connects to, so a name cannot resolve differently in between."""
 
     def __init__(self, rule: AddressRule) -> None:
         super().__init__()

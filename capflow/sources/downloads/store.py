@@ -104,7 +104,7 @@ class DownloadStore:
         self._close(fault)
 
     def outcomes(self, addresses: Sequence[str]) -> dict[str, Outcome]:
-        """Of those that were ever asked for."""
+        """An address that was never asked for is left out."""
         found = {}
         for start in range(0, len(addresses), _LOOKUP_ROWS):
             some = addresses[start : start + _LOOKUP_ROWS]
@@ -124,7 +124,7 @@ class DownloadStore:
         signature = signature_of(f"{self.folder}/{stored_name(outcome.sha256 or '')}")
         return signature is None or signature.size != outcome.size
 
-    def arrival(self) -> "Arrival":
+    def arrival(self) -> Arrival:
         return Arrival(f"{self._partial}/{next(self._numbers)}", str(self.folder), self._taken_down)
 
     def record(self, address: str, outcome: Outcome) -> Outcome:
@@ -135,7 +135,7 @@ class DownloadStore:
         return self._unless_taken_down(outcome)
 
     def doubt(self, addresses: Iterable[str]) -> None:
-        """They gave a picture, but not the one that was meant."""
+        """Mark addresses that gave the wrong picture, for `forget_failures`."""
         self._ledger.executemany("UPDATE outcomes SET doubted = 1 WHERE address = ?", zip(addresses))
 
     def forget_failures(self) -> None:

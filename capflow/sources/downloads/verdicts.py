@@ -42,7 +42,7 @@ def judge(images: pa.Table, found: Mapping[str, Outcome], folder: Path) -> pa.Ta
 
 
 def repeated_pictures(database: Database, verdicts: pa.Table) -> pa.Array:
-    """Each host and digest, joined by a space, of a picture that stands in for others."""
+    """The pictures that a host shows in place of others, each as `HOST SHA256`."""
     query = f"""
         SELECT host || ' ' || sha256 AS sign
         FROM (SELECT DISTINCT host, sha256, hash(address), code FROM verdicts WHERE sha256 IS NOT NULL AND NOT vouched)
@@ -53,8 +53,8 @@ def repeated_pictures(database: Database, verdicts: pa.Table) -> pa.Array:
 
 def without_placeholders(verdicts: pa.Table, repeated: pa.Array) -> pa.Table:
     signs = pc.binary_join_element_wise(verdicts["host"], verdicts["sha256"], pa.scalar(" ", pa.large_string()))
-    is_open = pc.and_not(pc.is_null(verdicts["code"]), verdicts["vouched"])
-    is_sign = pc.and_(is_open, pc.is_in(signs, value_set=repeated))
+    is_unconfirmed = pc.and_not(pc.is_null(verdicts["code"]), verdicts["vouched"])
+    is_sign = pc.and_(is_unconfirmed, pc.is_in(signs, value_set=repeated))
     for name, value in [("code", PLACEHOLDER), ("cause", "the host gives this same picture for other addresses")]:
         verdicts = with_column(verdicts, name, pc.if_else(is_sign, value, verdicts[name]))
     return verdicts

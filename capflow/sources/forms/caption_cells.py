@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from capflow.records.arrays import filled, lengths_of, text_array
 from capflow.sources.cells import Cells, holds_text, is_filled, is_text, values_of
-from capflow.sources.forms.structures import captions_of, with_structures
+from capflow.sources.forms.structures import cell_captions, with_structures
 
 
 def captions_in(columns: Sequence[Cells]) -> tuple[pa.Array, NDArray[np.int64]]:
@@ -48,5 +48,5 @@ def _of_values(columns: Sequence[Sequence[Any]]) -> tuple[pa.Array, NDArray[np.i
     per_row = []
     for cells in zip(*columns, strict=True):
         given = [cell for cell in cells if cell not in (None, "")] or cells[:1]
-        per_row.append([caption for cell in given for caption in captions_of(cell)])
+        per_row.append([caption for cell in given for caption in cell_captions(cell)])
     return text_array([caption for captions in per_row for caption in captions]), lengths_of(per_row)

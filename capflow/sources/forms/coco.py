@@ -95,7 +95,7 @@ def read_coco(path: Path, images: RawRecords, annotations: RawRecords, choice: C
 
 
 def _without_copies(entries: pa.Table, images: RawRecords) -> NDArray[np.int64]:
-    """The positions of the image records, but for those that repeat the first with their id in every field."""
+    """The positions of the image records, without those that are exact copies of the first with their id."""
     codes, distinct = codes_of(entries["id"])
     is_kept = np.ones(len(codes), np.bool_)
     if len(distinct) < len(codes) - entries["id"].null_count:

@@ -1,4 +1,4 @@
-"""Finding captions and pictures in nested values, and flags that are tried on a file before they are advised."""
+"""Help with unclear columns: it looks into nested values, and advises only flags that it has tried on the file."""
 
 import re
 import shlex
@@ -63,7 +63,7 @@ class Adviser:
         return name if columns_called(name, self._names) == [at] and name.isprintable() else str(at + 1)
 
     def completed(self, choice: Choice) -> Choice:
-        """Where no column has pictures, or captions, the one nested place that plainly has them."""
+        """`choice`, plus an expression for the pictures or the captions if only one nested place has them."""
         if not self._nested:
             return choice
         flat = list(zip(self._names, self._samples, strict=True))
@@ -80,7 +80,7 @@ class Adviser:
         return choice
 
     def refusal(self, fault: str, choice: Choice, given: Choice) -> DataError:
-        """`choice` is what `completed` made of the user's, which is `given`."""
+        """`given` is the user's choice, and `choice` what `completed` made of it."""
         pairs = zip(self._names[:20], self._samples, strict=False)
         shown = ", ".join(f"{name} ({shortened(sample[0], 30)!r})" for name, sample in pairs if sample)
         options = [flags_for(option, given) for option in islice(self._working_choices(choice), _MOST_ADVISED)]

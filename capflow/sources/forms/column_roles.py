@@ -9,7 +9,7 @@ from capflow.config.values import STANDARD_SPLITS, canonical_split
 from capflow.records.tokenizers import HAN_OR_KANA
 from capflow.sources.cells import Cells, is_filled, sample_of
 from capflow.sources.draft import not_captions
-from capflow.sources.forms.structures import captions_of, is_conversation, structure_in
+from capflow.sources.forms.structures import cell_captions, is_conversation, structure_in
 from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 
 _ADDRESS = re.compile(r"\s*(?:https?|s3|gs)://")
@@ -80,6 +80,11 @@ def is_image_name(name: str) -> bool:
     return plain_name(name) in (*_PATH_NAMES, *_ID_NAMES, "id")
 
 
+def is_remark(line: str) -> bool:
+    """A comment or a heading in a list of images. It still counts as a name where an image has it."""
+    return line.startswith("#") or is_image_name(line)
+
+
 def is_path_name(name: str) -> bool:
     return plain_name(name) in _PATH_NAMES
 
@@ -91,7 +96,7 @@ def names_pictures(cell: Any) -> bool:
 
 
 def gives_text(cell: Any) -> bool:
-    return any(type(caption) is str for caption in captions_of(structure_in(cell)))
+    return any(type(caption) is str for caption in cell_captions(structure_in(cell)))
 
 
 def is_picture(cell: Any) -> bool:
@@ -205,7 +210,9 @@ def _named_captions(table: _Table, choice: Choice) -> list[int]:
 
 def _refuse_structure(table: _Table, captions: Sequence[int]) -> None:
     def is_bare_structure(cell: Any) -> bool:
-        return type(value := structure_in(cell)) in (list, dict) and bool(captions_of(value)) and not gives_text(value)
+        return (
+            type(value := structure_in(cell)) in (list, dict) and bool(cell_captions(value)) and not gives_text(value)
+        )
 
     for at in captions:
         if mostly(is_bare_structure, table.samples[at]):

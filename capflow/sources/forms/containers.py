@@ -16,7 +16,7 @@ from capflow.sources.forms.parquet import RowRun
 from capflow.sources.forms.webdataset import is_tar, read_sample_folder, read_tar
 from capflow.sources.shard_files import TAR_NAME, ShardFile, ShardFiles, is_downloaded_folder
 
-# Reading a sample of this size takes about as long as reading a row of captions.
+# Reading this much of a container takes about as long as reading a row of captions.
 BYTES_PER_ROW = 4000
 # More than one, as the first may be damaged.
 _FILES_TRIED = 8

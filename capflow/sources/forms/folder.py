@@ -66,7 +66,7 @@ def read_folder(folder: Path, choice: Choice, encoding: str | None) -> Draft:
         texts=pa.chunked_array([text_array(texts)]),
         caption_ids=pa.nulls(len(texts), pa.int64()),
         caption_places=Places.of(folder, members=files, lines=numbers),
-        holds_pictures=bool(pictures),
+        names_own_files=bool(pictures),
         unread_captions=unread,
         findings=findings,
     )
@@ -80,6 +80,11 @@ def _captions(text: str, choice: Choice) -> list[tuple[int, str]]:
 
 def _stem(name: str) -> str:
     return name.rpartition(".")[0]
+
+
+def _tables_among(names: Sequence[str]) -> list[str]:
+    """The files that may hold captions and cannot be sidecars."""
+    return [name for name in names if _TABLE_NAME.search(name) and not name.lower().endswith(".txt")]
 
 
 def _sidecars_of(images: Sequence[str], sidecars: Sequence[str], suffixes: Sequence[str]) -> list[list[str]]:
@@ -102,8 +107,9 @@ def _names_of_absent_pictures(
         except DataError:
             return False
 
-    tables = [name for name in names if _TABLE_NAME.search(name) and not name.lower().endswith(".txt")]
-    if len(sidecars) <= max(1, len(tables)) or mostly(lists_pictures, sidecars[:: len(sidecars) // _PEEK + 1]):
+    if len(sidecars) <= max(1, len(_tables_among(names))) or mostly(
+        lists_pictures, sidecars[:: len(sidecars) // _PEEK + 1]
+    ):
         return []
     return list(dict.fromkeys(map(_stem, sidecars)))
 
@@ -143,8 +149,7 @@ def _unread_files(
         cause = f"{and_more('this .caption file', len(seconds))} is not read, as its picture has a .txt too"
         remedy = "pass --caption-column .caption to read them instead"
         yield warning("unread-file", cause, remedy, file=folder / seconds[0])
-    tables = [name for name in names if _TABLE_NAME.search(name) and not name.lower().endswith(".txt")]
-    if tables := [name for name in tables if _stem(name) not in stems]:
+    if tables := [name for name in _tables_among(names) if _stem(name) not in stems]:
         cause = f"{and_more('this file', len(tables))} is not read, as the pictures have sidecars"
         yield warning("unread-file", cause, "if it holds captions, give it as a source too", file=folder / tables[0])
 

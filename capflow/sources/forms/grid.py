@@ -38,7 +38,7 @@ class Grid(NamedTuple):
     line_counts: Sequence[int]  # a quoted cell may take several lines
 
 
-class Shape(NamedTuple):
+class TableShape(NamedTuple):
     names: list[str]  # the header; empty if there is none
     width: int  # the cells of a usual row
     filled_width: int  # those up to the last that is not blank
@@ -111,7 +111,7 @@ def _commonest(widths: Sequence[int]) -> int:
     return max(sorted(counts), key=counts.__getitem__, default=1)
 
 
-def shape_of(path: Path, grid: Grid, choice: Choice) -> tuple[Shape, int]:
+def shape_of(path: Path, grid: Grid, choice: Choice) -> tuple[TableShape, int]:
     """The table's shape, and the row at which its data starts."""
     if not grid.rows:
         raise not_captions(path, "a table without rows")
@@ -123,7 +123,7 @@ def shape_of(path: Path, grid: Grid, choice: Choice) -> tuple[Shape, int]:
     if filled_width < 2:
         raise not_captions(path, "a single column of text", "for a list of images, use --split-list NAME=FILE")
     width = _commonest(grid.widths[start:]) if header is None else grid.widths[header]
-    return Shape(names, min(width, MAX_COLUMNS), filled_width), start
+    return TableShape(names, min(width, MAX_COLUMNS), filled_width), start
 
 
 def rows_of_grid(path: Path, grid: Grid, choice: Choice, unread: list[Finding]) -> Rows:

@@ -33,7 +33,7 @@ from capflow.sources.forms.json_text import (
     repeated_keys,
 )
 from capflow.sources.forms.rows import Rows
-from capflow.sources.forms.structures import captions_of
+from capflow.sources.forms.structures import cell_captions
 from capflow.sources.limits import MAX_COLUMNS
 from capflow.sources.picture_names import WRITTEN_PICTURE_NAME
 from capflow.sources.places import Places
@@ -102,7 +102,7 @@ def rows_of_records(path: Path, form: str, records: RawRecords, places: Places, 
 
 
 def _hidden_captions(rows: Rows, records: RawRecords, choice: Choice) -> Iterator[Finding]:
-    """Name each of the `records` behind `rows` in which one caption field hid another."""
+    """Warn of each record that has a caption's key twice, as only the last value is read."""
     for name in (name for name in rows.names if names_captions([name], choice)):
         uses = re.compile(re.escape(msgspec.json.encode(name))).findall
         for row, record in enumerate(records):
@@ -255,13 +255,13 @@ def _is_keyed(members: Members, choice: Choice) -> bool:
     values = decode_each([value for _, value in sample], Any, None)
     if all(any(map(str.isdigit, key)) for key in keys) and (len(members) > 1 or keys[0].isdigit()):
         return mostly(lambda value: _has_prose(value) or gives_text(value), values)
-    return mostly(lambda value: _is_one_images(value, choice, len(members)), values)
+    return mostly(lambda value: _describes_one_image(value, choice, len(members)), values)
 
 
-def _is_one_images(value: Any, choice: Choice, siblings: int) -> bool:
+def _describes_one_image(value: Any, choice: Choice, siblings: int) -> bool:
     """Whether `value` is the captions or the record of one image, and not a collection of many."""
     if type(value) is not dict:
-        return not _lists_images(value) and any(map(is_prose, captions_of(value)))
+        return not _lists_images(value) and any(map(is_prose, cell_captions(value)))
     if is_keyed_by_pictures(list(value)) or any(map(_lists_images, value.values())):
         return False
     has_caption = any(names_captions([key], choice) and type(item) is not dict for key, item in value.items())

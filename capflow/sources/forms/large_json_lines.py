@@ -31,7 +31,7 @@ class LinesStyle(msgspec.Struct, frozen=True):
     is_karpathy: bool
 
 
-def style_of(path: Path, head: bytes, choice: Choice) -> LinesStyle:
+def lines_style(path: Path, head: bytes, choice: Choice) -> LinesStyle:
     rows = rows_of_lines(path, head, 1, choice)
     kinds = {name: _kind_of(cells) for name, cells in zip(rows.names, map(values_of, rows.columns), strict=True)}
     is_flat = all(kind in _TYPES for kind in kinds.values())
@@ -46,7 +46,7 @@ def _kind_of(values: Any) -> str:
 
 
 def regular_rows(path: Path, data: bytes, first_line: int, style: LinesStyle) -> Rows | None:
-    """None if the forgiving reader must read this span."""
+    """None if Arrow cannot read this span. `rows_of_lines` then does."""
     if not style.kinds:
         return None
     lines = lines_of(data)

@@ -1,4 +1,4 @@
-"""A span of a large text table. Arrow reads the regular lines, and the forgiving reader the few others."""
+"""A span of a large text table. Arrow reads the regular lines, and `text_table` the few others."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from capflow.findings import Finding
 from capflow.records.arrays import filled, in_one_piece, text_array
 from capflow.sources.cells import is_filled
 from capflow.sources.forms.column_roles import Choice
-from capflow.sources.forms.grid import Shape, shape_of, trimmed
+from capflow.sources.forms.grid import TableShape, shape_of, trimmed
 from capflow.sources.forms.rows import Rows
 from capflow.sources.forms.text_spans import lines_of
 from capflow.sources.forms.text_table import FORMS, cut_captions, grid_of, is_flickr, records_in, separator_of
@@ -25,11 +25,11 @@ from capflow.sources.places import Place, Places
 
 class TableStyle(msgspec.Struct, frozen=True):
     separator: str
-    shape: Shape
+    shape: TableShape
     first_data_line: int
 
 
-def style_of(path: Path, head: bytes, choice: Choice) -> TableStyle | None:
+def table_style(path: Path, head: bytes, choice: Choice) -> TableStyle | None:
     """From the first lines of a file. None for Flickr's tokens, which are no table."""
     lines = head.decode().split("\n")
     if is_flickr(lines, choice):
@@ -42,7 +42,10 @@ def style_of(path: Path, head: bytes, choice: Choice) -> TableStyle | None:
 
 
 def rest_of_record(path: Path, separator: str, before: bytes, after: bytes) -> int | None:
-    """The forgiving reader finds its footing within a few lines, wherever in a quoted cell it starts."""
+    """How many bytes of `after` belong to the record that `before` leaves open. None if no record starts in `after`.
+
+    `before` may itself start inside a quoted cell, as `records_in` finds its footing within a few lines.
+    """
     earlier, later = before.splitlines(), after.splitlines(keepends=True)
     lines = [line.rstrip(b"\r\n").decode("latin1") for line in earlier + later]
     starts = (number - 1 for number, _, _ in records_in(path, lines, separator, []))
@@ -124,7 +127,7 @@ def _read_odd_lines(
     style: TableStyle,
     unread: list[Finding],
 ) -> tuple[list[list[str]], NDArray[np.int64], NDArray[np.int64]]:
-    """The rows that start on other lines, with their positions and widths. Their further lines cease to be regular."""
+    """The rows that start on irregular lines, with positions and widths. All their lines are marked irregular."""
     rows, positions, widths = [], [], []
     too_wide = []
     starts = np.flatnonzero(~is_regular).tolist()

@@ -9,16 +9,17 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from capflow.execution.signatures import signature_of
+
 _slot = threading.local()
 
 
 def _identity(path: Path, part: int) -> tuple[object, ...]:
-    status = path.stat()
-    return os.getpid(), path, part, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return os.getpid(), path, part, signature_of(path)
 
 
 def park(path: Path, part: int, position: int, reader: Any) -> None:
-    """Keep `reader`, which stands at `position` in that `part` of the file, in place of this thread's last."""
+    """`reader` stands at `position` in that `part` (row group) of the file. Each thread keeps only its latest."""
     _slot.parked = _identity(path, part), position, reader
 
 

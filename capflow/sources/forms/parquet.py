@@ -63,7 +63,7 @@ def parquet_rows(path: Path, run: RowRun) -> Rows:
     with _damage_named(path):
         table = pa.Table.from_batches(_batches_of(path, run))
         table.validate(full=True)
-        columns = [_as_text_where_rare(in_one_piece(column)) for column in table.columns]
+        columns = [_rare_types_as_text(in_one_piece(column)) for column in table.columns]
     places = Places.of(path, ("row ",), np.arange(len(table)) + run.first_row + 1)
     return Rows(path, "Parquet", table.column_names, columns, places)
 
@@ -114,7 +114,7 @@ def _batches_from(path: Path, first_group: int) -> Iterator[pa.RecordBatch]:
             yield from file.iter_batches(_ROWS_PER_BATCH, [group], columns, use_threads=False)
 
 
-def _as_text_where_rare(column: pa.Array) -> pa.Array:
+def _rare_types_as_text(column: pa.Array) -> pa.Array:
     """Python has no value for some dates and times, and few of Arrow's functions take string views."""
     if isinstance(column, pa.ExtensionArray) and is_text(column.storage.type):
         column = column.storage

@@ -82,7 +82,7 @@ class ColumnLayout(msgspec.Struct, frozen=True):
 
 
 def layout_of(rows: Rows, choice: Choice, whole_file: Iterable[Rows] = ()) -> ColumnLayout:
-    """`rows` may be only the start of a file. `whole_file` is read if they leave open what an `id` column means."""
+    """`rows` may be only the start of a file. `whole_file` is read only to tell what a column called `id` numbers."""
     adviser, given = Adviser(rows.path, rows.names, rows.columns, rows.has_header), choice
     choice = adviser.completed(given)
     expressions = [name for name in dict.fromkeys(choice.names()) if not columns_called(name, rows.names)]
@@ -159,7 +159,7 @@ def _one_image_a_row(rows: Rows, roles: Roles) -> Rows:
 
 
 def _a_row_an_item(rows: Rows, roles: Roles, items: dict[int, list[list[Any]]]) -> Rows:
-    """`items` has a list for each row of some columns. A row's ids cannot be those of several items."""
+    """`items` has, by column, a list for each row. A row with several items loses its ids, which they cannot share."""
     counts = lengths_of(next(iter(items.values())))
     source = np.repeat(np.arange(len(rows)), counts)
     names, columns = list(rows.names), [at_rows(column, source) for column in rows.columns]

@@ -57,7 +57,7 @@ def _speaker(turn: dict[str, Any]) -> str:
     return str(turn.get("from", turn.get("role"))).lower()
 
 
-def captions_of(cell: Any) -> list[Any]:
+def cell_captions(cell: Any) -> list[Any]:
     """What a cell gives as captions: itself, a list's items, an object's text, or a conversation's answers."""
     if is_conversation(cell):
         answers = [turn for turn in cell if type(turn) is dict and _speaker(turn) in _ANSWERERS]

@@ -37,7 +37,7 @@ def _open(path: Path) -> BufferedIOBase:
 
 
 @contextmanager
-def gzip_damage_named(path: Path) -> Iterator[None]:
+def _gzip_damage_named(path: Path) -> Iterator[None]:
     with reading(path):
         try:
             yield
@@ -47,14 +47,14 @@ def gzip_damage_named(path: Path) -> Iterator[None]:
 
 
 def first_bytes(path: Path, size: int) -> bytes:
-    with gzip_damage_named(path), _open(path) as stream:
+    with _gzip_damage_named(path), _open(path) as stream:
         return stream.read(size)
 
 
 def blocks_of(path: Path, *, in_memory: bool) -> Iterator[bytes]:
     """The text in blocks that end with a line. Gzip that grows past the limits is refused on the way."""
     stored = path.stat().st_size
-    with gzip_damage_named(path), _open(path) as stream:
+    with _gzip_damage_named(path), _open(path) as stream:
         cells = records = 0
         while block := stream.read(BLOCK_BYTES):
             block += stream.readline(limits.PIECE_BYTES)
@@ -66,13 +66,13 @@ def blocks_of(path: Path, *, in_memory: bool) -> Iterator[bytes]:
             yield block
 
 
-def count_lines(text: bytes) -> int:
+def _count_lines(text: bytes) -> int:
     breaks = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
     return breaks + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else breaks
 
 
 def spans_of(path: Path, rest_of_record: Callable[[bytes, bytes], int | None]) -> list[Span]:
-    """`rest_of_record(before, after)` is how many bytes of a block finish the record that the one before has open."""
+    """Spans end with a record. For two blocks in a row, `rest_of_record` says where in the second one may end."""
     spans: list[Span] = []
     start = size = lines = 0
     first_line, before = 1, b""
@@ -80,16 +80,16 @@ def spans_of(path: Path, rest_of_record: Callable[[bytes, bytes], int | None]) -
         is_full = (lines >= limits.PIECE_ROWS or size >= limits.PIECE_BYTES) and before.endswith(b"\n")
         rest = rest_of_record(before, block) if is_full else None
         if rest is not None:
-            spans.append(Span(start, size + rest, first_line, lines + count_lines(block[:rest])))
+            spans.append(Span(start, size + rest, first_line, lines + _count_lines(block[:rest])))
             start, first_line = start + spans[-1].size, first_line + spans[-1].lines
-            size, lines = -rest, -count_lines(block[:rest])
-        size, lines, before = size + len(block), lines + count_lines(block), block
+            size, lines = -rest, -_count_lines(block[:rest])
+        size, lines, before = size + len(block), lines + _count_lines(block), block
     return [*spans, Span(start, size, first_line, lines)]
 
 
 def read_span(path: Path, span: Span, encoding: str | None) -> bytes:
     """As UTF-8, with every line ended by one line feed."""
-    with gzip_damage_named(path):
+    with _gzip_damage_named(path):
         stream = unpark(path, 0, span.start)[1] or _Reader(path)
         data = stream.read(span)
         if stream.is_gzip:

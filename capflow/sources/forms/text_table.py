@@ -83,7 +83,10 @@ def grid_of(path: Path, lines: Sequence[str], separator: str, unread: list[Findi
 def cut_captions(
     rows: Rows, widths: NDArray[np.integer], lines_of_rows: Callable[[], pa.Array], separator: str
 ) -> list[Finding]:
-    """Rows that reach a last column which others leave blank, and show signs of an unquoted separator in a caption."""
+    """Warn of captions that an unquoted separator seems to have cut in two.
+
+    Such a row can pass as regular where the table's last column is mostly blank: the caption's end moves into it.
+    """
     named = list(zip(rows.names, rows.columns, strict=True))
     while len(named) > 1 and named[-1][0].isdigit() and not is_filled(named[-1][1]).any():
         named.pop()
@@ -139,7 +142,7 @@ def _flickr_rows(path: Path, lines: list[str]) -> Rows:
 
 
 def _find_separator(path: Path, sample: list[str], choice: Choice) -> str:
-    """The one that shows a known header; else that sets picture names apart; else that cuts most rows alike."""
+    """Best is one that shows a known header, then one that sets picture names apart, then one that cuts rows alike."""
 
     def merit(separator: str) -> tuple[bool, bool, float]:
         rows = [trimmed(cells) for _, _, cells in records_in(path, sample, separator, [])]
@@ -166,7 +169,7 @@ def records_in(
     starts: Iterable[int] | None = None,
     first_line: int = 1,
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """Each record's first line, its count of lines and its cells; only those that begin at `starts`, if given.
+    """Each record's first line, its count of lines and its cells. With `starts`, only records that begin there.
 
     A line with stray quotes is read alone, and spoils no other.
     """
@@ -204,7 +207,7 @@ def records_in(
 
 
 def _holds_rows(cell: str, separator: str) -> bool:
-    """Whether a quoted cell is really several rows, between a quote that one opened and one that another had."""
+    """Whether a quoted cell is really several rows: a stray quote in one was closed by a quote in a later one."""
     if "\n" not in cell or separator not in cell:
         return False
     return separator in "\t|" or any(is_picture(part.strip('" ')) for part in re.split(f"[\n{separator}]", cell))

@@ -72,7 +72,7 @@ def visible_sheets(path: Path) -> list[Sheet]:
 
 
 def _read_sheet(path: Path, sheet: Sheet, choice: Choice) -> Draft:
-    """Formulas without a result are read as blanks, which only a column without a role can bear."""
+    """Formulas without a result read as blanks. That is an error in a column with a role, and a warning in a field."""
     try:
         rows = rows_of_grid(path, sheet.grid, choice, [])
         layout = layout_of(rows, choice)
