@@ -44,7 +44,7 @@ def takedown_of(folder: Path) -> Takedown | None:
         return None
     roots, versions = sources(settings.images, folder), published_versions(folder).values()
     takedown = read_takedown(settings.exclude, folder, roots, versions)
-    return takedown if takedown.lines else None
+    return takedown if takedown.line_digests else None
 
 
 def sweep_excluded(folder: Path) -> Sweep | None:
