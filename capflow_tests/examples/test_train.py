@@ -5,6 +5,7 @@ import pytest
 
 import capflow
 from capflow_tests.building import build
+from capflow_tests.loading.album import build_album
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +47,13 @@ def test_a_resumed_run_reaches_the_same_weights(torch, repository, sample, tmp_p
     train(repository, sample, parts, "--steps", "30", "--stop-after", "13")
     assert train(repository, sample, parts, "--steps", "30") == ["resuming after step 13", *uninterrupted]
     torch.testing.assert_close(torch.load(parts)["model"], torch.load(whole)["model"], rtol=0, atol=0)
+
+
+def test_a_pretrained_tokeniser_is_refused(torch, repository, tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[UNK]": 0, "[PAD]": 1}, "[UNK]"))
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    album = build_album(tmp_path / "album", range(6), vocab=f"hf:{tmp_path / 'tokenizer.json'}")
+    command = [sys.executable, repository / "examples/train.py", album, "--checkpoint", tmp_path / "model.pt"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "see finetune.py" in done.stderr
