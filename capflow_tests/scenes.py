@@ -1,4 +1,4 @@
-"""Generated inputs for tests of whole builds."""
+"""Generated inputs for tests of whole builds, the real command, and views of what it leaves."""
 
 import io
 import json
@@ -70,6 +70,10 @@ def wait_for(condition, seconds=240):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain"
         time.sleep(0.05)
     return answer
+
+
+def contents_of(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def splits_of(dataset):

@@ -18,8 +18,8 @@ from capflow.errors import DataError
 from capflow.exports import exported_version, tar_shards
 from capflow.exports.formats import WRITERS, export
 from capflow_tests.building import build
-from capflow_tests.exports.test_output import contents_of
 from capflow_tests.loading.album import FIRST_ID, assert_matches, build_album, captions_of, split_of
+from capflow_tests.scenes import contents_of
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 """What an export does to the folder that it writes into."""
 
 import signal
-import subprocess
-import sys
 
 import pytest
 
@@ -11,26 +9,14 @@ from capflow.config.values import Source
 from capflow.errors import DataError, UsageError
 from capflow.exports.formats import WRITERS, export
 from capflow.exports.output import remove_exports
+from capflow_tests.exports.processes import export_in_process
 from capflow_tests.loading.album import build_album
+from capflow_tests.scenes import contents_of
 
 
 @pytest.fixture
 def album(tmp_path):
     return capflow.open(build_album(tmp_path, range(6)))
-
-
-def contents_of(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def export_in_process(album, form, out, preparation):
-    script = f"""
-import os, pathlib, resource, signal, sys, capflow
-from capflow.exports.formats import export
-{preparation}
-export(capflow.open(sys.argv[1]), sys.argv[2], pathlib.Path(sys.argv[3]))
-"""
-    return subprocess.run([sys.executable, "-B", "-c", script, album.folder, form, out], capture_output=True, text=True)
 
 
 def test_stale_files_go_and_all_others_stay(album, tmp_path):

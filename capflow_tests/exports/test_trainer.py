@@ -20,8 +20,9 @@ from capflow.errors import DataError, UsageError
 from capflow.exports import exported_version, trainer_folder
 from capflow.exports.formats import export
 from capflow_tests.building import build
-from capflow_tests.exports.test_output import contents_of, export_in_process
+from capflow_tests.exports.processes import export_in_process
 from capflow_tests.loading.album import FIRST_ID, build_album, captions_of, pixels_of
+from capflow_tests.scenes import contents_of
 
 RECORDER = "import json, os, sys; print(json.dumps([os.getcwd(), os.environ['PYTHONPATH'], sys.argv[1:]]))"
 

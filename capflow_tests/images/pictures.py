@@ -42,10 +42,6 @@ def decibels(one, other):
     return 10 * np.log10(255**2 / (np.mean((one.astype(float) - other) ** 2) + 1e-9))
 
 
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
 def index_of(paths):
     with TemporaryDirectory() as folder:
         versions = Versions(Path(folder))

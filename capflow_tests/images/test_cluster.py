@@ -2,7 +2,7 @@ import pytest
 
 from capflow.errors import UsageError
 from capflow_tests.clusters import Cluster
-from capflow_tests.images.pictures import contents
+from capflow_tests.scenes import contents_of
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, many, ver
 
     assert killed_at[0] < len(paths)
     assert on_cluster == other.fill(paths)
-    assert contents(versions.last) == contents(other.last)
+    assert contents_of(versions.last) == contents_of(other.last)
 
 
 def test_a_cluster_that_cannot_work_is_named(cluster, many, versions, monkeypatch):

@@ -18,7 +18,8 @@ from capflow.execution.blobs import DamagedBlobError
 from capflow.files import sha256_of
 from capflow.images.store import PictureStore
 from capflow.sources import picture_refs
-from capflow_tests.images.pictures import blotches, by_pillow, contents, decibels, write_pictures
+from capflow_tests.images.pictures import blotches, by_pillow, decibels, write_pictures
+from capflow_tests.scenes import contents_of
 
 FILL = """
 import os, resource, signal, sys
@@ -55,7 +56,7 @@ def test_shards_are_plain_hdf5_named_by_their_digest(many, versions):
 def test_bytes_depend_on_neither_workers_nor_folder(many, versions, other, tmp_path):
     versions.fill(many[:600], workers=1)
     other.fill([shutil.copy(path, tmp_path) for path in many[:600]], workers=9)
-    assert contents(versions.last) == contents(other.last)
+    assert contents_of(versions.last) == contents_of(other.last)
     assert_shows(versions, many[:600])
 
 
@@ -78,11 +79,11 @@ def test_touching_changes_no_byte(tmp_path, versions, size, published):
     paths = write_pictures(tmp_path, range(5))
     paths += [shutil.copy(paths[0], tmp_path / "twin.jpg"), __file__, "/absent.jpg"]
     versions.fill(paths, size=size)
-    before = contents(versions.last)
+    before = contents_of(versions.last)
     os.utime(paths[2], (1, 1))
     filled = versions.fill(paths, size=size, carries=published)
     assert (filled.decoded, list(dict(filled.faults))) == (0, [6, 7])
-    assert contents(versions.last) == before
+    assert contents_of(versions.last) == before
     assert len(before) == (2 if size else 1)
 
 
@@ -113,7 +114,7 @@ def test_the_cache_saves_decoding_but_has_no_say_in_the_result(many, versions, o
     versions.fill(many[:600])
     assert versions.fill(many[599:3:-1], carries=False).decoded == 0
     other.fill(many[599:3:-1])
-    assert contents(versions.last) == contents(other.last)
+    assert contents_of(versions.last) == contents_of(other.last)
 
 
 def test_removed_pictures_leave_the_shards_and_the_cache(many, versions):
@@ -123,9 +124,9 @@ def test_removed_pictures_leave_the_shards_and_the_cache(many, versions):
     assert sorted(len(h5py.File(shard)["images"]) for shard in versions.last.glob("*.h5")) == [38, 256]
     assert {file.name for file in versions.cache.glob("*.h5")} == set(versions.shards())
     assert_shows(versions, survivors)
-    before = contents(versions.last)
+    before = contents_of(versions.last)
     versions.fill(survivors)
-    assert contents(versions.last) == before
+    assert contents_of(versions.last) == before
 
 
 def test_nightly_additions_do_not_leave_a_shard_each(many, versions, monkeypatch):
@@ -150,7 +151,7 @@ def test_a_damaged_shard_is_never_reused(many, versions, damage):
 
 def test_a_damaged_index_or_cache_is_never_trusted(many, versions):
     versions.fill(many[:10])
-    good = contents(versions.last)
+    good = contents_of(versions.last)
     rows = np.arange(10, dtype=np.int32)
     (versions.last / "index.arrow").write_bytes(good["index.arrow"].replace(rows.tobytes(), rows[::-1].tobytes()))
     for entry in versions.cache.glob("*.entry"):
@@ -158,7 +159,7 @@ def test_a_damaged_index_or_cache_is_never_trusted(many, versions):
     assert versions.fill(many[:10]).decoded == 10
     shutil.rmtree(versions.cache)
     assert versions.fill(many[:10]).decoded == 0
-    assert contents(versions.last) == good
+    assert contents_of(versions.last) == good
 
 
 @pytest.mark.parametrize("paths", [[], ["/absent.jpg"]])
@@ -174,7 +175,7 @@ def test_a_killed_build_keeps_its_finished_shards(many, versions, other):
     assert in_a_process(code, versions, many).returncode == -signal.SIGKILL
     assert versions.fill(many).decoded <= len(many) - 512
     other.fill(many)
-    assert contents(versions.last) == contents(other.last)
+    assert contents_of(versions.last) == contents_of(other.last)
     assert not list(versions.cache.glob("*.tmp"))
 
 
@@ -279,13 +280,13 @@ def test_keeping_some_pictures_repacks_only_the_shards_of_the_others(many, versi
     whole, before, pixels = versions.last, versions.shards(), versions.pixels()
     keep = np.arange(768) != 300
     versions.keep_only(whole, keep, carries=False)
-    store, kept = PictureStore(versions.last), contents(versions.last)
+    store, kept = PictureStore(versions.last), contents_of(versions.last)
     assert len(before.items() & versions.shards().items()) == 2
     assert np.array_equal(store.read(np.flatnonzero(keep)), pixels[keep])
     assert store.digests([300]) == [bytes(32)]
     assert not holds(versions.last, pixels[300].tobytes())
     versions.keep_only(whole, keep)
-    assert contents(versions.last) == kept
+    assert contents_of(versions.last) == kept
 
 
 def test_pixels_are_not_copied_out_of_a_damaged_shard(many, versions):
@@ -311,7 +312,7 @@ def test_any_sequence_of_changes_gives_the_same_bytes_without_the_cache(many, ve
         paths = [path for path in paths if random.random() < 0.9] + random.choice(pool, random.integers(6)).tolist()
         shutil.rmtree(other.cache, ignore_errors=True)
         assert versions.fill(paths).faults == other.fill(paths, workers=1).faults
-        assert contents(versions.last) == contents(other.last)
+        assert contents_of(versions.last) == contents_of(other.last)
         good = [row for row, path in enumerate(paths) if path in many]
         for row, stored in zip(good, PictureStore(versions.last).read(good), strict=True):
             assert decibels(stored, by_pillow(Image.open(paths[row]), 8)) > 45

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import chain, islice, repeat
 
 import numpy as np
 from PIL import Image
@@ -46,6 +47,10 @@ def assert_matches(vocab, image_id, picture, token_rows):
     number = int(image_id) - FIRST_ID
     assert np.array_equal(picture, pixels_of(number).transpose(2, 0, 1))
     assert {vocab.decode(row) for row in token_rows} <= set(captions_of(number))
+
+
+def take(batches, count):
+    return list(islice(chain.from_iterable(repeat(batches)), count))
 
 
 def plain(batch):

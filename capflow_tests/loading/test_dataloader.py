@@ -14,13 +14,9 @@ import capflow
 from capflow.errors import DataError, UsageError
 from capflow.loading.preview import preview_batch
 from capflow_tests.building import build, build_with_a_word_at_id_0
-from capflow_tests.loading.album import build_album, noisy, plain
+from capflow_tests.loading.album import build_album, noisy, plain, take
 
 pytestmark = pytest.mark.usefixtures("torch")
-
-
-def take(batches, count):
-    return list(islice(chain.from_iterable(repeat(batches)), count))
 
 
 def chosen(batches):

@@ -1,5 +1,4 @@
 import json
-from itertools import chain, islice, repeat
 
 import numpy as np
 import pytest
@@ -9,11 +8,7 @@ from hypothesis import strategies as st
 import capflow
 from capflow.errors import DataError, UsageError
 from capflow.loading.sampler import caption_choice, shuffled
-from capflow_tests.loading.album import FIRST_ID, SIZE, assert_matches, build_album, captions_of, plain
-
-
-def take(loader, count):
-    return list(islice(chain.from_iterable(repeat(loader)), count))
+from capflow_tests.loading.album import FIRST_ID, SIZE, assert_matches, build_album, captions_of, plain, take
 
 
 def saved(loader):

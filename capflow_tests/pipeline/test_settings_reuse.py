@@ -145,10 +145,10 @@ def outcome(folder):
         run_stages(folder)
     except CapflowError as fault:
         return str(fault).replace(str(folder), "DIR")
-    return contents_of(folder)
+    return results_in(folder)
 
 
-def contents_of(folder):
+def results_in(folder):
     workspace = Workspace(folder)
     assert workspace.is_current()
     manifest = read_manifest(folder / "latest")
@@ -189,7 +189,7 @@ def test_one_setting(inputs, key, change, request):
         shutil.copytree(request.getfixturevalue("tiny_model"), inputs / "model")
     if change.value == "hf:../tokenizer":
         save_tokenizer(inputs / "tokenizer")
-    before = contents_of(folder := build(inputs / "data", **BASE | change.given))
+    before = results_in(folder := build(inputs / "data", **BASE | change.given))
     save_settings(folder, {key: change.value})
     if key in HARMLESS:
         assert outcome(folder) == before

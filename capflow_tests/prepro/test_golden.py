@@ -7,19 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-CAPFLOW = Path(sys.executable).with_name("capflow")
-
-
-def capflow(folder, *arguments):
-    done = subprocess.run([CAPFLOW, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done
+from capflow_tests.scenes import run_capflow
 
 
 @pytest.fixture
@@ -31,7 +24,7 @@ def golden(real_data):
     ("name", "command"), [("bpe", ["prepro-bpe", "--symbol_count", 2000]), ("word", ["prepro-labels"])]
 )
 def test_labels_and_info(golden, tmp_path, name, command):
-    capflow(tmp_path, *command, "--input_json", golden / "dataset.json")
+    run_capflow(*command, "--input_json", golden / "dataset.json", cwd=tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.json", "data_label.h5"]
     assert (tmp_path / "data.json").read_bytes() == (golden / f"{name}.json").read_bytes()
     with h5py.File(tmp_path / "data_label.h5") as ours, h5py.File(golden / f"{name}_label.h5") as original:
@@ -46,7 +39,7 @@ def test_ngrams_with_the_default_paths(golden, tmp_path):
     (tmp_path / "data").mkdir()
     shutil.copy(golden / "dataset.json", tmp_path / "data/dataset_coco.json")
     shutil.copy(golden / "word.json", tmp_path / "data/cocotalk.json")
-    capflow(tmp_path, "prepro-ngrams", "--split", "train")
+    run_capflow("prepro-ngrams", "--split", "train", cwd=tmp_path)
     for name in ("words", "idxs"):
         ours = pickle.loads((tmp_path / f"data/coco-all-{name}.p").read_bytes())
         original = json.loads(gzip.decompress((golden / f"ngrams-train-{name}.json.gz").read_bytes()))
@@ -56,7 +49,7 @@ def test_ngrams_with_the_default_paths(golden, tmp_path):
 
 
 def test_reference_reads_only_the_first_input(golden, tmp_path):
-    done = capflow(tmp_path, "prepro-reference", "--input_json", golden / "dataset.json", "other.json")
+    done = run_capflow("prepro-reference", "--input_json", golden / "dataset.json", "other.json", cwd=tmp_path)
     assert (tmp_path / "data.json").read_bytes() == (golden / "reference.json").read_bytes()
     assert "only" in done.stderr
 
@@ -64,7 +57,7 @@ def test_reference_reads_only_the_first_input(golden, tmp_path):
 def test_the_legacy_set_gets_the_same_words_and_lengths(real_data, tmp_path):
     """Its ids are in the order of a Python 2 hash table, so only its own vocabulary gives them again."""
     legacy = real_data / "legacy/ucm_cocotalk"
-    capflow(tmp_path, "prepro-labels", "--input_json", legacy / "dataset.json")
+    run_capflow("prepro-labels", "--input_json", legacy / "dataset.json", cwd=tmp_path)
 
     def read(info_path, label_path):
         info = json.loads(info_path.read_bytes())
@@ -78,7 +71,7 @@ def test_the_legacy_set_gets_the_same_words_and_lengths(real_data, tmp_path):
 
 def test_karpathy_input_needs_no_dagster(karpathy, tmp_path):
     source = karpathy(("train", ["a cat", "a cat"]))
-    command = [sys.executable, "-X", "importtime", CAPFLOW, "prepro-bpe", "--input_json", source]
+    command = [sys.executable, "-X", "importtime", "-m", "capflow", "prepro-bpe", "--input_json", source]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     imported = {line.split("|")[-1].strip() for line in log.splitlines()}
     assert "h5py" in imported

@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-import capflow
 from capflow.cli.flag_settings import with_own_pictures
 from capflow.pipeline.workspace import Workspace
 from capflow_tests.building import build, run_stages
-from capflow_tests.sources.shards import hugging_face_dataset, write_webdataset
+from capflow_tests.sources.shards import hugging_face_dataset, pixels_and_captions, write_webdataset
 
 pytestmark = pytest.mark.slow
 
@@ -32,18 +31,10 @@ def coco(real_data, site):
     return found
 
 
-def contents(folder):
-    """The pixels and captions of each image."""
-    dataset = capflow.open(folder)
-    texts = dataset.captions.groupby("image_id")["text"].apply(list)
-    pixels = dataset._contents.pictures(dataset.images.index.to_numpy())
-    return sorted((stored.tobytes(), texts[key]) for key, stored in zip(dataset.images["id"], pixels, strict=True))
-
-
 def test_the_same_pixels_and_captions_come_from_every_kind_of_source(coco, site, bucket, tmp_path):
     def built(name, captions, **settings):
         settings = with_own_pictures({"captions": [str(captions)], **settings}, tmp_path / name)
-        return contents(build(tmp_path / name, image_size=64, vocab="word:0", **settings))
+        return pixels_and_captions(build(tmp_path / name, image_size=64, vocab="word:0", **settings))
 
     expected = built("folder", coco.file, images=coco.folder)
     assert len({pixels for pixels, _ in expected}) == 50 and sum(len(texts) for _, texts in expected) == 250
@@ -72,7 +63,7 @@ def test_the_same_pixels_and_captions_come_from_every_kind_of_source(coco, site,
     bucket.asked("GET")
     assert not Workspace(tmp_path / "growing").is_current()
     run_stages(tmp_path / "growing")
-    assert contents(tmp_path / "growing") == expected and bucket.asked("GET") == ["tars/1.tar"]
+    assert pixels_and_captions(tmp_path / "growing") == expected and bucket.asked("GET") == ["tars/1.tar"]
 
     for image in coco.document["images"]:
         image["coco_url"], image["flickr_url"] = site.url(f"/{image['file_name']}"), site.url("/unused")

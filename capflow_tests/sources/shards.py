@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from capflow.images.store import PictureStore
+from capflow.records.sharded_records import Records
 from capflow_tests.images.pictures import blotches
 
 
@@ -71,3 +73,11 @@ def write_downloads(folder, form, seeds):
         write_tar(folder / "00000.tar", members)
     for name, data in members if form == "files" else ():
         (folder / "00000" / name).write_bytes(data)
+
+
+def pixels_and_captions(folder):
+    """Of each image in the latest version, in an order that no source changes."""
+    table = Records.open(folder / "latest").read()
+    pixels = PictureStore(folder / "latest/pictures").read(table.images["picture"])
+    texts, ends = table.captions["text"].to_pylist(), table.caption_offsets
+    return sorted((pixels[at].tobytes(), texts[ends[at] : ends[at + 1]]) for at in range(len(pixels)))

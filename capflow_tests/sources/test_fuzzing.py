@@ -13,10 +13,11 @@ import pytest
 from capflow.config.values import Source
 from capflow.errors import DataError
 from capflow.prepro.verbatim_reader import read_verbatim
+from capflow_tests.effort import examples
 from capflow_tests.sources.reading import read_captions
 from capflow_tests.sources.samples import FORMS, TEXT_FORMS, coco, codes, delimited, karpathy, parquet, workbook
 
-ROUNDS = int(os.environ.get("CAPFLOW_FUZZ_ROUNDS", "40"))
+ROUNDS = int(os.environ.get("CAPFLOW_FUZZ_ROUNDS", examples(40)))
 SPLICES = [*(bytes([byte]) for byte in b'",;|\t\n\r[]{}:\\#\0\xff '), b"null", b"1e999", b"\\ud800", b"\xef\xbb\xbf"]
 VALUES = [None, True, 0, 1, -1, 1.5, 7.0, 1e300, 10**30, "", " ", "1", "a.jpg", "A cat sat", "\0", "val", "../x"]
 VALUES += [[], [[]], ["a", "b"], ["a", None], {}, {"path": 3}, {"raw": "A dog ran"}, [{"tokens": ["a"]}]]

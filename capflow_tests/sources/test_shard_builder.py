@@ -18,6 +18,7 @@ from capflow.records import derived_ids
 from capflow.records.left_out import read_left_out
 from capflow.records.sharded_records import Records
 from capflow_tests.building import build, run_stages
+from capflow_tests.effort import examples
 from capflow_tests.scenes import caption_of, records, write_json
 from capflow_tests.sources.reading import build_shards, read_captions
 
@@ -57,7 +58,7 @@ ROWS = st.lists(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(st.lists(st.tuples(ROWS, st.sampled_from(["paths", "ids", "both"])), min_size=2, max_size=4))
 def test_any_files_merge_as_they_do_in_one_shard(files):
     def named(row, naming):

@@ -18,7 +18,6 @@ from capflow.cli.flag_settings import changed_settings, with_own_pictures
 from capflow.config.settings import parse_settings
 from capflow.config.values import Source
 from capflow.errors import DataError
-from capflow.images.store import PictureStore
 from capflow.pipeline.trial import run_trial
 from capflow.pipeline.workspace import Workspace
 from capflow.records.sharded_records import Records
@@ -27,10 +26,12 @@ from capflow.sources.picture_refs import PictureRef, picture_refs
 from capflow.sources.shard_files import files_of
 from capflow_tests.building import build, run_stages
 from capflow_tests.sources.reading import read_captions
+from capflow_tests.sources.samples import codes
 from capflow_tests.sources.shards import (
     caption,
     hugging_face_dataset,
     picture,
+    pixels_and_captions,
     samples,
     write_downloads,
     write_tar,
@@ -55,10 +56,6 @@ def check(*captions, **flags):
         return run_trial(Path(), settings, Path(work, "trial"), lambda *_: None)
 
 
-def codes(found):
-    return [finding.code for finding in found.findings]
-
-
 def read(path, **choices):
     """Each image's bytes and captions, and the reading."""
     reading = read_captions([Source(path)], **choices)
@@ -70,14 +67,6 @@ def read(path, **choices):
 
 def pairs(seeds):
     return [(picture(seed), [caption(seed)]) for seed in seeds]
-
-
-def contents(folder):
-    """The pixels and captions of each image."""
-    table = Records.open(folder / "latest").read()
-    pixels = PictureStore(folder / "latest/pictures").read(table.images["picture"])
-    texts, ends = table.captions["text"].to_pylist(), table.caption_offsets
-    return sorted((pixels[at].tobytes(), texts[ends[at] : ends[at + 1]]) for at in range(len(pixels)))
 
 
 @pytest.mark.slow
@@ -100,13 +89,14 @@ def test_real_photographs_come_alike_from_every_container(real_data, tmp_path):
     dataset.to_parquet(tmp_path / "all.parquet", batch_size=7)
     dataset.save_to_disk(tmp_path / "saved", num_shards=2)
 
-    expected = contents(built(tmp_path / "folder", source, images=[str(coco / "train2017")]))
+    expected = pixels_and_captions(built(tmp_path / "folder", source, images=[str(coco / "train2017")]))
 
     assert len(expected) == 50
     for kind in ("zip", "tar"):
-        assert contents(built(tmp_path / kind, source, images=[str(tmp_path / f"train2017.{kind}")])) == expected
+        folder = built(tmp_path / kind, source, images=[str(tmp_path / f"train2017.{kind}")])
+        assert pixels_and_captions(folder) == expected
     for number, shards in enumerate(["tars", "tars/0*", "all.parquet", "saved"]):
-        assert contents(built(tmp_path / str(number), tmp_path / shards)) == expected
+        assert pixels_and_captions(built(tmp_path / str(number), tmp_path / shards)) == expected
 
 
 def test_a_webdataset_sample_gives_its_picture_captions_and_typed_fields(tmp_path):
