@@ -1,7 +1,8 @@
 """An asset for each stage of a dataset, and the jobs that run them all.
 
-`splits` alone has partitions, and Dagster asks which to run whenever such an asset is selected. So it stands beside
-`release`, in a group of its own and outside the jobs, and the step of `release` does whatever splits are left to do.
+Only `splits` has partitions. Whenever such an asset is selected, Dagster asks which of them to run, and "Materialize
+all" would take more than one click. So `splits` is in a group of its own and in no job. In a build, the step of
+`release` runs that stage.
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -20,13 +21,13 @@ from capflow.pipeline.stage import Check, Stage
 from capflow.pipeline.steps import run_splits, run_step, stages_due_before
 from capflow.pipeline.workspace import Workspace, plain_parameters
 
-FRESH_TAG = "capflow/fresh"
+_FRESH_TAG = "capflow/fresh"
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
 
 class DatasetGraph:
-    """The graph as the settings stand when it is loaded. A run reads them again, so it never builds from old ones.
+    """The assets that the settings called for when it was loaded. A run reads the settings again.
 
     `upstream` are other people's assets, which write the dataset's inputs.
     """
@@ -50,7 +51,7 @@ class DatasetGraph:
         self.fresh_job = self._job(
             "fresh",
             "Starts splits and token ids anew: held-out images may move into training, and checkpoints stop fitting.",
-            {FRESH_TAG: "true"},
+            {_FRESH_TAG: "true"},
         )
 
     def user_file_assets(self) -> list[dg.AssetSpec]:
@@ -88,12 +89,12 @@ class DatasetGraph:
             f"{self.name}_{verb}",
             self.assets,
             description=description,
-            tags=tags,  # A run launched from the UI gets these, but no `run_tags`.
+            tags=tags,  # Not `run_tags`, which a run launched from the UI does not get.
             executor_def=dg.in_process_executor,
         )
 
     def _checks(self, name: str) -> tuple[Check, ...]:
-        """Those of `splits` concern all its partitions together, and go with the step that has them all."""
+        """The checks of `splits` concern all splits together, so they show on `release`, whose step runs them."""
         if name == SPLITS:
             return ()
         return self.stages[name].checks + (self.stages[SPLITS].checks if name == RELEASE else ())
@@ -139,7 +140,7 @@ class DatasetGraph:
 
     def _options_of(self, context: dg.AssetExecutionContext) -> RunOptions:
         run = context.run
-        return replace(self._options, id=run.run_id, fresh=run.run_id if run.tags.get(FRESH_TAG) == "true" else None)
+        return replace(self._options, id=run.run_id, fresh=run.run_id if run.tags.get(_FRESH_TAG) == "true" else None)
 
     def _catch_up(self, context: dg.AssetExecutionContext, name: str, options: RunOptions) -> Iterator[Event]:
         """Runs the earlier stages that the run has left out."""
@@ -149,20 +150,22 @@ class DatasetGraph:
                 self._report(context, earlier, result)
 
     def _run(self, name: str, step: str, options: RunOptions) -> Generator[Event, None, StageRun]:
+        """Runs the stage `name` in the step of the asset `step`. Before it fails, it yields that asset's checks."""
         try:
             return run_step(self.folder, name, options, self._listener)
         except CapflowError as caught:
-            # Raised in here, the failure would carry this one into Dagster's log, credentials and all.
+            # The failure is raised below. From here it would take `caught` into the log, with any credentials.
             fault = caught
         findings = fault.findings if isinstance(fault, DataError) else []
         for check in self._checks(step):
-            # A stage that broke off cannot vouch for the checks that have no finding.
+            # If the stage broke off, a check without findings has not passed: it was not made.
             is_judged = isinstance(fault, BlockedError) or check.failures(findings)
             if is_judged and name in self.stages and check in self.stages[name].checks:
                 yield _check_result(self._lineage.key(step), check, findings)
         raise failure_of(fault, "" if name == step else f"{step} needs {name}, which failed:\n")
 
     def _report(self, context: dg.AssetExecutionContext, name: str, result: StageRun) -> None:
+        """Records a stage for which this step yields no result."""
         events = self._lineage.stage_events(context.instance, name, result.stamp, stage_metadata(result))
         for event in [*self._lineage.file_events(name, result.stamp), *events]:
             context.log_event(event)

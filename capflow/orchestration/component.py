@@ -25,7 +25,7 @@ class DatasetComponent(dg.Component, dg.Resolvable):
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         upstream = [dg.AssetKey.from_user_string(key) for key in self.upstream]
         graph = DatasetGraph(Workspace(context.path / Path(self.folder).expanduser()), upstream=upstream)
-        # Several components share one code location, so these jobs bear the dataset's name too.
+        # Several components may share a code location, so these jobs need the dataset's name too.
         prefix = f"{graph.name}_"
         jobs = [sample_batch_job({graph.name: graph.folder}, prefix), validate_map_job(prefix)]
         return dg.Definitions.merge(dataset_definitions(graph), dg.Definitions(jobs=jobs))

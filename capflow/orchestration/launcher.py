@@ -56,7 +56,7 @@ def _execute(job: dg.JobDefinition, folder: Path) -> dg.ExecuteInProcessResult:
 
 
 def _origin_of(job: dg.JobDefinition) -> Any:
-    """In the form in which Dagster stores it with every run, and therefore keeps reading."""
+    """Its class is private, so it is made from the JSON that Dagster stores with a run, which stays readable."""
     name = os.environ.get("CAPFLOW_CODE_LOCATION") or LOCATION
     repository = {
         "__class__": "ExternalRepositoryOrigin",
@@ -77,7 +77,7 @@ def _is_interruption(event: dg.DagsterEvent) -> bool:
 
 
 def _close_abandoned_runs(instance: dg.DagsterInstance, tags: dict[str, str]) -> None:
-    """A killed build stays "started" and takes a place in the run queue. With the lock ours, none is alive."""
+    """A killed build stays "started", and blocks a place in the run queue. We hold the lock, so no other is alive."""
     unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
     for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags=tags)):
         # A re-execution from the UI inherits the tag.

@@ -12,7 +12,7 @@ import dagster as dg
 import msgspec
 
 from capflow.execution.blobs import digest_of
-from capflow.orchestration.metadata import Metadata, split_metadata
+from capflow.orchestration.metadata import Metadata, facts_metadata, split_metadata
 from capflow.pipeline.stages.splits import SplitsResult
 from capflow.pipeline.stamps import Stamp
 from capflow.pipeline.workspace import Workspace
@@ -48,19 +48,11 @@ class Lineage:
     def parent_tags(self, versions: Mapping[str, str]) -> dict[str, str]:
         return {_version_tag(self.key(parent)): version for parent, version in versions.items()}
 
-    def tags_without_step(self, instance: dg.DagsterInstance, stage: str, stamp: Stamp) -> dict[str, str]:
-        """`tags`, and those that Dagster itself would add to the result of a step."""
-        foreign = {
-            _version_tag(key): recorded_version(instance, key) or "INITIAL" for key in self._foreign_parents(stage)
-        }
-        pointers = {f"dagster/input_event_pointer/{key.to_user_string()}": "NULL" for key in self.parent_keys(stage)}
-        return self.tags(stage, stamp) | foreign | pointers
-
     def stage_events(
         self, instance: dg.DagsterInstance, stage: str, stamp: Stamp, metadata: Metadata
     ) -> list[dg.AssetMaterialization]:
         """For a stage that no step of its own has reported: one event, or one for each split."""
-        key, tags = self.key(stage), self.tags_without_step(instance, stage, stamp)
+        key, tags = self.key(stage), self._tags_without_step(instance, stage, stamp)
         if stage != SPLITS:
             return [dg.AssetMaterialization(key, metadata=metadata, tags=tags | {DATA_VERSION_TAG: stamp.digest})]
         return [
@@ -69,6 +61,14 @@ class Lineage:
             )
             for split in msgspec.json.decode(stamp.result, type=SplitsResult).splits
         ]
+
+    def change_event(
+        self, instance: dg.DagsterInstance, stage: str, stamp: Stamp, version: str
+    ) -> dg.AssetMaterialization:
+        """For an observation, such as `raw_captions`, whose files have changed since it ran."""
+        metadata = facts_metadata({"observed": "The files have changed since the last build."})
+        tags = self._tags_without_step(instance, stage, stamp) | {DATA_VERSION_TAG: version}
+        return dg.AssetMaterialization(self.key(stage), metadata=metadata, tags=tags)
 
     def file_events(self, stage: str, stamp: Stamp) -> list[dg.AssetMaterialization]:
         """For the stage's `user_files`, as it read them."""
@@ -85,6 +85,14 @@ class Lineage:
             (stamp := workspace.stamp(name)) and stamp.upstream == workspace.upstream_digests(self._stages[name])
             for name in (*workspace.ancestors(stage), stage)
         )
+
+    def _tags_without_step(self, instance: dg.DagsterInstance, stage: str, stamp: Stamp) -> dict[str, str]:
+        """`tags`, and those that Dagster itself would add to the result of a step."""
+        foreign = {
+            _version_tag(key): recorded_version(instance, key) or "INITIAL" for key in self._foreign_parents(stage)
+        }
+        pointers = {f"dagster/input_event_pointer/{key.to_user_string()}": "NULL" for key in self.parent_keys(stage)}
+        return self.tags(stage, stamp) | foreign | pointers
 
     def _stamps_behind(self, stage: str, stamp: Stamp) -> dict[str, Stamp]:
         """The stamps that tell what the stage was made from. The inputs of `release` are in those of earlier stages."""

@@ -7,7 +7,7 @@ import dagster as dg
 from capflow.errors import CapflowError
 from capflow.orchestration.assets import DatasetGraph
 from capflow.orchestration.lineage import DATA_VERSION_TAG, SPLITS, Lineage, recorded_version
-from capflow.orchestration.metadata import facts_metadata, fault_text, result_metadata
+from capflow.orchestration.metadata import fault_text, result_metadata
 from capflow.orchestration.run_history import import_runs
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
@@ -23,12 +23,12 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
             return dg.SkipReason("A build is running.")
         cursor, runs = import_runs(graph.folder, context.instance, context.cursor), visitors(graph.folder)
         try:
-            events = list(_news(graph, context.instance, lookout.look() or lookout.earlier_look()))
+            events = list(_missing_events(graph, context.instance, lookout.look() or lookout.earlier_look()))
         except CapflowError as fault:
             return dg.SensorResult(cursor=cursor, skip_reason=fault_text(fault))
         # A run that began meanwhile reports newer facts than these.
         if events and visitors(graph.folder) == runs and not is_locked(graph.folder):
-            return dg.SensorResult(cursor=cursor, asset_events=list(events))
+            return dg.SensorResult(cursor=cursor, asset_events=[*events])
         return dg.SensorResult(cursor=cursor, skip_reason="Nothing to report.")
 
     return dg.SensorDefinition(
@@ -40,36 +40,37 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
     )
 
 
-def _news(graph: DatasetGraph, instance: dg.DagsterInstance, look: Look | None) -> Iterator[dg.AssetMaterialization]:
-    """An event for each asset of which Dagster's record is not what the disk says."""
+def _missing_events(
+    graph: DatasetGraph, instance: dg.DagsterInstance, look: Look | None
+) -> Iterator[dg.AssetMaterialization]:
+    """An event for each asset of which Dagster's record is not what the disk says. A slow disk gives no `look`."""
     workspace = Workspace(graph.folder)
     lineage = Lineage(workspace, graph.name, graph.upstream)
     for name, version in look.user_files.items() if look else ():
         if name in graph.user_files and recorded_version(instance, lineage.key(name)) != version:
             yield lineage.file_event(name, version)
-    for name in filter(workspace.stages.__contains__, graph.stages):
-        if (stamp := workspace.stamp(name)) is None:
+    for name in graph.stages:
+        if name not in workspace.stages or (stamp := workspace.stamp(name)) is None:
             continue
         if look and name in look.changed:
             if recorded_version(instance, lineage.key(name)) != look.changed[name]:
-                metadata = facts_metadata({"observed": "The files have changed since the last build."})
-                tags = lineage.tags_without_step(instance, name, stamp) | {DATA_VERSION_TAG: look.changed[name]}
-                yield dg.AssetMaterialization(lineage.key(name), metadata=metadata, tags=tags)
-        elif _is_stamp_the_last_word(workspace, lineage, instance, name, look):
+                yield lineage.change_event(instance, name, stamp, look.changed[name])
+        elif not _may_know_better(instance, workspace, lineage, name, look):
             events = lineage.stage_events(instance, name, stamp, result_metadata(stamp))
             yield from (event for event in events if not _is_recorded(instance, event, lineage.tags(name, stamp)))
 
 
-def _is_stamp_the_last_word(
-    workspace: Workspace, lineage: Lineage, instance: dg.DagsterInstance, name: str, look: Look | None
+def _may_know_better(
+    instance: dg.DagsterInstance, workspace: Workspace, lineage: Lineage, stage: str, look: Look | None
 ) -> bool:
-    if name == SPLITS:
-        # A partition that was materialised alone is newer than the stamp.
-        return lineage.follows_from_stored(name)
-    if workspace.stages[name].is_observation and not (look and name in look.unchanged):
-        # A change that an earlier tick reported stands until the files are looked at again.
-        return recorded_version(instance, lineage.key(name)) is None
-    return True
+    """Whether Dagster's record of a stage may be newer than its stamp, and so must stay."""
+    if stage == SPLITS:
+        # Materialising one partition renews the stages before `splits`, but not its stamp.
+        return not lineage.follows_from_stored(stage)
+    if workspace.stages[stage].is_observation and not (look and stage in look.unchanged):
+        # This look did not reach the files, and an earlier one may have seen them change.
+        return recorded_version(instance, lineage.key(stage)) is not None
+    return False
 
 
 def _is_recorded(instance: dg.DagsterInstance, event: dg.AssetMaterialization, made_from: dict[str, str]) -> bool:

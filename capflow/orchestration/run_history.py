@@ -56,12 +56,12 @@ def prune_runs(folder: Path, keep: int) -> int | None:
 
 
 def is_damage(fault: DatabaseError) -> bool:
-    """As against a database that is busy, or a disk that is full."""
+    """False for a database that is only busy, and for a full disk."""
     return not isinstance(fault, OperationalError) or "no such table" in str(fault.orig)
 
 
 def discard_runs(folder: Path) -> None:
-    """Nothing in a version depends on them."""
+    """Delete the dataset's own instance. No version depends on it."""
     with locked(folder), scratch_folder(folder / WORK_FOLDER, "dagster") as scratch:
         own_home(folder).rename(scratch / "damaged")
 
@@ -72,7 +72,7 @@ def _newest_runs(instance: dg.DagsterInstance, count: int) -> list[dg.DagsterRun
 
 
 def _copy_run(run: dg.DagsterRun, source: dg.DagsterInstance, target: dg.DagsterInstance) -> None:
-    """As `dagster debug import` does, and with the run's start and end, by which the Overview places it."""
+    """As `dagster debug import` does. The events also give the run its start and end, which the Overview needs."""
     if run.job_snapshot_id and not target.has_snapshot(run.job_snapshot_id):
         target.add_snapshot(source.get_job_snapshot(run.job_snapshot_id))
     if run.execution_plan_snapshot_id and not target.has_snapshot(run.execution_plan_snapshot_id):

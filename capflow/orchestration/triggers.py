@@ -22,9 +22,9 @@ Answer = dg.RunRequest | dg.SkipReason
 
 # A run that holds no lock and has logged nothing for this long is taken to be lost.
 SILENT_SECONDS = 90
-# Where no look at the inputs ends in time, the sensor lets a run look, this often.
-BLIND_RUN_SECONDS = 1800
-# The same work is tried this often in an hour, where it fails for another cause than bad input.
+# On a disk that is too slow for a tick to see the inputs, the sensor starts a run this often, in case they changed.
+_BLIND_RUN_SECONDS = 1800
+# How often the same work is tried in an hour, if its failure is not due to bad input.
 MOST_TRIES = 3
 
 _WORK_TAG = "capflow/work"
@@ -45,6 +45,7 @@ def schedules(graph: DatasetGraph, lookout: Lookout) -> list[dg.ScheduleDefiniti
         instance = context.instance if context.instance_ref else dg.DagsterInstance.ephemeral()
         if answer := _answer(graph, instance, lookout, urgent=True):
             return answer
+        # The disk is slow. A run reuses what is unchanged, so it does no harm unless it repeats a refusal.
         if not refusing_stages(graph.folder):
             return dg.RunRequest()
         earlier = lookout.earlier_look()
@@ -68,10 +69,7 @@ def input_sensor(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
             return answer
         if earlier := lookout.earlier_look():
             return _answer_to(earlier, graph, context.instance)
-        recent = dg.RunsFilter(job_name=graph.build_job.name, updated_after=_ago(BLIND_RUN_SECONDS))
-        settled = [run for run in context.instance.get_runs(recent, limit=MOST_TRIES) if run.is_finished]
-        is_known = refusing_stages(graph.folder) or len(settled) == MOST_TRIES or any(run.is_success for run in settled)
-        return dg.SkipReason(_STILL_LOOKING) if is_known else dg.RunRequest()
+        return dg.RunRequest() if _is_blind_run_due(graph, context.instance) else dg.SkipReason(_STILL_LOOKING)
 
     return dg.SensorDefinition(
         name=f"{graph.name}_inputs",
@@ -106,7 +104,7 @@ def upstream_sensors(graph: DatasetGraph) -> list[dg.SensorDefinition]:
 
 
 def _answer(graph: DatasetGraph, instance: dg.DagsterInstance, lookout: Lookout, *, urgent: bool) -> Answer | None:
-    """None where the inputs cannot be looked at in time."""
+    """None if the look at the inputs takes too long."""
     if _is_building(graph, instance):
         return dg.SkipReason("A build is running.")
     try:
@@ -129,6 +127,13 @@ def _answer_to(look: Look, graph: DatasetGraph, instance: dg.DagsterInstance) ->
     if look.is_turned_back:
         return dg.SkipReason(f"The dataset was turned back to {look.version}; waiting for a change.")
     return dg.SkipReason(f"Nothing has changed since {look.version}.")
+
+
+def _is_blind_run_due(graph: DatasetGraph, instance: dg.DagsterInstance) -> bool:
+    recent = dg.RunsFilter(job_name=graph.build_job.name, updated_after=_ago(_BLIND_RUN_SECONDS))
+    finished = [run for run in instance.get_runs(recent, limit=MOST_TRIES) if run.is_finished]
+    was_tried = len(finished) == MOST_TRIES or any(run.is_success for run in finished)
+    return not was_tried and not refusing_stages(graph.folder)
 
 
 def _is_building(graph: DatasetGraph, instance: dg.DagsterInstance) -> bool:

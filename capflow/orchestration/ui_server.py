@@ -52,7 +52,7 @@ def serve(folders: Sequence[Path], port: int) -> NoReturn:
 
 
 def _home_with_all_runs(folders: Sequence[Path]) -> Path:
-    """From then on, each dataset's observer brings in its runs."""
+    """Copies in the runs made so far. Each dataset's observer copies the later ones."""
     try:
         return _import_all(folders)
     except DatabaseError as fault:

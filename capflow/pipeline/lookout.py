@@ -27,6 +27,7 @@ class Look:
 
     settings: Settings
     version: str | None
+    # Whether a rollback, or pointing `latest` back, has followed the last build.
     is_turned_back: bool
     unchanged: list[str] = field(default_factory=list)
     # Stale, and worth a run.
@@ -78,9 +79,9 @@ def _is_stale(workspace: Workspace, stage: Stage[Any], look: Look) -> bool:
 
 
 def _observed_now(workspace: Workspace, stage: Stage[Any]) -> dict[str, str]:
-    """Differs from what the stamp has if a file that the stage observes or watches has changed, or cannot be read."""
+    """What the stage would observe now. It also differs from the stamp if a watched file has changed."""
     assert stage.observe
-    # Only an observation needs the stages before it to tell which files it reads. The others may not be built yet.
+    # The stages before this one may not be built yet. Only an observation needs them, to know its files.
     bare = Inputs(workspace.folder, workspace.work, workspace.digests, {}, {})
     try:
         observed = stage.observe(stage.parameters, workspace.inputs_of(stage) if stage.is_observation else bare)

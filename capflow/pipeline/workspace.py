@@ -135,16 +135,16 @@ class Workspace:
                 yield name, reasons
 
     def _carries_rightly(self, stage: Stage[Any], stamp: Stamp) -> bool:
-        """An output must follow from the latest version, or be that version's own.
+        """Whether the output was made from the latest version, or is part of it.
 
-        One from an unfinished `--fresh` run is neither, and nor is one from before `latest` was turned back.
+        An output of an unfinished `--fresh` run is neither. Nor is one from before `latest` was turned back.
         """
         published = self.manifest and self.manifest.stages.get(stage.name) == stamp.digest
         is_own = published and not self.fresh and self.latest == self.past.versions[-1]
         return bool(is_own) or stamp.carried_from == self.carries_from
 
     def _is_intact(self, path: Path, file: StampedFile) -> bool:
-        """Size and time vouch for a blob, which is checked whenever it is read, and for a large file."""
+        """A small file is hashed. Size and time do for a large one, and for a blob, which its reader checks."""
         signature = signature_of(path)
         if not signature or signature.size != file.size:
             return False

@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from capflow.config.file import save_settings
+from capflow.config.settings import parse_settings
 from capflow.orchestration import definitions
-from capflow.pipeline import lookout
 from capflow.pipeline.runner import RunOptions, run_stage
+from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.workspace import Workspace
 from capflow_tests.building import build
 from capflow_tests.orchestration.runs import materialise, materialised, run_job, ticker, unsynced
@@ -16,7 +17,7 @@ from capflow_tests.pipeline.test_settings_reuse import BASE, CHANGES, inputs  # 
 from capflow_tests.scenes import records, write_json
 from capflow_tests.vocab.tiny_tokenizer import save_tokenizer
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 PATH = re.compile(r"\.\./([\w./]+)")
 # `CHANGES` must have a case for every setting, so a new setting that names a file comes here by itself.
@@ -40,11 +41,6 @@ STALE_AFTER_AN_EDIT = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _patient_on_a_busy_machine(monkeypatch):
-    monkeypatch.setattr(lookout, "PATIENCE_SECONDS", 120)
-
-
 def graph_of(folder, instance):
     """A function that gives the stale assets after a tick of the observer. A second tick must have no more to say."""
     loaded = definitions([folder])
@@ -63,6 +59,16 @@ def append_to(path, text="\n"):
         file.write_bytes(file.read_bytes() + text.encode())
 
 
+def test_every_kind_of_input_has_an_asset(tmp_path):
+    assert NAMING_FILES.keys() == STALE_AFTER_AN_EDIT.keys()
+    settings = {key: change.value for key, change in NAMING_FILES.items()}
+    stages = plan_stages(tmp_path, parse_settings(settings))
+    stages |= plan_stages(tmp_path, parse_settings(settings | {"images": [], "download": True}))
+    readers = [stage for stage in stages.values() if stage.observe and not stage.is_observation]
+    assert readers and [stage.name for stage in readers if not stage.user_files] == []
+
+
+@slow
 @pytest.mark.parametrize("key", NAMING_FILES)
 def test_an_edit_of_any_file_that_a_setting_names_shows(inputs, instance, key, request):  # noqa: F811
     change = NAMING_FILES[key]
@@ -79,6 +85,7 @@ def test_an_edit_of_any_file_that_a_setting_names_shows(inputs, instance, key, r
     assert stale() == set()
 
 
+@slow
 def test_runs_leave_the_graph_true_whether_or_not_the_observer_saw_the_edit(folder, source, tmp_path, instance):
     (exclusions := tmp_path / "exclude.txt").write_text("0.png\n")
     save_settings(folder, {"exclude": [str(exclusions)]})
@@ -95,6 +102,7 @@ def test_runs_leave_the_graph_true_whether_or_not_the_observer_saw_the_edit(fold
     assert "selection" in stale()
 
 
+@slow
 def test_changed_settings_show_on_the_release_at_once_and_on_their_stage_after_a_reload(folder, instance):
     stale = graph_of(build(folder), instance)
     save_settings(folder, {"workers": 1})
@@ -107,6 +115,7 @@ def test_changed_settings_show_on_the_release_at_once_and_on_their_stage_after_a
     assert stale() == set()
 
 
+@slow
 def test_a_release_is_stale_after_a_build_elsewhere_broke_off(folder, photos, instance):
     build(folder)
     shutil.copy(photos / "69.png", photos / "0.png")
@@ -114,6 +123,7 @@ def test_a_release_is_stale_after_a_build_elsewhere_broke_off(folder, photos, in
     assert graph_of(folder, instance)() == {"images", "release"}
 
 
+@slow
 def test_a_map_is_stale_when_one_of_its_pictures_goes(folder, photos, tmp_path, instance):
     for name, picture in [("map.txt", 68), ("raw_map.txt", 69)]:
         (tmp_path / name).write_text(f"photos/{picture}.png\t0\n")
@@ -124,6 +134,7 @@ def test_a_map_is_stale_when_one_of_its_pictures_goes(folder, photos, tmp_path, 
     assert "photos/68.png is not at" in (build(folder) / "report.html").read_text()
 
 
+@slow
 def test_the_observer_keeps_the_figures_of_a_partition_that_ran_alone(folder, source, instance):
     stale = graph_of(build(folder), instance)
     stale()

@@ -26,11 +26,6 @@ from capflow_tests.scenes import records, run_capflow, splits_of, wait_for, writ
 slow = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def _patient_on_a_busy_machine(monkeypatch):
-    monkeypatch.setattr(lookout, "PATIENCE_SECONDS", 120)
-
-
 def follow(tick, folder, instance):
     (request,) = tick().run_requests
     return run_job(folder, instance, tags=request.tags)

@@ -23,7 +23,6 @@ from capflow_tests.scenes import (
     wait_for,
     write_json,
     write_pictures,
-    write_slow_pictures,
 )
 from capflow_tests.serving import ask, served
 
@@ -31,6 +30,23 @@ pytestmark = pytest.mark.slow
 
 PATIENCE = 180_000
 SMALL = records(range(20), split=lambda n: "train" if n else "test")
+
+# While the file `hold` exists, a run stays in this rule.
+HOLDING_RULE = """
+import time
+from pathlib import Path
+
+def hold(captions):
+    while Path(__file__).with_name("hold").exists():
+        Path(__file__).with_name("held").touch()
+        time.sleep(0.2)
+    return captions
+"""
+
+
+def go_to(page, path):
+    """As a link inside the UI does. Loading the page anew takes seconds."""
+    page.evaluate("path => { history.pushState(null, '', path); dispatchEvent(new PopStateEvent('popstate')) }", path)
 
 
 def runs_of(address, job):
@@ -42,8 +58,7 @@ def runs_of(address, job):
 
 
 def finished_run(page, address, job):
-    """The newest. No page is open meanwhile, as a live one competes with the run for the cores."""
-    page.goto("about:blank")
+    """The newest."""
     wait_for(lambda: page.wait_for_timeout(500) or runs_of(address, job)[0]["status"] in ("SUCCESS", "FAILURE"))
     return runs_of(address, job)[0]
 
@@ -61,7 +76,7 @@ def outcome_of(page, address, job, launch):
 def open_failed_run(page, address, job):
     run = finished_run(page, address, job)
     assert run["status"] == "FAILURE"
-    page.goto(f"{address}/runs/{run['id']}")
+    go_to(page, f"/runs/{run['id']}")
 
 
 def launch_job(address, job, **config):
@@ -84,23 +99,25 @@ def button(page, name):
     return page.get_by_role("button", name=name)
 
 
-def open_graph(page, address):
-    page.goto(f"{address}/locations/capflow/asset-groups/sample")
+def open_graph(page):
+    go_to(page, "/locations/capflow/asset-groups/sample")
+    page.get_by_text("Asset Group in").wait_for()
     page.get_by_text("coco_index").first.wait_for()
 
 
 def see_command_line_builds(page, address):
     page.goto(f"{address}/overview/activity/timeline")
     page.get_by_text("nightly_build").first.wait_for()
-    page.goto(f"{address}/locations/capflow/jobs/nightly_build/runs")
+    go_to(page, "/locations/capflow/jobs/nightly_build/runs")
+    page.get_by_role("link", name=runs_of(address, "nightly_build")[0]["id"][:8]).first.wait_for()
     page.get_by_text("Success").first.wait_for()
 
 
 def materialise_all(page, address, sample):
-    open_graph(page, address)
+    open_graph(page)
     assert outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize all").click)["status"] == "SUCCESS"
     assert len(capflow.open(sample).images) == 320 and stale_assets(address) == set()
-    page.goto(f"{address}/assets/sample/labels?view=checks")
+    go_to(page, "/assets/sample/labels?view=checks")
     page.get_by_text("Succeeded").nth(3).wait_for()
     expect(page.get_by_text("Failed")).to_have_count(0)
 
@@ -112,24 +129,25 @@ def break_mend_and_re_execute(page, address, sample):
     lost = {"images": [{"id": 999, "file_name": "lost.png"}], "annotations": [{"image_id": 999, "caption": "A cone."}]}
     write_json(sample / "captions.json", content | {key: content[key] + more for key, more in lost.items()})
     assert wait_for(lambda: page.wait_for_timeout(1000) or stale_assets(address)) == {"captions", "release"}
-    page.goto(f"{address}/assets/sample/release")
+    go_to(page, "/assets/sample/release")
     page.get_by_text("Unsynced").first.wait_for()
 
-    open_graph(page, address)
+    open_graph(page)
     failed = outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize all").click)
     assert failed["status"] == "FAILURE" and capflow.open(sample).version == 1
     for version, choice in [(2, "From failure"), (3, "All steps in root run")]:
         content["annotations"][1]["caption"] = f"A cone in picture {version}."
         write_json(sample / "captions.json", content)
-        page.goto(f"{address}/runs/{failed['id']}")
+        go_to(page, f"/runs/{failed['id']}")
+        page.get_by_text("lost.png").first.wait_for()
         button(page, "Re-execute").locator("xpath=following::button[1]").click()
         assert outcome_of(page, address, "__ASSET_JOB", page.get_by_text(choice).first.click)["status"] == "SUCCESS"
         assert capflow.open(sample).version == version and Workspace(sample).is_current()
         assert stale_assets(address) == set()
 
 
-def look_at_a_batch(page, address):
-    page.goto(f"{address}/locations/capflow/jobs/sample_batch/playground")
+def look_at_a_batch(page):
+    go_to(page, "/locations/capflow/jobs/sample_batch/playground")
     button(page, "Launch Run").click()
     page.get_by_text("scene_001.png").first.wait_for()
     page.get_by_text("[Show Markdown]").click()
@@ -137,6 +155,7 @@ def look_at_a_batch(page, address):
     expect(pictures).to_have_count(2)
     edge = frame.bounding_box()["x"] + frame.bounding_box()["width"]
     assert all(box["x"] + box["width"] <= edge for box in (picture.bounding_box() for picture in pictures.all()))
+    page.keyboard.press("Escape")
 
 
 def read_what_the_launchpad_jobs_refuse(page, address, folder):
@@ -161,70 +180,75 @@ def mend_and_materialise_the_failed_asset(page, address, small):
     launch_job(address, "small_build")
     open_failed_run(page, address, "small_build")
     page.get_by_text("skip_bad = true").first.wait_for()
-    page.goto(f"{address}/assets/small/captions?view=checks")
+    go_to(page, "/assets/small/captions?view=checks")
     check_in_list(page, "captions_valid").get_by_text("Failed").wait_for()
     check_in_list(page, "captions_tidy").get_by_text("Succeeded").wait_for()
 
-    shutil.copy(small.parent / "scenes/0.png", small.parent / "scenes/20.png")
+    shutil.copy(small.parent / "photos/0.png", small.parent / "photos/20.png")
     write_json(source, [*SMALL, {"file_path": "20.png", "split": "train", "captions": ["An otter."]}])
     assert outcome_of(page, address, "__ASSET_JOB", button(page, "Materialize").first.click)["status"] == "SUCCESS"
-    page.goto(f"{address}/assets/small/captions?view=checks")
+    page.reload()
     check_in_list(page, "captions_valid").get_by_text("Succeeded").wait_for()
 
 
 def start_afresh_and_see_a_leak_as_a_warning(page, address, small):
-    page.goto(f"{address}/locations/capflow/jobs/small_fresh")
+    go_to(page, "/locations/capflow/jobs/small_fresh")
+    page.get_by_text("Starts splits and token ids anew").wait_for()
     page.get_by_text("assignment").first.wait_for()
     assert outcome_of(page, address, "small_fresh", button(page, "Materialize all").click)["status"] == "SUCCESS"
     assert capflow.open(small).version == 2 and "otter" in capflow.open(small).vocab.tokens
-    page.goto(f"{address}/assets/small/assignment?view=checks&checkDetail=no_leaks")
+    go_to(page, "/assets/small/assignment?view=checks&checkDetail=no_leaks")
     page.get_by_text("show the same picture").first.wait_for()
     check_in_list(page, "no_leaks").get_by_label("warning_outline").wait_for()
     page.get_by_text("This is a non-blocking asset check").wait_for()
 
 
-def cancel_the_sensors_run(address, slow):
-    write_json(slow.parent / "slow.json", records(range(120)))
-    wait_for(lambda: (stamp := Workspace(slow).stamp("raw_images")) and stamp.figures["row_count"] == 120)
-    (run,) = runs_of(address, "slow_build")
+def cancel_the_sensors_run(address, folder):
+    wait_for((folder / "held").exists)
+    (run,) = runs_of(address, "watched_build")
     ask(address, "mutation($id: String!) { terminateRun(runId: $id) { __typename } }", id=run["id"])
-    wait_for((slow / "v2").exists)
-    assert runs_of(address, "slow_build")[1:] == [{"id": run["id"], "status": "CANCELED"}]
-    assert verify_version(slow / "v1") == []
+    wait_for(lambda: runs_of(address, "watched_build")[-1]["status"] == "CANCELED")
+    (folder / "hold").unlink()
+
+
+def find_the_builds_that_nobody_launched(address, nightly, watched):
+    wait_for((watched / "v2").exists)
+    assert len(runs_of(address, "watched_build")) == 2 and verify_version(watched / "v1") == []
+    wait_for((nightly / "v2").exists)
+    assert len(runs_of(address, "nightly_build")) == 2 and len(capflow.open(nightly).images) == 50
 
 
 @pytest.mark.timeout(1500)
 def test_a_day_in_the_ui(tmp_path, page):
-    """One test, as starting the server costs more than most steps."""
+    """One test, as the server is slow to start. The schedule and the sensor do their part while the user clicks."""
     sample, nightly = copy_of_sample(tmp_path), tmp_path / "nightly"
     source = write_json(tmp_path / "nightly.json", records(range(40)))
     run_capflow("build", source, "-o", nightly, "--schedule", "* * * * *")
-    photos, few = write_slow_pictures(tmp_path / "photos", range(120)), records(range(5))
-    settings = {"images": [photos], "image_size": 8, "workers": 1, "watch": True}
-    slow = build(tmp_path / "slow", captions=[write_json(tmp_path / "slow.json", few)], **settings)
+    (tmp_path / "rules.py").write_text(HOLDING_RULE)
+    few = write_json(tmp_path / "few.json", records(range(5)))
+    watched = build(tmp_path / "watched", captions=[few], rule=["../rules.py:hold"], workers=1, watch=True)
+    (tmp_path / "hold").touch()
+    write_json(few, records(range(10)))
     captions = write_json(tmp_path / "small.json", SMALL)
-    scenes = write_pictures(tmp_path / "scenes", range(21))
-    small = build(tmp_path / "small", captions=[captions], images=[scenes], image_size=8, vocab="word:0")
+    photos = write_pictures(tmp_path / "photos", range(21))
+    small = build(tmp_path / "small", captions=[captions], images=[photos], image_size=8, vocab="word:0")
     page.set_default_timeout(PATIENCE)
-    elsewhere = []
-    page.route(
-        re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: elsewhere.append(route.request.url) or route.abort()
-    )
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
 
-    with served([*CAPFLOW, "ui", sample, nightly, slow, small], tmp_path / "log") as address:
+    with served([*CAPFLOW, "ui", sample, nightly, watched, small], tmp_path / "log") as address:
         see_command_line_builds(page, address)
         write_json(source, records(range(50)))
         materialise_all(page, address, sample)
+        cancel_the_sensors_run(address, tmp_path)
         break_mend_and_re_execute(page, address, sample)
-        look_at_a_batch(page, address)
+        look_at_a_batch(page)
         read_what_the_launchpad_jobs_refuse(page, address, tmp_path)
         mend_and_materialise_the_failed_asset(page, address, small)
         start_afresh_and_see_a_leak_as_a_warning(page, address, small)
-        page.goto("about:blank")
-        cancel_the_sensors_run(address, slow)
-        wait_for((nightly / "v2").exists)
-        assert len(runs_of(address, "nightly_build")) == 2 and len(capflow.open(nightly).images) == 50
-    assert elsewhere == [] and " - DEBUG - " not in (tmp_path / "log").read_text()
+        find_the_builds_that_nobody_launched(address, nightly, watched)
+    assert [url for url in asked if url.startswith("http") and not url.startswith(address)] == []
+    assert " - DEBUG - " not in (tmp_path / "log").read_text()
 
 
 def test_the_workspace_file_loads(repository, tmp_path):
