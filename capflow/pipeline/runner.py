@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import msgspec
@@ -21,12 +20,14 @@ from capflow.execution.budget import Budget
 from capflow.execution.cache import Cache
 from capflow.execution.cluster import ClusterExecutor
 from capflow.execution.executor import LocalExecutor
+from capflow.execution.signatures import signature_of
 from capflow.execution.threads import map_threaded
-from capflow.files import flush_to_disk, seal, sha256_of
+from capflow.files import seal, sha256_of
 from capflow.findings import Finding, capped, errors_in
 from capflow.pipeline import stamps
 from capflow.pipeline.input_digests import state_of
 from capflow.pipeline.locks import locked, scratch_folder, stage_locked
+from capflow.pipeline.saver import finish_saving, start_saving
 from capflow.pipeline.stage import Context, Stage, StageOutput
 from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.stamps import StageFindings, Stamp, StampedFile, read_stage_findings, write_stamp
@@ -164,7 +165,9 @@ def _update(workspace: Workspace, stage: Stage[Any], options: RunOptions, progre
 
 
 def _require_current_upstream(workspace: Workspace, stage: Stage[Any]) -> None:
-    """Stages must agree with each other. Only publishing also waits for all inputs to hold still."""
+    """Stages must agree with each other. Only publishing also waits for the disk, and for all inputs to hold still."""
+    if stage.needs_steady_inputs:
+        finish_saving(workspace.work)
     for name in workspace.ancestors(stage.name):
         earlier = workspace.stages[name]
         if reasons := workspace.why_stale(earlier, look_at_inputs=False):
@@ -203,7 +206,7 @@ def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progres
     context.cache.prune()
     workspace.digests.save()
     if stage.publishes and not options.goes_past_faults:
-        Thread(target=_start_saving, args=[kept], daemon=True).start()
+        start_saving(kept, context.cache.folder)
 
 
 def _at_addresses(findings: list[Finding], workspace: Workspace) -> list[Finding]:
@@ -298,17 +301,7 @@ def _stamp(workspace: Workspace, stage: Stage[Any], context: Context, output: St
 
 def _sealed(path: Path, digest: str | None) -> StampedFile:
     seal(path)
-    status = path.stat()
+    signature = signature_of(path)
+    assert signature
     digest = digest or (path.stem if is_blob_name(path.name) else sha256_of(path))
-    return StampedFile(digest, status.st_size, status.st_mtime_ns)
-
-
-def _start_saving(folder: Path) -> None:
-    """Publishing waits until all is on the disk. Begun now, that is done while the later stages run."""
-    with suppress(OSError):
-        for path in filter(Path.is_file, folder.rglob("*")):
-            try:
-                flush_to_disk(path)
-            except OSError:
-                # The system reports a failed write just once. Without the file, the stage cannot be published.
-                path.unlink()
+    return StampedFile(digest, signature.size, signature.modified)

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import time
 
 import pytest
 
@@ -13,7 +14,7 @@ from capflow.versions.folder import version_folders
 from capflow.versions.manifest import read_manifest
 from capflow.versions.verifier import verify_version
 from capflow_tests.building import build, run_stages
-from capflow_tests.scenes import caption_of, records, splits_of, wait_for, write_json, write_pictures
+from capflow_tests.scenes import caption_of, records, splits_of, write_json, write_pictures
 
 
 def test_nothing_is_stale_after_a_build_or_a_touch(folder, source):
@@ -125,12 +126,12 @@ def test_a_file_that_did_not_reach_the_disk_is_built_again_before_it_is_publishe
         """As the system does: a second try would succeed, with the data still lost."""
         if not failures and labels.exists() and os.path.samestat(os.fstat(descriptor), labels.stat()):
             failures.append(descriptor)
+            time.sleep(0.5)  # A failing disk is slow, so the release begins before the failure is known.
             raise OSError(errno.EIO, "Input/output error")
 
     monkeypatch.setattr(os, "fsync", fail_once)
     for stage in [*workspace.ancestors("labels"), "labels"]:
         run_stage(folder, stage, RunOptions())
-    wait_for(lambda: failures and not labels.exists(), 60)
     with pytest.raises(capflow.DataError, match=r"labels is out of date \(its output labels.h5 is damaged"):
         run_stage(folder, "release", RunOptions())
     assert not version_folders(folder)
