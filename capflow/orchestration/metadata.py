@@ -119,6 +119,7 @@ def _with_bars(histogram: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
+    rows = [row | {name: f"{row[name]:.2%}" for name in row if name.endswith("_share")} for row in rows]
     names = list(dict.fromkeys(name for row in rows for name, value in row.items() if value is not None))
     if len(rows) > _MOST_ROWS:
         rows = [*rows[:_MOST_ROWS], {names[0]: f"and {len(rows) - _MOST_ROWS:,} more"}]

@@ -24,6 +24,7 @@ def test_every_kind_of_figure_gets_a_label_and_a_value():
             "forms": ["csv", "json"],
             "nothing": None,
             "by_reason": {"leak": 2},
+            "per_split": [{"split": "val", "cut_share": 0.125}],
             "examples": [{"file_path": None, "ids": [1, 2]}, {"file_path": "a.png", "ids": []}],
             "caption_lengths": [{"tokens": "1", "captions": 10}, {"tokens": "2", "captions": 5}],
         }
@@ -31,6 +32,7 @@ def test_every_kind_of_figure_gets_a_label_and_a_value():
     assert metadata["dagster/row_count"] == dg.MetadataValue.int(3) and metadata["unknown rate"].value == 0.5
     assert metadata["forms"].value == "csv, json" and "nothing" not in metadata
     assert rows_of(metadata["by reason"]) == [{"name": "leak", "value": 2}]
+    assert rows_of(metadata["per split"]) == [{"split": "val", "cut share": "12.50%"}]
     assert rows_of(metadata["examples"]) == [{"ids": "1, 2", "file path": ""}, {"ids": "", "file path": "a.png"}]
     assert [row["share"] for row in rows_of(metadata["caption lengths"])] == ["█" * 30, "█" * 15]
 

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -53,6 +52,21 @@ class LabelsParameters(msgspec.Struct, frozen=True):
     is_imported: bool
 
 
+class SplitLosses(msgspec.Struct):
+    """The share of a split's tokens that are UNK, and of its captions that are cut."""
+
+    split: str
+    captions: int
+    unknown_share: float
+    cut_share: float
+
+
+class DecodedRow(msgspec.Struct):
+    caption: str
+    ids: list[int]
+    decoded: str
+
+
 class LabelsResult(msgspec.Struct):
     row_count: int
     max_length: int
@@ -60,10 +74,10 @@ class LabelsResult(msgspec.Struct):
     unknown_tokens: int
     cut_captions: int
     cut_inside_a_word: int
-    per_split: list[dict[str, Any]]
+    per_split: list[SplitLosses]
     caption_lengths: list[LengthBar]
     commonest_tokens: list[TokenUses]
-    examples: list[dict[str, Any]]
+    examples: list[DecodedRow]
 
 
 @dataclass
@@ -88,6 +102,9 @@ class _Tally:
 
     def cut_at(self, max_length: int) -> int:
         return int(self.by_length[max_length + 1 :].sum())
+
+    def cut_share(self, max_length: int) -> float:
+        return self.cut_at(max_length) / self.captions
 
 
 def stages(plan: Plan) -> Iterator[Stage[LabelsParameters]]:
@@ -133,7 +150,7 @@ def run(parameters: LabelsParameters, context: Context) -> StageOutput[LabelsRes
         sum(tally.unknown for tally in tallies.values()),
         sum(tally.cut_at(max_length) for tally in tallies.values()),
         sum(part.cut_inside_a_word for part in labels),
-        [_rates(split, tally, max_length) for split, tally in tallies.items()],
+        [SplitLosses(name, t.captions, t.unknown_share, t.cut_share(max_length)) for name, t in tallies.items()],
         length_histogram(summed(tally.by_length for tally in tallies.values())),
         commonest(vocab.tokens, uses[vocab.first_id :]),
         [_example(row, records, labels, vocab) for row in spread_over(records.caption_count)],
@@ -185,11 +202,6 @@ def _tallies(shards: list[Shard], labels: list[ShardLabels]) -> dict[str, _Tally
     return dict(sorted(tallies.items()))
 
 
-def _rates(split: str, tally: _Tally, max_length: int) -> dict[str, Any]:
-    cut = tally.cut_at(max_length) / tally.captions
-    return {"split": split, "captions": tally.captions, "UNK": f"{tally.unknown_share:.2%}", "cut": f"{cut:.2%}"}
-
-
 def _unknown_findings(split: str, tally: _Tally, vocab: Vocabulary, *, is_imported: bool) -> list[Finding]:
     if tally.unknown_share <= MOST_UNKNOWN:
         return []
@@ -207,7 +219,7 @@ def _unknown_findings(split: str, tally: _Tally, vocab: Vocabulary, *, is_import
 def _cut_findings(tallies: dict[str, _Tally], max_length: int) -> list[Finding]:
     """All advise one length, since all splits share the setting."""
     judged = {name: tally for name, tally in tallies.items() if name == "train" or tally.captions >= _FEWEST_TO_JUDGE}
-    shares = {split: tally.cut_at(max_length) / tally.captions for split, tally in (judged or tallies).items()}
+    shares = {split: tally.cut_share(max_length) for split, tally in (judged or tallies).items()}
     too_many = {split: share for split, share in shares.items() if share > MOST_CUT}
     enough = max((length_for_most(tallies[split].by_length) for split in too_many), default=max_length)
     remedy = f"--max-length {enough} would keep 99% whole"
@@ -232,9 +244,9 @@ def _name_findings(split: str, tally: _Tally) -> list[Finding]:
     ]
 
 
-def _example(row: int, records: Records, labels: list[ShardLabels], vocab: Vocabulary) -> dict[str, Any]:
+def _example(row: int, records: Records, labels: list[ShardLabels], vocab: Vocabulary) -> DecodedRow:
     number = int(np.searchsorted(records.caption_offsets, row, "right")) - 1
     row -= int(records.caption_offsets[number])
     ids = labels[number].rows()[row]
     caption = records.shards[number].captions(["text"], checked=False)["text"][row].as_py()
-    return {"caption": caption, "ids": " ".join(map(str, ids)), "decoded": vocab.decode(ids)}
+    return DecodedRow(caption, ids, vocab.decode(ids))
