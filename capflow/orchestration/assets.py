@@ -42,7 +42,7 @@ class DatasetGraph:
         self.folder, self.settings, self.name = workspace.folder, workspace.settings, workspace.settings.name
         self.stages, self.upstream = workspace.stages, list(upstream)
         self._workspace, self._options, self._listener = workspace, options or RunOptions(), listener or Listener()
-        self._lineage = Lineage(workspace, self.name, upstream)
+        self.lineage = Lineage(workspace, self.name, upstream)
         self.user_files = {files.name: files for stage in self.stages.values() for files in stage.user_files}
         self.assets = [self._asset(stage) for name, stage in self.stages.items() if name != SPLITS]
         self.build_job = self._job(
@@ -57,7 +57,7 @@ class DatasetGraph:
     def user_file_assets(self) -> list[dg.AssetSpec]:
         """Dagster calls these external: they have no step, so they cost a run no time."""
         return [
-            dg.AssetSpec(self._lineage.key(files.name), description=files.description, group_name=self.name)
+            dg.AssetSpec(self.lineage.key(files.name), description=files.description, group_name=self.name)
             for files in self.user_files.values()
         ]
 
@@ -79,7 +79,7 @@ class DatasetGraph:
                 result = yield from self._run(SPLITS, SPLITS, options)
                 self._report(context, SPLITS, result)
                 digest = result.stamp.digest
-            tags = self._lineage.parent_tags(self._workspace.upstream_digests(stage))
+            tags = self.lineage.parent_tags(self._workspace.upstream_digests(stage))
             yield dg.MaterializeResult(asset_key=spec.key, data_version=dg.DataVersion(digest), tags=tags)
 
         return materialize
@@ -101,8 +101,8 @@ class DatasetGraph:
 
     def _spec(self, stage: Stage[Any], group: str, partitions: dg.PartitionsDefinition | None = None) -> dg.AssetSpec:
         return dg.AssetSpec(
-            self._lineage.key(stage.name),
-            deps=self._lineage.parent_keys(stage.name),
+            self.lineage.key(stage.name),
+            deps=self.lineage.parent_keys(stage.name),
             description=stage.description,
             code_version=code_version(stage.version, plain_parameters(stage)),
             group_name=group,
@@ -110,7 +110,7 @@ class DatasetGraph:
         )
 
     def _asset(self, stage: Stage[Any]) -> dg.AssetsDefinition:
-        key, checks = self._lineage.key(stage.name), self._checks(stage.name)
+        key, checks = self.lineage.key(stage.name), self._checks(stage.name)
 
         @dg.multi_asset(
             name=f"{self.name}__{stage.name}",
@@ -124,14 +124,14 @@ class DatasetGraph:
             options = self._options_of(context)
             yield from self._catch_up(context, stage.name, options)
             result = yield from self._run(stage.name, stage.name, options)
-            for event in self._lineage.file_events(stage.name, result.stamp):
+            for event in self.lineage.file_events(stage.name, result.stamp):
                 context.log_event(event)
             yield dg.MaterializeResult(
                 asset_key=key,
                 metadata=stage_metadata(result),
                 data_version=dg.DataVersion(result.stamp.digest),
                 # Dagster would note the parents' versions as it knew them when the step began, which may be old.
-                tags=self._lineage.tags(stage.name, result.stamp),
+                tags=self.lineage.tags(stage.name, result.stamp),
                 # The checks of `splits` have passed, or the step would have stopped.
                 check_results=[_check_result(key, c, result.findings if c in stage.checks else []) for c in checks],
             )
@@ -161,13 +161,13 @@ class DatasetGraph:
             # If the stage broke off, a check without findings has not passed: it was not made.
             is_judged = isinstance(fault, BlockedError) or check.failures(findings)
             if is_judged and name in self.stages and check in self.stages[name].checks:
-                yield _check_result(self._lineage.key(step), check, findings)
+                yield _check_result(self.lineage.key(step), check, findings)
         raise failure_of(fault, "" if name == step else f"{step} needs {name}, which failed:\n")
 
     def _report(self, context: dg.AssetExecutionContext, name: str, result: StageRun) -> None:
         """Records a stage for which this step yields no result."""
-        events = self._lineage.stage_events(context.instance, name, result.stamp, stage_metadata(result))
-        for event in [*self._lineage.file_events(name, result.stamp), *events]:
+        events = self.lineage.stage_events(context.instance, name, result.stamp, stage_metadata(result))
+        for event in [*self.lineage.file_events(name, result.stamp), *events]:
             context.log_event(event)
 
 

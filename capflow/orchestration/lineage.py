@@ -74,9 +74,9 @@ class Lineage:
         """For the stage's `user_files`, as it read them."""
         return [self.file_event(name, version) for name, version in self._file_versions(stage, stamp).items()]
 
-    def file_event(self, asset: str, version: str) -> dg.AssetMaterialization:
+    def file_event(self, asset: str, version: str, metadata: Metadata | None = None) -> dg.AssetMaterialization:
         # An `AssetObservation` would make nothing stale: Dagster heeds those only from assets that have a step.
-        return dg.AssetMaterialization(self.key(asset), tags={DATA_VERSION_TAG: version})
+        return dg.AssetMaterialization(self.key(asset), metadata=metadata, tags={DATA_VERSION_TAG: version})
 
     def follows_from_stored(self, stage: str) -> bool:
         """Whether the stage, and each one before it, was made from the outputs that are stored now."""

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from capflow.errors import CapflowError
+from capflow.errors import CapflowError, UsageError
+from capflow.execution.blobs import digest_of
 from capflow.orchestration.assets import DatasetGraph
-from capflow.orchestration.lineage import DATA_VERSION_TAG, SPLITS, Lineage, recorded_version
-from capflow.orchestration.metadata import fault_text, result_metadata
+from capflow.orchestration.lineage import DATA_VERSION_TAG, RELEASE, SPLITS, Lineage, recorded_version
+from capflow.orchestration.metadata import facts_metadata, fault_text, result_metadata
 from capflow.orchestration.run_history import import_runs
 from capflow.pipeline.locks import is_locked
 from capflow.pipeline.lookout import Look, Lookout
@@ -24,6 +25,8 @@ def observer(graph: DatasetGraph, lookout: Lookout) -> dg.SensorDefinition:
         cursor, runs = import_runs(graph.folder, context.instance, context.cursor), visitors(graph.folder)
         try:
             events = list(_missing_events(graph, context.instance, lookout.look() or lookout.earlier_look()))
+        except UsageError as fault:
+            events = list(_unusable_settings(graph, context.instance, fault))
         except CapflowError as fault:
             return dg.SensorResult(cursor=cursor, skip_reason=fault_text(fault))
         # A run that began meanwhile reports newer facts than these.
@@ -58,6 +61,15 @@ def _missing_events(
         elif not _may_know_better(instance, workspace, lineage, name, look):
             events = lineage.stage_events(instance, name, stamp, result_metadata(stamp))
             yield from (event for event in events if not _is_recorded(instance, event, lineage.tags(name, stamp)))
+
+
+def _unusable_settings(
+    graph: DatasetGraph, instance: dg.DagsterInstance, fault: UsageError
+) -> Iterator[dg.AssetMaterialization]:
+    """No run starts while `capflow.toml` is wrong, so a stale `release` is all that the user will see of it."""
+    (settings,), version = graph.stages[RELEASE].user_files, digest_of(str(fault))
+    if recorded_version(instance, graph.lineage.key(settings.name)) != version:
+        yield graph.lineage.file_event(settings.name, version, facts_metadata({"fault": fault_text(fault)}))
 
 
 def _may_know_better(

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import dagster as dg
 import pytest
 
 from capflow.config.file import save_settings
@@ -112,6 +113,18 @@ def test_changed_settings_show_on_the_release_at_once_and_on_their_stage_after_a
     save_settings(folder, {"max_length": None, "where": ["words > 1"]})
     assert stale() == {"release"}
     save_settings(folder, {"where": None})
+    assert stale() == set()
+
+
+def test_a_mistake_in_the_settings_shows_on_the_release_until_it_is_mended(folder, instance):
+    stale, sound = graph_of(build(folder), instance), (folder / "capflow.toml").read_text()
+    assert stale() == set()
+    for mistake in ("max_lenght = 5", "max_lenght ="):
+        (folder / "capflow.toml").write_text(f"{sound}{mistake}\n")
+        assert stale() == {"release"}
+        event = instance.get_latest_materialization_event(dg.AssetKey(["data", "raw_settings"]))
+        assert "capflow.toml" in event.asset_materialization.metadata["fault"].value
+    (folder / "capflow.toml").write_text(sound)
     assert stale() == set()
 
 
