@@ -92,9 +92,9 @@ def tiny_model(models, tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("model"))
 
 
-@pytest.fixture
-def page():
-    """A page in a real, headless Chromium."""
+@pytest.fixture(scope="module")
+def _browser():
+    """Not kept for the session, as Playwright runs an event loop in the tests' own thread."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("needs Chromium on PATH")
@@ -103,8 +103,15 @@ def page():
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic", only_loopback])
-        yield browser.new_page(viewport={"width": 1600, "height": 900})
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(_browser):
+    """A page in a real, headless Chromium."""
+    with _browser.new_page(viewport={"width": 1600, "height": 900}) as page:
+        yield page
 
 
 @pytest.fixture

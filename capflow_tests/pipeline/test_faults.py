@@ -37,9 +37,8 @@ def assert_recovers(folder, images, among=(1,)):
 @pytest.mark.parametrize("half", [0, 1])
 def test_kill_9_at_every_rename_and_between_them(folder, source, tmp_path, half):
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(
-        ["capflow.pipeline.stages", "pandas", "filelock", "pyarrow.acero", "duckdb", "capflow.exports.report.page"]
-    )
+    libraries = ["duckdb", "filelock", "h5py", "pandas", "PIL.PngImagePlugin", "PIL.JpegImagePlugin", "pyarrow.acero"]
+    processes.set_forkserver_preload([dying.__name__, "capflow.exports.report.page", *libraries])
     write_json(source, records(range(5, 50)))
 
     def run(target, argument):
