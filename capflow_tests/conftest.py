@@ -139,14 +139,6 @@ def postgres_url():
             call("pg_ctl", "-m", "immediate", "stop")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _without_waits_for_the_disk():
-    """They take a third of a small build, and only a power cut would show them. Real commands still wait."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "fsync", os.fstat)
-        yield
-
-
 @pytest.fixture(autouse=True)
 def _apart_from_the_developers_files(monkeypatch, tmp_path_factory):
     """Neither their Dagster instance nor their cache may collect what the tests make."""
