@@ -14,7 +14,7 @@ import dagster as dg
 from capflow.errors import CapflowError, DataError
 from capflow.execution.blobs import digest_of
 from capflow.findings import Finding, errors_in
-from capflow.orchestration.lineage import RELEASE, SPLITS, Lineage, code_version
+from capflow.orchestration.lineage import RELEASE, SPLITS, AssetLineage, code_version
 from capflow.orchestration.metadata import failure_of, findings_metadata, split_metadata, stage_metadata
 from capflow.pipeline.runner import BlockedError, Listener, RunOptions, StageRun
 from capflow.pipeline.stage import Check, Stage
@@ -42,7 +42,7 @@ class DatasetGraph:
         self.folder, self.settings, self.name = workspace.folder, workspace.settings, workspace.settings.name
         self.stages, self.upstream = workspace.stages, list(upstream)
         self._workspace, self._options, self._listener = workspace, options or RunOptions(), listener or Listener()
-        self.lineage = Lineage(workspace, self.name, upstream)
+        self.lineage = AssetLineage(workspace, self.name, upstream)
         self.user_files = {files.name: files for stage in self.stages.values() for files in stage.user_files}
         self.assets = [self._asset(stage) for name, stage in self.stages.items() if name != SPLITS]
         self.build_job = self._job(

@@ -21,7 +21,7 @@ SPLITS, RELEASE = "splits", "release"
 DATA_VERSION_TAG = "dagster/data_version"
 
 
-class Lineage:
+class AssetLineage:
     """`name` starts every asset key. `upstream` are other people's assets, which write the dataset's inputs."""
 
     def __init__(self, workspace: Workspace, name: str, upstream: Sequence[dg.AssetKey] = ()) -> None:

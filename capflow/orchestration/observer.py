@@ -7,7 +7,7 @@ import dagster as dg
 from capflow.errors import CapflowError, UsageError
 from capflow.execution.blobs import digest_of
 from capflow.orchestration.assets import DatasetGraph
-from capflow.orchestration.lineage import DATA_VERSION_TAG, RELEASE, SPLITS, Lineage, recorded_version
+from capflow.orchestration.lineage import DATA_VERSION_TAG, RELEASE, SPLITS, AssetLineage, recorded_version
 from capflow.orchestration.metadata import facts_metadata, fault_text, result_metadata
 from capflow.orchestration.run_history import import_runs
 from capflow.pipeline.locks import is_locked
@@ -48,7 +48,7 @@ def _missing_events(
 ) -> Iterator[dg.AssetMaterialization]:
     """An event for each asset of which Dagster's record is not what the disk says. A slow disk gives no `look`."""
     workspace = Workspace(graph.folder)
-    lineage = Lineage(workspace, graph.name, graph.upstream)
+    lineage = AssetLineage(workspace, graph.name, graph.upstream)
     for name, version in look.user_files.items() if look else ():
         if name in graph.user_files and recorded_version(instance, lineage.key(name)) != version:
             yield lineage.file_event(name, version)
@@ -73,7 +73,7 @@ def _unusable_settings(
 
 
 def _may_know_better(
-    instance: dg.DagsterInstance, workspace: Workspace, lineage: Lineage, stage: str, look: Look | None
+    instance: dg.DagsterInstance, workspace: Workspace, lineage: AssetLineage, stage: str, look: Look | None
 ) -> bool:
     """Whether Dagster's record of a stage may be newer than its stamp, and so must stay."""
     if stage == SPLITS:
