@@ -1,6 +1,7 @@
 """Results of earlier work, found by a digest of all that they depend on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -85,11 +86,12 @@ class Cache:
         work = [(function, tasks[at], self.folder) for at in missing]
         sizes = [rows / len(tasks) for _ in tasks] if isinstance(rows, int) else rows
         made = executor.map(_call, work, rows=int(sum(sizes[at] for at in missing)))
-        for done, (at, result) in enumerate(zip(missing, made, strict=True), 1):
-            vouch(tasks[at])
-            self.remember(keys[at], result)
-            results[at] = result
-            progress(done, len(missing))
+        with closing(made):
+            for done, (at, result) in enumerate(zip(missing, made, strict=True), 1):
+                vouch(tasks[at])
+                self.remember(keys[at], result)
+                results[at] = result
+                progress(done, len(missing))
         return [result for result in results if result is not None]
 
     def start_over(self) -> None:

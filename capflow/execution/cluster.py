@@ -3,7 +3,7 @@
 import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from importlib.metadata import version
 from itertools import chain, islice
@@ -27,7 +27,9 @@ class ClusterExecutor:
         self._address, self._shared = address, list(shared)
         self._release = version("capflow")
 
-    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0
+    ) -> Generator[Result, None, None]:
         waiting = iter(tasks)
         if not (first := list(islice(waiting, 1))):
             return

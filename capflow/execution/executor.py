@@ -2,7 +2,7 @@
 
 import gc
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from typing import Protocol, TypeVar
 
@@ -19,11 +19,14 @@ _IDLE_SECONDS = 30
 
 
 class Executor(Protocol):
-    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0
+    ) -> Generator[Result, None, None]:
         """The results in the order of the tasks, with only a few of either in memory at a time.
 
         A task may run twice, or in another process: it and `function` must pickle, and it may write only blobs.
         Give `rows`, the records in all tasks, for work that holds Python's interpreter lock.
+        Closing the results stops the tasks.
         """
 
 
@@ -31,7 +34,9 @@ class LocalExecutor:
     def __init__(self, budget: Budget | None = None) -> None:
         self._budget = budget or Budget.of()
 
-    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], *, rows: int = 0
+    ) -> Generator[Result, None, None]:
         workers = self._budget.shard_workers if rows else self._budget.workers
         if workers == 1 or (isinstance(tasks, list) and len(tasks) < 2):
             yield from map(function, tasks)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -140,8 +141,8 @@ class StoreBuilder:
         total, waiting = len(packing.sources), sum(map(len, packing.groups))
         self.progress(total - waiting, total)
         parts, faults, decoded = [], _Faults(), 0
-        with quiet_pillow():
-            results = self.executor.map(decode_pictures, map(task, packing.groups), rows=waiting * _ROWS_PER_PICTURE)
+        results = self.executor.map(decode_pictures, map(task, packing.groups), rows=waiting * _ROWS_PER_PICTURE)
+        with quiet_pillow(), closing(results):
             for result, group in zip(results, packing.groups, strict=True):
                 parts.append(self._remembered(result, recipe, pictures.take(group) if pictures else None))
                 faults.add(group, result.faults)
