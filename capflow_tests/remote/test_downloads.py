@@ -273,6 +273,12 @@ def test_a_private_host_is_not_asked_until_it_is_allowed(site, tmp_path):
         run_stages(tmp_path / "data")
 
 
+def test_an_address_may_have_capitals_in_its_scheme(site, tmp_path):
+    plain = gallery(site, 4)
+    typed = [plain[0].replace("http", "Http"), plain[1].replace("http", "HTTP"), *plain[2:]]
+    assert len(build_list(tmp_path, typed).images) == 4
+
+
 def test_failures_are_judged_across_shards(site, tmp_path, monkeypatch):
     monkeypatch.setattr("capflow.records.shard.SHARD_CAPTIONS", 3)
     good = gallery(site, 6)

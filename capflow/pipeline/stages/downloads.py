@@ -69,6 +69,7 @@ def stages(plan: Plan) -> Iterator[Stage[DownloadsParameters]]:
             user_files=exclusion_files(plan),
             checks=CHECKS,
             finds_faults=True,
+            version=2,
         )
 
 

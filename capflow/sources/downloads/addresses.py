@@ -18,7 +18,9 @@ _SECRETS = re.compile(r"(?<=://)[^/?#]*@|(?<=\?).*", re.DOTALL)
 def addresses_of(images: pa.Table) -> pa.ChunkedArray:
     """Null for an image that has none."""
     fields = _text_fields(images)
-    columns = [images["file_path"], *(fields[name] for name in _ADDRESS_FIELDS if name in fields)]
+    # An address with a capital in its scheme is cleaned like a path, to `Http:/host`. Ids and splits rest on that name.
+    paths = pc.replace_substring_regex(images["file_path"], r"(?i)^(https?):/([^/])", r"\1://\2")
+    columns = [paths, *(fields[name] for name in _ADDRESS_FIELDS if name in fields)]
     columns = [column.cast(pa.large_string()) for column in columns]
     return pc.coalesce(*(pc.if_else(pc.match_substring_regex(c, _ANY_ADDRESS), c, None) for c in columns))
 
