@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from capflow.coco.ids import ABSENT, Codes, Id
+from capflow.coco.ids import ABSENT, Id, Integers
 from capflow.coco.scanner import Block
 
 _NO_BOX = [math.nan] * 4
@@ -38,7 +38,7 @@ class IdCollector:
         # A list or a record cannot be looked up, so it is no id.
         self._objects += [None if isinstance(value, list | dict) else value for value in ids]
 
-    def integers(self) -> Codes:
+    def integers(self) -> Integers:
         return np.frombuffer(self._integers, np.int64)
 
     def objects(self) -> list[Id]:
@@ -46,7 +46,7 @@ class IdCollector:
             return [None if value == ABSENT else value for value in self._integers]
         return self._objects
 
-    def number_the_absent(self) -> Codes:
+    def number_the_absent(self) -> Integers:
         """Give the rows that have no id the integers after the highest in use, from 0. Returns those rows."""
         if self._objects is None:
             ids = self.integers()
@@ -62,7 +62,7 @@ class IdCollector:
         return rows
 
 
-def shared_codes(columns: list[IdCollector]) -> tuple[list[Codes], list[Id] | None]:
+def shared_codes(columns: list[IdCollector]) -> tuple[list[Integers], list[Id] | None]:
     """Codes for columns of one kind of id, such as the images' `id` and the annotations' `image_id`.
 
     Also returns the list of distinct ids that the codes point into, or None where each id is its own code.
@@ -133,5 +133,5 @@ class SectionColumns:
             self.iscrowd.extend([record.iscrowd for record in records])
             self.bbox.extend_with_boxes([record.bbox for record in records])
 
-    def text_offsets(self) -> Codes:
+    def text_offsets(self) -> Integers:
         return np.append(np.frombuffer(self._starts, np.int64), self._end)

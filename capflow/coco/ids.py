@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 ABSENT = -(2**63)
 
 Id = Any
-Codes = NDArray[np.int64]
+Integers = NDArray[np.int64]
 
 
 class IdSpace:
@@ -35,16 +35,16 @@ class IdSpace:
     def codes(self, values: Iterable[Id]) -> list[int]:
         return [code for code in map(self.code, values) if code is not None]
 
-    def values(self, codes: Codes) -> list[Id]:
+    def values(self, codes: Integers) -> list[Id]:
         """For codes that are not ABSENT."""
         listed: list[int] = codes.tolist()
         return listed if self._distinct is None else [self._distinct[code] for code in listed]
 
-    def each(self, codes: Codes) -> Iterator[Id]:
+    def each(self, codes: Integers) -> Iterator[Id]:
         """`values`, without holding them all."""
         return iter(codes.data) if self._distinct is None else map(self._distinct.__getitem__, codes.data)
 
-    def column(self, codes: Codes) -> NDArray[Any]:
+    def column(self, codes: Integers) -> NDArray[Any]:
         """The codes themselves where they are the ids; else objects, with None for an absent id."""
         present = codes != ABSENT
         if self.is_plain and present.all():
@@ -57,13 +57,13 @@ class IdSpace:
 class RowsByCode:
     """`rows[offsets[k]:offsets[k + 1]]` have the code `keys[k]`. Keys rise, and so do the rows of each."""
 
-    def __init__(self, keys: Codes, offsets: Codes, rows: Codes) -> None:
+    def __init__(self, keys: Integers, offsets: Integers, rows: Integers) -> None:
         self.keys, self.offsets, self.rows = keys, offsets, rows
         # A memoryview gives single numbers several times faster than an array does.
         self._keys, self._offsets, self._rows = keys.data, offsets.data, rows.data
 
     @classmethod
-    def of(cls, codes: Codes) -> "RowsByCode":
+    def of(cls, codes: Integers) -> "RowsByCode":
         rows = _stable_order(codes)
         ordered = codes[rows]
         absent = np.searchsorted(ordered, ABSENT, "right")
@@ -73,7 +73,7 @@ class RowsByCode:
         offsets = np.flatnonzero(edges)
         return cls(ordered[offsets[:-1]], offsets, rows)
 
-    def rows_of(self, code: int | None) -> Codes:
+    def rows_of(self, code: int | None) -> Integers:
         if code is not None:
             k = bisect_left(self._keys, code)
             if k < len(self._keys) and self._keys[k] == code:
@@ -87,27 +87,27 @@ class RowsByCode:
                 return self._rows[self._offsets[k + 1] - 1]
         return None
 
-    def places(self, codes: Codes) -> Codes:
+    def places(self, codes: Integers) -> Integers:
         """Where each code is in `keys`, or -1."""
         if not len(self.keys):
             return np.full(len(codes), -1)
         places = np.searchsorted(self.keys, codes).clip(max=len(self.keys) - 1)
         return np.where(self.keys[places] == codes, places, -1)
 
-    def last_rows_of(self, codes: Codes) -> Codes:
+    def last_rows_of(self, codes: Integers) -> Integers:
         """-1 where no row has the code."""
-        rows: Codes = np.append(self.rows[self.offsets[1:] - 1], -1)[self.places(codes)]
+        rows: Integers = np.append(self.rows[self.offsets[1:] - 1], -1)[self.places(codes)]
         return rows
 
-    def keys_as_first_seen(self) -> Codes:
+    def keys_as_first_seen(self) -> Integers:
         return self.keys[np.argsort(self.rows[self.offsets[:-1]])]
 
-    def repeats(self) -> Codes:
+    def repeats(self) -> Integers:
         """The rows whose code an earlier row has."""
         return np.sort(np.delete(self.rows, self.offsets[:-1]))
 
 
-def _stable_order(codes: Codes) -> Codes:
+def _stable_order(codes: Integers) -> Integers:
     bits = len(codes).bit_length()
     if not len(codes) or codes.min() < 0 or codes.max() >> (63 - bits):
         return np.argsort(codes, kind="stable")

@@ -10,7 +10,7 @@ import numpy as np
 
 from capflow.coco.container import Container
 from capflow.coco.documents import Record, decode_records
-from capflow.coco.ids import Codes, Id, IdSpace, RowsByCode
+from capflow.coco.ids import Id, IdSpace, Integers, RowsByCode
 from capflow.coco.plain_records import are_equal, passes, size_in
 
 # Records are decoded this many at a time. A short run is freed before the garbage collector has to visit it.
@@ -39,10 +39,10 @@ class Section:
         self.name = name
         self._content = container.content
         self._offsets = container[f"{name}.text_offsets"].data
-        self.codes: Codes = container[f"{name}.id"]
+        self.codes: Integers = container[f"{name}.id"]
         self.by_id = _groups(container, f"{name}.id")
-        self.repeated: Codes = container[f"{name}.repeated"]
-        self.without_id: Codes = container[f"{name}.without_id"]
+        self.repeated: Integers = container[f"{name}.repeated"]
+        self.without_id: Integers = container[f"{name}.without_id"]
         self._last_answer: tuple[list[Id], list[int]] = [], []
         # The records that were read through a view, by row. The caller may have edited them.
         self.kept: dict[int, Record] = {}
@@ -122,7 +122,7 @@ class Section:
         current = map(self.kept.get, rows, copies)
         return [copy if are_equal(copy, record) else record for copy, record in zip(copies, current, strict=True)]
 
-    def ids_at(self, rows: Codes) -> list[Id]:
+    def ids_at(self, rows: Integers) -> list[Id]:
         """Ids that `load` turns into exactly these rows, even where other rows have the same ids."""
         ids = self.ids.values(self.codes[rows])
         if len(self.repeated):
@@ -136,7 +136,7 @@ class Section:
         return ids
 
     @cached_property
-    def _last_with_same_id(self) -> Codes:
+    def _last_with_same_id(self) -> Integers:
         return self.by_id.last_rows_of(self.codes)
 
 
@@ -145,11 +145,11 @@ class Reference:
 
     def __init__(self, container: Container, target: Section) -> None:
         self.ids = target.ids
-        self.codes: Codes = container[f"{target.name}.reference"]
+        self.codes: Integers = container[f"{target.name}.reference"]
         self.groups = _groups(container, f"{target.name}.reference")
-        self.unlisted: Codes = container[f"{target.name}.unlisted"]
+        self.unlisted: Integers = container[f"{target.name}.unlisted"]
 
-    def rows_of(self, value: Id) -> Codes:
+    def rows_of(self, value: Id) -> Integers:
         return self.groups.rows_of(self.ids.code(value))
 
 
@@ -178,7 +178,7 @@ class Index:
         texts = json.loads(self.container["members"].tobytes())
         return {key: self.sections[key] if text is None else json.loads(text) for key, text in texts.items()}
 
-    def select(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Codes:
+    def select(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Integers:
         """Rows of annotations: image by image where images are named, else in file order."""
         rows = self._select_stored(image_ids, category_ids, area_range, iscrowd)
         kept, filters = self.annotations.kept, (category_ids, area_range, iscrowd)
@@ -194,7 +194,7 @@ class Index:
         chosen[list(kept)] = [passes(record, *filters) for record in kept.values()]
         return np.flatnonzero(chosen)
 
-    def _select_stored(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Codes:
+    def _select_stored(self, image_ids: list[Id], category_ids: list[Id], area_range: Any, iscrowd: Any) -> Integers:
         if len(image_ids) == 1:
             rows = self.image_of.rows_of(image_ids[0])
         elif image_ids:

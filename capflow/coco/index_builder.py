@@ -15,7 +15,7 @@ import webencodings
 
 from capflow.coco.container import Container, Writer
 from capflow.coco.field_collector import SectionColumns, shared_codes
-from capflow.coco.ids import ABSENT, Codes, RowsByCode
+from capflow.coco.ids import ABSENT, Integers, RowsByCode
 from capflow.coco.scanner import BLOCK_SIZE, SECTIONS, MalformedError, Scanner
 from capflow.errors import DataError
 from capflow.files import reading
@@ -163,7 +163,7 @@ def _arrays(sections: dict[str, SectionColumns], members: dict[str, str | None])
             yield f"{name}.unlisted", strays
 
 
-def _id_arrays(name: str, codes: Codes, groups: RowsByCode) -> Iterator[tuple[str, Codes]]:
+def _id_arrays(name: str, codes: Integers, groups: RowsByCode) -> Iterator[tuple[str, Integers]]:
     yield name, codes
     yield f"{name}.keys", groups.keys
     yield f"{name}.offsets", groups.offsets

@@ -42,7 +42,7 @@ class VectorStore:
 
     def __init__(self, folder: Path, fetch: Callable[[list[str]], None] | None = None) -> None:
         self.folder, self._fetch = folder, fetch
-        index, self.header = read_index(folder)
+        index, self.header = read_store_index(folder)
         self._shard_of, self._row_of = np.asarray(index["shard"]), np.asarray(index["row"])
         self._shards = {} if fetch else {n: map_vectors(folder / name) for n, name in enumerate(self.header.shards)}
 
@@ -64,7 +64,7 @@ class VectorStore:
         return found
 
 
-def read_index(folder: Path) -> tuple[pa.Table, StoreHeader]:
+def read_store_index(folder: Path) -> tuple[pa.Table, StoreHeader]:
     index = read_table(folder / INDEX_NAME)
     header = msgspec.json.decode((index.schema.metadata or {})[b"capflow"], type=StoreHeader)
     if header.format > FORMAT:

@@ -34,7 +34,7 @@ def earlier_store(context: Context, name: str) -> EarlierStore | None:
     folder = context.latest.folder / name
     if not (folder / INDEX_NAME).is_file() or sha256_of(folder / INDEX_NAME) != record.sha256:
         return None
-    return EarlierStore(folder, vector_store.read_index(folder)[1])
+    return EarlierStore(folder, vector_store.read_store_index(folder)[1])
 
 
 def store_filler(context: Context, model_name: str, earlier: EarlierStore | None) -> StoreFiller:

@@ -34,7 +34,7 @@ from capflow.pipeline.stamps import StageFindings, Stamp, StampedFile, read_stag
 from capflow.pipeline.workspace import Workspace, ancestors_in, changes_between, plain_parameters
 from capflow.records.file_names import WORK_FOLDER
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 # Holds the id of the run that last brought a stage up to date.
 _VISITED_BY = "visited-by"
@@ -87,7 +87,7 @@ def run_stage(folder: Path, name: str, options: RunOptions, listener: Listener |
     return result
 
 
-def _update_under_lock(folder: Path, name: str, options: RunOptions, progress: Progress) -> StageRun:
+def _update_under_lock(folder: Path, name: str, options: RunOptions, progress: OnProgress) -> StageRun:
     """Independent stages run side by side. One that may have to renew an earlier stage takes the whole dataset."""
     earlier = ancestors_in(plan_stages(folder.resolve(), load_settings(folder)), name)
     with stage_locked(folder, name, earlier):
@@ -111,7 +111,7 @@ def _reporting_refusal(workspace: Workspace) -> Iterator[None]:
         raise
 
 
-def update_stage(workspace: Workspace, name: str, options: RunOptions, progress: Progress) -> StageRun:
+def update_stage(workspace: Workspace, name: str, options: RunOptions, progress: OnProgress) -> StageRun:
     """As `run_stage`, for a caller that has the workspace to itself."""
     if name not in workspace.stages:
         raise DataError(f"the settings no longer call for {name}; reload the definitions")
@@ -150,7 +150,7 @@ def _stored_run(workspace: Workspace, name: str, reused: bool) -> StageRun:
     return StageRun(workspace.built(name), reused, read_stage_findings(kept).found, preview)
 
 
-def _update(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: Progress) -> bool:
+def _update(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: OnProgress) -> bool:
     """Whether the stored output was current."""
     for need in (workspace.stages[name] for name in stage.needs):
         if need.is_observation and not was_visited(workspace, need.name, options):
@@ -179,7 +179,7 @@ def _require_current_upstream(workspace: Workspace, stage: Stage[Any]) -> None:
             raise _unsteady(earlier, changes)
 
 
-def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: Progress) -> None:
+def _build(workspace: Workspace, stage: Stage[Any], options: RunOptions, progress: OnProgress) -> None:
     with scratch_folder(workspace.work, stage.name) as scratch:
         draft = scratch / "stage"
         (draft / stamps.OUT).mkdir(parents=True)
@@ -224,7 +224,7 @@ def _is_blocked(stage: Stage[Any], findings: list[Finding]) -> bool:
 
 
 def stage_context(
-    workspace: Workspace, stage: Stage[Any], options: RunOptions, out: Path, scratch: Path, progress: Progress
+    workspace: Workspace, stage: Stage[Any], options: RunOptions, out: Path, scratch: Path, progress: OnProgress
 ) -> Context:
     settings, inputs = workspace.settings, workspace.inputs_of(stage)
     memory, dask = options.memory or settings.memory, options.dask or settings.dask
