@@ -14,8 +14,8 @@ from capflow.pipeline.stages import plan_stages
 from capflow.pipeline.workspace import Workspace
 from capflow_tests.building import build
 from capflow_tests.orchestration.runs import materialise, materialised, run_job, ticker, unsynced
-from capflow_tests.pipeline.test_settings_reuse import BASE, CHANGES, inputs  # noqa: F401
 from capflow_tests.scenes import records, write_json
+from capflow_tests.setting_changes import BASE, CHANGES, write_inputs
 from capflow_tests.vocab.tiny_tokenizer import save_tokenizer
 
 slow = pytest.mark.slow
@@ -71,8 +71,8 @@ def test_every_kind_of_input_has_an_asset(tmp_path):
 
 @slow
 @pytest.mark.parametrize("key", NAMING_FILES)
-def test_an_edit_of_any_file_that_a_setting_names_shows(inputs, instance, key, request):  # noqa: F811
-    change = NAMING_FILES[key]
+def test_an_edit_of_any_file_that_a_setting_names_shows(tmp_path, instance, key, request):
+    inputs, change = write_inputs(tmp_path), NAMING_FILES[key]
     path = inputs / PATH.search(str(change.value))[1]
     if path.name == "model":
         shutil.copytree(request.getfixturevalue("tiny_model"), path)
