@@ -19,8 +19,8 @@ from capflow.images.index import INDEX_NAME
 from capflow.images.store import PictureStore
 from capflow.loading.contents import Contents
 from capflow.models.vector_store import VectorStore
-from capflow.records.arrays import filled
-from capflow.records.caption_table import FIELD_PREFIX, MATCH
+from capflow.records.arrays import filled, with_column
+from capflow.records.caption_table import FIELD_PREFIX, MATCH, owners_of
 from capflow.records.file_names import (
     ANNOTATIONS,
     EMBEDDINGS,
@@ -106,7 +106,7 @@ class PublishedContents(Contents):
 
     def caption_table(self) -> pa.Table:
         captions = self._captions
-        image_ids = self.images["id"].take(np.repeat(np.arange(len(self.images)), self.images["caption_count"]))
+        image_ids = self.images["id"].take(owners_of(self.images))
         rows = np.arange(len(captions))
         columns = {"id": captions["id"], "image_id": image_ids, "text": captions["text"], "label_row": rows}
         if MATCH in captions.column_names:
@@ -117,7 +117,7 @@ class PublishedContents(Contents):
         """`id` is cast to the type of the images' ids, if all of its values fit."""
         table = left_out_of_findings(self.manifest.dropped) if self.manifest.format == 1 else self._left_out
         with suppress(pa.ArrowInvalid):
-            table = table.set_column(1, "id", table["id"].cast(self.images["id"].type))
+            table = with_column(table, "id", table["id"].cast(self.images["id"].type))
         return table
 
     def fingerprint(self, split: str) -> str:

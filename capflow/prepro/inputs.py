@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from capflow.errors import DataError
 from capflow.findings import Finding, error, format_findings, shortened, warning
 from capflow.prepro.verbatim_reader import read_verbatim
-from capflow.records.arrays import codes_of
+from capflow.records.arrays import codes_of, with_column
 from capflow.records.caption_table import CaptionTable
 
 # The readers' remedies may name flags that these commands lack.
@@ -45,7 +45,7 @@ def _with_splits(table: CaptionTable) -> CaptionTable:
     from capflow.splits.newcomers import default_splits
 
     splits = default_splits(table.images)
-    return replace(table, images=table.images.set_column(table.images.column_names.index("split"), "split", splits))
+    return replace(table, images=with_column(table.images, "split", splits))
 
 
 def require_captions(table: CaptionTable, label_lengths: NDArray[np.integer], path: Path) -> None:

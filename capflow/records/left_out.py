@@ -13,7 +13,7 @@ from capflow.execution.blobs import Blob
 from capflow.files import link_or_copy
 from capflow.findings import Finding
 from capflow.records.arrays import Column
-from capflow.records.caption_table import CaptionTable, read_table, write_table
+from capflow.records.caption_table import CaptionTable, owners_of, read_table, write_table
 from capflow.records.file_names import LEFT_OUT
 
 # A row for each caption, or one with a null `caption` for an image that had none. `id` is the image's.
@@ -28,7 +28,7 @@ def left_out_table(paths: Column, ids: Column, captions: Column, reasons: Column
 
 def left_out_images(table: CaptionTable, reasons: Sequence[str] | NDArray[np.str_]) -> pa.Table:
     """Every caption of `table`, given a reason for each of its images."""
-    owners = np.repeat(np.arange(len(table.images)), table.caption_counts)
+    owners = owners_of(table.images)
     images = table.images.select(["file_path", "id"]).take(owners)
     return left_out_table(images["file_path"], images["id"], table.captions["text"], pa.array(reasons).take(owners))
 

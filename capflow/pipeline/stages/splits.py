@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capflow.config.values import STANDARD_SPLITS
-from capflow.execution.blobs import Blob
+from capflow.execution.blobs import Blob, adopted
 from capflow.execution.threads import map_ahead, thread_pool
-from capflow.files import link_or_copy, sha256_of
+from capflow.files import link_or_copy
 from capflow.findings import Finding, error
 from capflow.pipeline.stage import Check, Context, Plan, Stage, StageOutput
 from capflow.records.arrays import RowNumbers
@@ -128,7 +128,7 @@ def _write_split(records: Records, name: str, size: int, folder: Path) -> _Split
             positions.write((first + rows).astype("<i8").data)
             ids.write(lines)
             captions += caption_count
-    blobs = [Blob(path.replace(path.with_stem(sha256_of(path)))) for path in paths]
+    blobs = [adopted(path, path.suffix) for path in paths]
     digest = "".join(blob.path.stem[:32] for blob in blobs)
     return _SplitFiles(blobs[0], blobs[1], SplitCounts(name, size, captions, digest))
 
