@@ -81,7 +81,7 @@ def save_workbook(path, *sheets):
 
 
 def test_every_sheet_of_a_workbook_is_read_and_a_note_beside_a_row_does_no_harm(folder):
-    sheets = [["a.png", "Kite", "A high kite", "checked by Jo"]], [["b.png", "A dog, asleep", "A dog"]]
+    sheets = [["a.png", "Kite", "A high kite", "checked twice"]], [["b.png", "A dog, asleep", "A dog"]]
     captions = select(folder, corrections=save_workbook(folder / "fixes.xlsx", *sheets)).captions
     assert (captions["a.png"], captions["b.png"]) == (["A red kite", "A high kite"], ["A dog"])
 
